@@ -1,0 +1,112 @@
+"""`ctxrot-pipeline run`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Filters, RunConfig
+from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.times import parse_bound
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.pipeline import RunResult
+
+_FILTERS = "Filters"
+
+
+def run(
+    inputs: Annotated[
+        list[Path],
+        typer.Option(
+            "--input", "-i", readable=False, help="A trace file, store or folder. Repeatable."
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder to write the report to.")
+    ] = DEFAULT_OUTPUT,
+    outcomes: Annotated[
+        Path | None, typer.Option(help="A CSV file with the columns session_id and success.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            help="Sessions started on or after this date or time.", rich_help_panel=_FILTERS
+        ),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(help="Sessions started up to this date or time.", rich_help_panel=_FILTERS),
+    ] = None,
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(help="Sessions of this agent. Repeatable; takes *.", rich_help_panel=_FILTERS),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Sessions that called this model. Repeatable; takes *.", rich_help_panel=_FILTERS
+        ),
+    ] = None,
+    tokenizer: Annotated[
+        str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")
+    ] = DEFAULT_TOKENIZER,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 if any input is invalid.")
+    ] = False,
+    prefect: Annotated[bool, typer.Option("--prefect", help="Run as a Prefect flow.")] = False,
+) -> None:
+    """Read agent traces and write a fleet report."""
+    filters = Filters(
+        parse_bound(since, "--since"),
+        parse_bound(until, "--until", end_of_day=True),
+        tuple(agent or ()),
+        tuple(model or ()),
+    )
+    if filters.since and filters.until and filters.since > filters.until:
+        raise UsageError("--since is later than --until, so no session could match.")
+    result = _execute(RunConfig(tuple(inputs), output, outcomes, tokenizer, filters), prefect)
+    _print_summary(result, output)
+    if strict and (errors := result.summary.problems.errors):
+        say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _execute(config: RunConfig, prefect: bool) -> "RunResult":
+    from ctxrot_pipeline.cli.progress import show_progress
+    from ctxrot_pipeline.executors import LocalExecutor
+
+    with show_progress() as on_progress:
+        from ctxrot_pipeline.pipeline import checked, pipeline
+
+        if not prefect:
+            return pipeline(config, LocalExecutor(on_progress))
+        config = checked(config)
+        on_progress("Running the Prefect flow", 0, 1)
+        # The server still gets every log line; here they would bury the summary.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        from ctxrot_pipeline.flow import fleet_report, require_server
+
+        require_server()
+        return fleet_report(config)
+
+
+def _print_summary(result: "RunResult", output: Path) -> None:
+    report = result.report
+    say((report.verdict, "bold"))
+    say(report.rot_verdict)
+    say()
+    width = max(len(figure.value) for figure in report.figures)
+    for figure in report.figures:
+        say(
+            f"  {figure.label:<15}",
+            (f"{figure.value:>{width}}", "bold"),
+            (f"  {figure.detail}", "dim"),
+        )
+    say()
+    for caveat in report.caveats:
+        say((caveat, "yellow"))
+    say("Report: ", (str(output / "report.html"), "bold"))

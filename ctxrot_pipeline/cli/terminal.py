@@ -1,0 +1,44 @@
+"""Printing in which no text, from a trace or a path, is ever read as markup or as an escape."""
+
+import io
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from ctxrot_pipeline.display import printable
+from ctxrot_pipeline.errors import UsageError
+
+CHECK_FAILED = 1
+WRONG_USAGE = 2
+
+Arguments = ParamSpec("Arguments")
+
+
+def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
+    """Print one line. A piece is a text, or a text and its style."""
+    stream = sys.stderr if error else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        # A pipe on Windows, or a C locale, can't encode every character.
+        stream.reconfigure(errors="backslashreplace")
+    line = Text()
+    for piece in pieces:
+        text, style = (piece, "") if isinstance(piece, str) else piece
+        line.append(printable(text), style)
+    Console(file=stream, soft_wrap=True).print(line)
+
+
+def exits_on_usage_error(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    @wraps(command)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        try:
+            command(*args, **kwargs)
+        except UsageError as error:
+            say(("Error: ", "bold red"), str(error), error=True)
+            raise typer.Exit(WRONG_USAGE) from None
+
+    return guarded

@@ -1,0 +1,118 @@
+"""`ctxrot-pipeline validate`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
+from ctxrot_pipeline.config import Limits, Profile
+from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.problems import Location, Severity
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.validation.files import FaultGroup, ValidationResult
+
+_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold"}
+_MORE_PLACES_SHOWN = 3
+
+
+def validate(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            readable=False, allow_dash=True, help="Files or folders, or - for standard input."
+        ),
+    ],
+    profile: Annotated[
+        Profile, typer.Option(help="ctxrot also accepts the dialect that ctxrot exports.")
+    ] = Profile.STRICT,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Check opentraces records against the 0.3.0 schema. Exits 1 if any is invalid."""
+    from ctxrot_pipeline.validation.files import validate_paths
+
+    result = validate_paths(paths, profile, Limits())
+    if as_json:
+        print(json.dumps(_as_json(result), indent=2))
+    else:
+        _print(result)
+    if not result.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _print(result: "ValidationResult") -> None:
+    for group in result.groups:
+        _print_group(group)
+        say()
+    counts = (
+        f"{counted(result.records, 'record')} in {counted(result.files, 'file')}: "
+        f"{result.records - result.invalid:,} valid, {result.invalid:,} invalid "
+        f"({result.profile} profile)."
+    )
+    say(("Passed. ", "bold green") if result.passed else ("Failed. ", "bold red"), counts)
+
+
+def _print_group(group: "FaultGroup") -> None:
+    first, *others = group.examples
+    times = f", {group.count:,} times in {counted(group.records, 'record')}"
+    say(
+        (f"{first.severity} {first.code}", _STYLES[first.severity]),
+        f" at {group.pattern}" if group.pattern else "",
+        times if group.count > 1 else "",
+    )
+    details = {
+        "where": str(first.location),
+        "problem": None if first.expected else first.message,
+        "expected": first.expected,
+        "found": first.found,
+        "hint": first.hint,
+        "also": ", ".join(
+            str(Location(other.location.file, other.location.line))
+            for other in others[:_MORE_PLACES_SHOWN]
+        )
+        + (", ..." if len(others) > _MORE_PLACES_SHOWN else ""),
+    }
+    for label, text in details.items():
+        if text:
+            say((f"  {label:<9}", "dim"), text)
+
+
+def _as_json(result: "ValidationResult") -> dict[str, Any]:
+    return {
+        "profile": result.profile,
+        "valid": result.passed,
+        "files": result.files,
+        "records": {
+            "read": result.records,
+            "valid": result.records - result.invalid,
+            "invalid": result.invalid,
+        },
+        "problems": [_group_as_json(group) for group in result.groups],
+    }
+
+
+def _group_as_json(group: "FaultGroup") -> dict[str, Any]:
+    examples = [
+        {
+            "file": problem.location.file,
+            "line": problem.location.line,
+            "pointer": problem.location.pointer,
+            "found": problem.found,
+        }
+        for problem in group.examples
+    ]
+    first = group.examples[0]
+    return {
+        "severity": first.severity,
+        "code": first.code,
+        **examples[0],
+        "expected": first.expected,
+        "hint": first.hint,
+        "message": first.message,
+        "pattern": group.pattern,
+        "count": group.count,
+        "records": group.records,
+        "examples": examples,
+    }

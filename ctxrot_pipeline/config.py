@@ -1,0 +1,62 @@
+"""The settings of a run, and the only home of thresholds and limits."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+
+MEGABYTE = 1024 * 1024
+DEFAULT_OUTPUT = Path("ctxrot-report")
+DEFAULT_TOKENIZER = "gpt2"
+
+
+class Profile(StrEnum):
+    """Which opentraces schema a record is held to."""
+
+    STRICT = "strict"
+    CTXROT = "ctxrot"
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    # A step repeats the one before when their word 3-grams overlap by more than this.
+    repetition: float = 0.4
+    # A session is flagged when this many steps in a row repeat the one before.
+    flagged_streak: int = 3
+    # The rot curve compares halves of sessions, so it needs long ones, and enough of them.
+    rot_curve_min_steps: int = 10
+    rot_curve_min_sessions: int = 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    record_bytes: int = 256 * MEGABYTE
+    nesting_depth: int = 200
+    batch_bytes: int = 16 * MEGABYTE
+    tokenizer_wait_seconds: float = 6.0
+    # Exact scores cost the square of the size, so past these they become marked lower bounds.
+    exact_similarity_characters: int = 50_000
+    exact_cumulative_texts: int = 2_000
+    cumulative_lookback_texts: int = 200
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Which sessions to report on. Both ends of the time range are included."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    agents: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    inputs: tuple[Path, ...]
+    output: Path = DEFAULT_OUTPUT
+    outcomes: Path | None = None
+    # "gpt2", "chars", or the path of a tokenizer.json.
+    tokenizer: str = DEFAULT_TOKENIZER
+    filters: Filters = field(default_factory=Filters)
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    limits: Limits = field(default_factory=Limits)

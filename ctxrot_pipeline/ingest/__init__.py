@@ -1,0 +1,1 @@
+"""From input paths to measured batches: plan, read, validate, tabulate."""

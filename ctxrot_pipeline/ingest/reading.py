@@ -1,0 +1,156 @@
+"""Reading one part of the input into sessions, and accounting for every record on the way."""
+
+import itertools
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.ingest.plan import LineRange, Part, StoreRange
+from ctxrot_pipeline.problems import Code, Location, Problem, Severity
+from ctxrot_pipeline.readers import ctxrot_store, opentraces
+from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader, UnusableRecordError
+from ctxrot_pipeline.readers.fields import Fields
+from ctxrot_pipeline.readers.registry import reader_for
+from ctxrot_pipeline.sources import files
+from ctxrot_pipeline.sources.json_records import (
+    JSON_SUFFIXES,
+    read_lines,
+    read_records,
+    starts_like_json,
+)
+from ctxrot_pipeline.sources.json_values import Record
+from ctxrot_pipeline.trace import Session
+from ctxrot_pipeline.validation.records import check_for_run
+
+_STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+# A file is of another kind if none of this many records at its start is recognised.
+_RECORDS_TO_RECOGNISE = 1000
+
+
+@dataclass
+class PartReader:
+    limits: Limits
+    problems: list[Problem] = field(default_factory=list)
+    rejected: int = 0
+
+    def sessions(self, part: Part) -> Iterator[Session]:
+        if isinstance(part, Problem):
+            self.problems.append(part)
+            return
+        location = Location(files.path_text(part.path))
+        try:
+            if isinstance(part, StoreRange):
+                records = ctxrot_store.read_store(part.path, part.first_rowid, part.last_rowid)
+                yield from self._each(records, ctxrot_store.READER)
+            elif isinstance(part, LineRange):
+                with files.open_range(part.path, part.start, part.end) as stream:
+                    lines = read_lines(stream, location.file, self.limits, part.first_line)
+                    yield from self._each(lines)
+            else:
+                yield from self._whole_file(part.path, location)
+        except sqlite3.Error as error:
+            self.problems.append(ctxrot_store.damaged(location, error))
+        except files.READ_ERRORS as error:
+            self.problems.append(files.unreadable(location, error))
+
+    def _whole_file(self, path: Path, location: Location) -> Iterator[Session]:
+        suffix = files.kind_suffix(path)
+        with files.open_unpacked(path) as stream:
+            head = stream.peek()
+            is_database = head.startswith(files.SQLITE_MAGIC)
+            if not head.strip():
+                self._skip(location, "The file is empty.")
+            elif is_database and ctxrot_store.is_store(path):
+                yield from self._each(ctxrot_store.read_store(path), ctxrot_store.READER)
+            elif is_database:
+                self._skip(location, "The file is a SQLite database, but not a ctxrot store.")
+            elif suffix in JSON_SUFFIXES or starts_like_json(stream):
+                records = read_records(stream, location.file, self.limits)
+                yield from self._json_file(records, location)
+            elif suffix in _STORE_SUFFIXES:
+                message = "The file is named like a store, but does not start as SQLite files do."
+                self.problems.append(Problem(location, Code.DAMAGED_STORE, message))
+            else:
+                self._skip(location, "The file is neither JSON nor a SQLite store.")
+
+    def _json_file(self, records: Iterator[Record], location: Location) -> Iterator[Session]:
+        head: list[Record] = []
+        reader = None
+        for record in itertools.islice(records, _RECORDS_TO_RECOGNISE):
+            head.append(record)
+            if reader := reader_for(record.value):
+                break
+            # It will only be counted now, and may be large.
+            record.value = None
+        whole = itertools.chain(head, records)
+        if isinstance(reader, TranscriptReader):
+            yield from self._transcript(whole, reader, location)
+        elif reader or (head and all(record.broken for record in head)):
+            yield from self._each(whole)
+        else:
+            self._skip(location, "The file is JSON, but in no supported trace format.")
+            self.problems += (record.problems[0] for record in head if record.broken)
+            self.rejected += sum(record.broken for record in head)
+
+    def _each(
+        self, records: Iterable[Record], known: RecordReader | None = None
+    ) -> Iterator[Session]:
+        for record in records:
+            self.problems += record.problems
+            session = None if record.broken else self._session(record, known)
+            if session is None:
+                self.rejected += 1
+            else:
+                yield session
+
+    def _session(self, record: Record, known: RecordReader | None) -> Session | None:
+        reader = known or reader_for(record.value)
+        invalid = check_for_run(record) if reader is opentraces.READER else []
+        noticed: list[Problem] = []
+        session = None
+        try:
+            if not isinstance(reader, RecordReader):
+                raise UnusableRecordError("it is in no supported trace format")
+            session = reader.read(Fields(record.value, record.location, noticed))
+        except Exception as error:
+            noticed.append(_rejection(record.location, error))
+        # The schema explains a bad field better than the reader that stumbled on it.
+        explained = {problem.location for problem in invalid} - {record.location}
+        self.problems += invalid
+        self.problems += (p for p in dict.fromkeys(noticed) if p.location not in explained)
+        return session
+
+    def _transcript(
+        self, records: Iterable[Record], reader: TranscriptReader, location: Location
+    ) -> Iterator[Session]:
+        unaccounted = 0
+        noticed: list[Problem] = []
+
+        def usable() -> Iterator[Fields]:
+            nonlocal unaccounted
+            for record in records:
+                self.problems += record.problems
+                unaccounted += 1
+                if not record.broken:
+                    yield Fields(record.value, record.location, noticed)
+
+        try:
+            for session in reader.read(usable()):
+                unaccounted -= session.records
+                yield session
+        except Exception as error:
+            noticed.append(_rejection(location, error))
+        self.rejected += unaccounted
+        self.problems += dict.fromkeys(noticed)
+
+    def _skip(self, location: Location, message: str) -> None:
+        self.problems.append(Problem(location, Code.SKIPPED_FILE, message, Severity.NOTE))
+
+
+def _rejection(location: Location, error: Exception) -> Problem:
+    if isinstance(error, UnusableRecordError):
+        return Problem(location, Code.UNUSABLE_RECORD, f"The record was left out: {error}.")
+    message = f"The record was left out: its reader failed with {type(error).__name__}."
+    return Problem(location, Code.READER_FAILURE, f"{message} Please report this as a bug.")

@@ -1,0 +1,166 @@
+"""Turning sessions into table rows: the one place where their text is counted and hashed."""
+
+from typing import Any
+
+import xxhash
+
+from ctxrot_pipeline import tables
+from ctxrot_pipeline.metrics.compared_text import native_calls, without_scaffolding
+from ctxrot_pipeline.problems import Problem
+from ctxrot_pipeline.tables import Tables, frame
+from ctxrot_pipeline.tokens import TokenCounter
+from ctxrot_pipeline.trace import MAIN_THREAD, Message, Session, ToolCall
+
+Row = dict[str, Any]
+
+# Roughly what a row takes in memory, so that sessions without text also fill a buffer.
+_ROW_BYTES = 200
+
+
+class RowBuffer:
+    def __init__(self) -> None:
+        self.size = 0
+        self._sessions: list[Row] = []
+        self._steps: list[Row] = []
+        self._tool_calls: list[Row] = []
+        self._messages: list[Row] = []
+        # Each distinct text, with the cells that wait for its token count.
+        self._to_count: dict[str, list[tuple[Row, str]]] = {}
+
+    def add(self, session: Session, key: str) -> None:
+        has_content = any(
+            step.text or any(call.arguments for call in step.tool_calls) for step in session.steps
+        )
+        self._sessions.append(_session_row(session, key, has_content))
+        for call in session.early_tool_calls:
+            self._add_tool_call(call, key, None, MAIN_THREAD)
+        replies: dict[int, str | None] = {}
+        for number, step in enumerate(session.steps, start=1):
+            replies[id(step)] = self._add_step(session, key, number, has_content)
+            for call in step.tool_calls:
+                self._add_tool_call(call, key, number, step.thread)
+        for position, message in enumerate(session.messages, start=1):
+            self._add_message(message, key, position, replies.get(id(message.reply)))
+        self.size += _ROW_BYTES * (1 + len(session.steps) + len(session.messages))
+
+    def tables(self, counter: TokenCounter, problems: list[Problem]) -> Tables:
+        counts = counter.count(list(self._to_count))
+        for cells, count in zip(self._to_count.values(), counts, strict=True):
+            for row, column in cells:
+                row[column] = count
+        return Tables(
+            frame(self._sessions, tables.SESSIONS),
+            frame(self._steps, tables.STEPS),
+            frame(self._tool_calls, tables.TOOL_CALLS),
+            frame(self._messages, tables.MESSAGES),
+            tables.problems_frame(problems),
+        )
+
+    def _add_step(self, session: Session, key: str, number: int, has_content: bool) -> str | None:
+        """Returns all that the model emitted, which is what later calls read of this one."""
+        step = session.steps[number - 1]
+        usage, location = step.usage, step.location or session.location
+        emitted = compared = None
+        if has_content and not step.failed and (step.text is not None or step.tool_calls):
+            text, calls = step.text or "", native_calls(step)
+            emitted = "\n".join(filter(None, [text, *calls]))
+            compared = "\n".join([without_scaffolding(text, session.dspy), *calls])
+        row = {
+            "session_key": key,
+            "step": number,
+            "thread": step.thread,
+            "parent_step": step.parent_step,
+            "model": step.model,
+            "timestamp": step.timestamp,
+            "duration_ms": step.duration_ms,
+            "failed": step.failed,
+            "context_tokens": usage.context_tokens,
+            "cache_read_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "cache_write_1h_tokens": usage.cache_write_1h_tokens,
+            "output_tokens": usage.output_tokens,
+            "reasoning_tokens": usage.reasoning_tokens,
+            "recorded_cost_usd": step.cost_usd,
+            "provider_call_id": step.provider_call_id,
+            "text_tokens": None,
+            "text_hash": _digest(emitted),
+            "source_line": location.line,
+            "source_pointer": location.pointer,
+            "text": compared,
+        }
+        self._keep(self._steps, row, "text_tokens", emitted)
+        self.size += len(compared or "")
+        return emitted
+
+    def _add_tool_call(self, call: ToolCall, key: str, step: int | None, thread: str) -> None:
+        row = {
+            "session_key": key,
+            "step": step,
+            "thread": thread,
+            "call_id": call.call_id,
+            "tool_name": call.name,
+            "output_tokens": call.recorded_output_tokens,
+            "output_characters": None if call.output is None else len(call.output),
+            "error": call.error,
+            "duration_ms": call.duration_ms,
+            "arguments_hash": _digest(call.arguments_text()),
+            "result_hash": _digest(call.output),
+        }
+        self._keep(self._tool_calls, row, "output_tokens", call.output)
+
+    def _add_message(self, message: Message, key: str, position: int, reply: str | None) -> None:
+        text, call, recorded_tokens = message.text, message.result_of, None
+        if message.reply:
+            text, recorded_tokens = reply, message.reply.usage.output_tokens
+        elif call and text is None:
+            text, recorded_tokens = call.output, call.recorded_output_tokens
+        row = {
+            "session_key": key,
+            "thread": message.thread,
+            "position": position,
+            "role": message.role,
+            "tokens": recorded_tokens,
+            "characters": None if text is None else len(text),
+            "hash": _digest(text),
+            "call_id": call.call_id if call else None,
+            "tool_name": call.name if call else None,
+            "entered_step": message.entered_step,
+            "left_step": message.left_step,
+        }
+        self._keep(self._messages, row, "tokens", text)
+
+    def _keep(self, rows: list[Row], row: Row, tokens_column: str, text: str | None) -> None:
+        rows.append(row)
+        if text is None:
+            return
+        if text not in self._to_count:
+            self._to_count[text] = []
+            self.size += len(text)
+        self._to_count[text].append((row, tokens_column))
+
+
+def _session_row(session: Session, key: str, has_content: bool) -> Row:
+    return {
+        "session_key": key,
+        "session_id": session.session_id,
+        "source_file": session.location.file,
+        "source_line": session.location.line,
+        "source_pointer": session.location.pointer,
+        "format": session.format,
+        "agent": session.agent,
+        "model": session.model,
+        "started_at": session.started_at,
+        "ended_at": session.ended_at,
+        "success": session.success,
+        "terminal_state": session.terminal_state,
+        "has_content": has_content,
+        "identity": xxhash.xxh3_64_hexdigest(session.identity.encode()),
+        "rank": session.precedence[0],
+        "generation": session.precedence[1],
+        "records": session.records,
+        "recorded_total_usd": session.recorded_total_usd,
+    }
+
+
+def _digest(text: str | None) -> int | None:
+    return None if text is None else xxhash.xxh3_64_intdigest(text.encode())

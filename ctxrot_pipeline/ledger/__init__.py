@@ -1,0 +1,1 @@
+"""One ledger from all batches: duplicates, copied calls, prices, outcomes and filters."""

@@ -1,0 +1,53 @@
+"""Keeping the sessions that the user asked about."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import polars as pl
+
+from ctxrot_pipeline.config import Filters
+from ctxrot_pipeline.tables import Tables
+from ctxrot_pipeline.times import as_utc
+
+
+def apply_filters(tables: Tables, filters: Filters) -> Tables:
+    """A session whose time, agent or model is unknown passes no filter on it."""
+    if filters == Filters():
+        return tables
+    sessions = tables.sessions
+    if filters.since:
+        sessions = sessions.filter(pl.col("started_at") >= as_utc(filters.since))
+    if filters.until:
+        sessions = sessions.filter(pl.col("started_at") <= as_utc(filters.until))
+    if filters.agents:
+        sessions = _matching(sessions, "agent", filters.agents)
+    if filters.models:
+        calls = _matching(tables.steps, "model", filters.models)
+        sessions = sessions.join(calls, on="session_key", how="semi", maintain_order="left")
+
+    def kept(table: pl.DataFrame) -> pl.DataFrame:
+        return table.join(sessions, on="session_key", how="semi", maintain_order="left")
+
+    return replace(
+        tables,
+        sessions=sessions,
+        steps=kept(tables.steps),
+        tool_calls=kept(tables.tool_calls),
+        messages=kept(tables.messages),
+    )
+
+
+def _matching(table: pl.DataFrame, column: str, patterns: Sequence[str]) -> pl.DataFrame:
+    names = [
+        name
+        for name in table[column].drop_nulls().unique()
+        if any(_matches(name.lower(), pattern.lower()) for pattern in patterns)
+    ]
+    return table.filter(pl.col(column).is_in(pl.Series(names, dtype=pl.String).implode()))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """With or without a provider's prefix, literally or as a wildcard pattern."""
+    forms = (name, name.partition("/")[2], name.rpartition("/")[2])
+    return any(form == pattern or fnmatchcase(form, pattern) for form in forms if form)

@@ -1,0 +1,99 @@
+"""Jaccard overlap of word 3-grams between the texts of a thread, for all threads at once.
+
+Texts are numbered from 0 as `text_id`, thread after thread and in order within each.
+"""
+
+import polars as pl
+
+from ctxrot_pipeline.config import Limits
+
+# Bounds the memory of one pass to a few hundred megabytes.
+_PAIRS_PER_PASS = 2_000_000
+_LOW_BITS = 1 << 32
+
+
+def word_trigrams(texts: pl.DataFrame) -> pl.DataFrame:
+    """The distinct (`gram`, `text_id`) pairs, sorted. Two threads never share a gram."""
+    word, text_id = pl.col("word"), pl.col("text_id")
+    gram = pl.struct(a=word, b=word.shift(-1), c=word.shift(-2), thread="thread_start").hash()
+    return (
+        texts.lazy()
+        .select("text_id", "thread_start", word=pl.col("words").str.split(" "))
+        .explode("word")
+        .with_columns(word.hash())
+        .with_columns(gram=gram)
+        .filter(text_id == text_id.shift(-2))
+        .select("gram", "text_id")
+        .sort("gram", maintain_order=True)
+        .filter(
+            pl.col("gram").ne_missing(pl.col("gram").shift()) | text_id.ne_missing(text_id.shift())
+        )
+        .collect(engine="in-memory")
+    )
+
+
+def gram_counts(grams: pl.DataFrame, texts: pl.DataFrame) -> pl.Series:
+    """The size of each text's set of grams, by `text_id`."""
+    counts = grams.group_by("text_id").agg(size=pl.len().cast(pl.Int64))
+    sizes = texts.select("text_id").join(counts, on="text_id", how="left", maintain_order="left")
+    return sizes["size"].fill_null(0)
+
+
+def pair_overlap(grams: pl.DataFrame, sizes: pl.Series, pairs: pl.DataFrame) -> pl.DataFrame:
+    """`jaccard` for those of the (`text_id`, `other_id`) pairs that share a gram."""
+    return (
+        pairs.join(grams, on="text_id")
+        .join(grams.rename({"text_id": "other_id"}), on=("gram", "other_id"), how="semi")
+        .group_by("text_id", "other_id")
+        .agg(shared=pl.len())
+        .select("text_id", "other_id", jaccard=_jaccard(sizes))
+    )
+
+
+def best_earlier_overlap(
+    grams: pl.DataFrame, sizes: pl.Series, texts: pl.DataFrame, limits: Limits
+) -> pl.DataFrame:
+    """`best` for each text that shares a gram with an earlier one of its thread."""
+    text_id, gram = pl.col("text_id"), pl.col("gram")
+    earliest = texts.select(
+        pl.when(is_past_exact_limit(limits))
+        .then((text_id - limits.cumulative_lookback_texts).clip(0))
+        .otherwise("thread_start")
+    ).to_series()
+    # In this order, the earlier texts that hold a row's gram are the rows just above it.
+    run = gram.rle_id().cast(pl.Int64) * _LOW_BITS
+    spans = grams.select(
+        text_id,
+        start=(run + text_id).search_sorted(run + pl.lit(earliest).gather(text_id)).cast(pl.Int64),
+        end=pl.int_range(pl.len(), dtype=pl.Int64),
+    ).filter(pl.col("start") < pl.col("end"))
+    passes = (
+        spans.group_by("text_id")
+        .agg(pairs=(pl.col("end") - pl.col("start")).sum())
+        .select(text_id, number=pl.col("pairs").cum_sum() // _PAIRS_PER_PASS)
+    )
+    parts = spans.join(passes, on="text_id").partition_by("number") or [spans]
+    return pl.concat(_best_of(part, grams["text_id"], sizes) for part in parts)
+
+
+def is_past_exact_limit(limits: Limits) -> pl.Expr:
+    return pl.col("text_id") - pl.col("thread_start") >= limits.exact_cumulative_texts
+
+
+def _best_of(spans: pl.DataFrame, holders: pl.Series, sizes: pl.Series) -> pl.DataFrame:
+    rows = spans.select("text_id", row=pl.int_ranges("start", "end")).explode("row")
+    pair = pl.col("pair")
+    return (
+        rows.select(pair=pl.col("text_id") * _LOW_BITS + holders.gather(rows["row"]))
+        .group_by("pair")
+        .agg(shared=pl.len())
+        .with_columns(text_id=pair // _LOW_BITS, other_id=pair % _LOW_BITS)
+        .with_columns(jaccard=_jaccard(sizes))
+        .group_by("text_id")
+        .agg(best=pl.col("jaccard").max())
+    )
+
+
+def _jaccard(sizes: pl.Series) -> pl.Expr:
+    own, other = (pl.lit(sizes).gather(pl.col(name)) for name in ("text_id", "other_id"))
+    return pl.col("shared") / (own + other - pl.col("shared"))

@@ -1,0 +1,137 @@
+"""The order of the stages. They pass paths and small records; data moves as Parquet."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from ctxrot_pipeline import __version__
+from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.executors import Executor
+from ctxrot_pipeline.ingest.batch import BatchResult, process_batch
+from ctxrot_pipeline.ingest.plan import plan_batches
+from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
+from ctxrot_pipeline.ledger.reconcile import Tally, reconcile
+from ctxrot_pipeline.metrics import fleet
+from ctxrot_pipeline.metrics.rot_curve import rot_curve
+from ctxrot_pipeline.metrics.sessions import tool_impact, with_session_metrics
+from ctxrot_pipeline.problems import Location, Severity
+from ctxrot_pipeline.report.build import build_report
+from ctxrot_pipeline.report.files import write_report
+from ctxrot_pipeline.report.model import Report
+from ctxrot_pipeline.sources.files import path_text, require_paths
+from ctxrot_pipeline.summary import FORMAT_VERSION, RecordCounts, Summary, TokenizerUsed
+from ctxrot_pipeline.tables import FleetTables, Tables
+from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
+from ctxrot_pipeline.workspace import Workspace, open_workspace
+
+
+@dataclass(frozen=True)
+class RunResult:
+    output: Path
+    report: Report
+
+    @property
+    def summary(self) -> Summary:
+        return self.report.summary
+
+
+def pipeline(config: RunConfig, executor: Executor) -> RunResult:
+    config = checked(config)
+    outcomes = read_outcomes(config.outcomes) if config.outcomes else Outcomes()
+    wait = config.limits.tokenizer_wait_seconds
+    with open_workspace(config.output) as workspace:
+        batches = executor.run("discover", partial(plan_batches, config))
+        if not batches:
+            raise UsageError(f"There are no files in {_listed(config.inputs)}.")
+        counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
+        read = partial(process_batch, counter=counter, limits=config.limits, into=workspace.batches)
+        results = executor.run_all("read", [partial(read, batch) for batch in batches])
+        tally = executor.run("reconcile", partial(_reconcile, results, outcomes, config, workspace))
+        rejected = sum(result.rejected for result in results)
+        summary = executor.run(
+            "summarise", partial(_summarise, tally, rejected, counter, config, workspace)
+        )
+        report = executor.run("report", partial(_report, summary, config, workspace))
+        executor.run("publish", workspace.publish)
+    return RunResult(config.output, report)
+
+
+def checked(config: RunConfig) -> RunConfig:
+    """Refuse what can't work, and make paths absolute: a worker may start in another folder."""
+    require_paths(config.inputs)
+    output = config.output.resolve()
+    for path in config.inputs:
+        if path.resolve().is_relative_to(output):
+            raise UsageError(
+                f"The input {path_text(path)} is within the output folder, which is never read; "
+                "choose another --output."
+            )
+    is_named = config.tokenizer in (DEFAULT_TOKENIZER, CHARACTERS)
+    return replace(
+        config,
+        inputs=tuple(path.resolve() for path in config.inputs),
+        output=output,
+        outcomes=config.outcomes and config.outcomes.absolute(),
+        tokenizer=config.tokenizer if is_named else str(Path(config.tokenizer).absolute()),
+    )
+
+
+def _reconcile(
+    results: list[BatchResult], outcomes: Outcomes, config: RunConfig, workspace: Workspace
+) -> Tally:
+    batches = Tables.read(*(folder for result in results for folder in result.folders))
+    if batches.sessions.is_empty():
+        raise UsageError(_nothing_readable(batches.problems, config))
+    ledger, tally = reconcile(batches, outcomes, config.filters)
+    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
+    tools = tool_impact(sessions, ledger.tool_calls, ledger.messages)
+    sessions = sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
+    FleetTables(
+        sessions, ledger.steps, ledger.tool_calls, ledger.messages, ledger.problems, tools
+    ).write(workspace.tables)
+    return tally
+
+
+def _summarise(
+    tally: Tally, rejected: int, counter: TokenCounter, config: RunConfig, workspace: Workspace
+) -> Summary:
+    tables = FleetTables.read(workspace.tables)
+    read = tally.accepted + rejected + tally.duplicate
+    return Summary(
+        FORMAT_VERSION,
+        f"ctxrot-pipeline {__version__}",
+        datetime.now(UTC).replace(microsecond=0),
+        [path_text(path) for path in config.inputs],
+        RecordCounts(read, tally.accepted, rejected, tally.duplicate),
+        fleet.fleet_totals(tables.sessions, tables.steps),
+        fleet.cost_sources(tables.steps),
+        rot_curve(tables.steps, tables.tool_calls, config.thresholds),
+        fleet.problem_counts(tables.problems),
+        fleet.left_out(tables.problems, tally.filtered_sessions),
+        TokenizerUsed(counter.name, counter.fallback_reason),
+    )
+
+
+def _report(summary: Summary, config: RunConfig, workspace: Workspace) -> Report:
+    report = build_report(summary, FleetTables.read(workspace.tables), config)
+    write_report(report, workspace.staged)
+    return report
+
+
+def _nothing_readable(problems: pl.DataFrame, config: RunConfig) -> str:
+    sentence = f"No session could be read from {_listed(config.inputs)}"
+    if problems.is_empty():
+        return f"{sentence}."
+    is_error = pl.col("severity") == Severity.ERROR.value
+    first = problems.sort(~is_error, maintain_order=True).row(0, named=True)
+    location = Location(first["file"], first["line"], first["pointer"])
+    cause = first["message"][0].lower() + first["message"][1:].rstrip(".")
+    return f"{sentence} ({location}: {cause})."
+
+
+def _listed(paths: tuple[Path, ...]) -> str:
+    return ", ".join(map(path_text, paths))

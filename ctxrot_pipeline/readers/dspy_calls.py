@@ -1,0 +1,70 @@
+"""What a ctxrot store and both of its exports have in common: DSPy's prompts and tool calls."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from ctxrot_pipeline.readers.chat_content import parse_message
+from ctxrot_pipeline.readers.fields import Fields
+from ctxrot_pipeline.readers.history import Prompt
+from ctxrot_pipeline.trace import Role, ToolCall
+
+# Which form of a session wins when the input holds several.
+OPENTRACES_RANK, NATIVE_RANK, STORE_RANK = range(3)
+
+_FIELD_START = re.compile(r"\n\n(?=\[\[ ## \w+ ## \]\]\n|Respond with )")
+_TRAJECTORY_FIELD = re.compile(r"\[\[ ## (thought|tool_name|tool_args|observation)_\d+ ## \]\]")
+_TRAJECTORY_HEADING = "[[ ## trajectory ## ]]\n"
+
+
+def shared_identity(session_id: str) -> str:
+    """In stores and in both JSONL formats, one id is one session."""
+    return f"id\0{session_id}"
+
+
+def sub_query_thread(number: int) -> str:
+    """A sub-query sees only its own prompt, so each is a thread by itself."""
+    return f"sub-query-{number}"
+
+
+def adapt_tool_call(call: ToolCall, completion: str | None, mode: str | None) -> None:
+    if isinstance(call.arguments, dict) and call.arguments.keys() == {"kwargs"}:
+        call.arguments = call.arguments["kwargs"]
+    call.in_text = mode == "rlm" or "next_tool_name" in (completion or "")
+
+
+def prompt_parts(messages: Any, owner: Fields) -> Prompt | None:
+    """A recorded prompt as the pieces that come and go from one call to the next."""
+    if not isinstance(messages, list):
+        return None
+    parts: list[tuple[Role, str]] = []
+    # A prompt is free-form and only sizes the context, so its oddities are nobody's error.
+    for message in Fields(messages, owner.location, []).elements():
+        if parsed := parse_message(message):
+            parts += [("tool", result.text or "") for result in parsed.results]
+            calls = [f"{call.name} {call.arguments_text() or ''}" for call in parsed.tool_calls]
+            text = "\n".join(filter(None, [parsed.text, *calls]))
+            if text:
+                parts += _split_fields(text) if parsed.role == "user" else [(parsed.role, text)]
+    return parts
+
+
+def _split_fields(text: str) -> Iterator[tuple[Role, str]]:
+    """Before DSPy 3.5, ReAct's whole history grows inside one user message."""
+    if _TRAJECTORY_HEADING not in text:
+        yield "user", text
+        return
+    pieces = _FIELD_START.split(text.replace(_TRAJECTORY_HEADING, "", 1))
+    for role, group in groupby(filter(None, pieces), _field_role):
+        if role == "assistant":
+            yield role, "\n\n".join(group)
+        else:
+            yield from ((role, piece) for piece in group)
+
+
+def _field_role(piece: str) -> Role:
+    match = _TRAJECTORY_FIELD.match(piece)
+    if match is None:
+        return "user"
+    return "tool" if match[1] == "observation" else "assistant"

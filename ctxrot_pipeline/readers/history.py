@@ -1,0 +1,73 @@
+"""Building a session's steps and messages in the order in which they happened."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from ctxrot_pipeline.trace import MAIN_THREAD, Message, Role, Session, Step, ToolCall
+
+Prompt = Sequence[tuple[Role, str]]
+
+
+class History:
+    """A message waits until its thread's next call reads it, and then stays in the context."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._waiting: dict[str, list[Message]] = defaultdict(list)
+        self._in_context: dict[str, list[Message]] = defaultdict(list)
+
+    def add_text(self, role: Role, text: str | None, thread: str = MAIN_THREAD) -> None:
+        self._waiting[thread].append(Message(role, thread, text))
+
+    def add_result(self, call: ToolCall, thread: str = MAIN_THREAD) -> None:
+        self._waiting[thread].append(Message("tool", thread, result_of=call))
+
+    def add_call(self, step: Step, prompt: Prompt | None = None) -> int:
+        """Give `prompt` where the source shows what the call read. Returns the step's number."""
+        self._session.steps.append(step)
+        number = len(self._session.steps)
+        if step.failed:
+            return number
+        arrivals = self._waiting.pop(step.thread, [])
+        if prompt is not None:
+            arrivals = self._adopt_prompt(prompt, step.thread, number, arrivals)
+        for message in arrivals:
+            message.entered_step = number
+        self._in_context[step.thread] += arrivals
+        self._session.messages += arrivals
+        self._waiting[step.thread].append(Message("assistant", step.thread, reply=step))
+        return number
+
+    def forget_reply(self, thread: str = MAIN_THREAD) -> None:
+        """The reply of the call just added was kept out of the context."""
+        self._waiting[thread].pop()
+
+    def finish(self) -> Session:
+        session = self._session
+        for unread in self._waiting.values():
+            session.messages += unread
+        times = [step.timestamp for step in session.steps if step.timestamp]
+        session.started_at = session.started_at or min(times, default=None)
+        session.ended_at = session.ended_at or max(times, default=None)
+        return session
+
+    def _adopt_prompt(
+        self, prompt: Prompt, thread: str, number: int, expected: list[Message]
+    ) -> list[Message]:
+        """Keep what the prompt still holds, retire the rest, and return what is new in it."""
+        earlier: dict[tuple[Role, str | None], deque[Message]] = defaultdict(deque)
+        for message in self._in_context[thread]:
+            earlier[message.role, message.text].append(message)
+        results = deque(message.result_of for message in expected if message.result_of)
+        kept, arrivals = [], []
+        for role, text in prompt:
+            if same := earlier.get((role, text)):
+                kept.append(same.popleft())
+            else:
+                call = results.popleft() if role == "tool" and results else None
+                arrivals.append(Message(role, thread, text, result_of=call))
+        for gone in earlier.values():
+            for message in gone:
+                message.left_step = number
+        self._in_context[thread] = kept
+        return arrivals

@@ -1,0 +1,25 @@
+"""The JSON formats that a run recognises, the most specific first."""
+
+from typing import Any
+
+from ctxrot_pipeline.readers import (
+    ctxrot_native,
+    message_list,
+    mini_swe_agent,
+    opentraces,
+    tau_bench,
+)
+from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader
+
+READERS: tuple[RecordReader | TranscriptReader, ...] = (
+    ctxrot_native.READER,
+    mini_swe_agent.READER,
+    tau_bench.READER,
+    opentraces.READER,
+    message_list.READER,
+    message_list.TRANSCRIPT_READER,
+)
+
+
+def reader_for(value: Any) -> RecordReader | TranscriptReader | None:
+    return next((reader for reader in READERS if reader.recognises(value)), None)

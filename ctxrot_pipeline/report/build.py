@@ -1,0 +1,32 @@
+"""Assembling the report from a run's summary and tables."""
+
+from collections.abc import Callable
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.report import headline
+from ctxrot_pipeline.report.model import Report, Run, Section
+from ctxrot_pipeline.report.sections import groups, growth, problems, worst
+from ctxrot_pipeline.summary import Summary
+from ctxrot_pipeline.tables import FleetTables
+
+SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
+    worst.worst_sessions,
+    growth.context_growth,
+    groups.by_agent,
+    groups.by_model,
+    growth.tools,
+    problems.problems,
+)
+
+
+def build_report(summary: Summary, tables: FleetTables, config: RunConfig) -> Report:
+    run = Run(summary, tables, config)
+    return Report(
+        summary,
+        headline.scope(run),
+        headline.verdict(run),
+        headline.rot_verdict(run),
+        headline.figures(summary),
+        list(headline.caveats(summary)),
+        [section for build in SECTIONS if (section := build(run))],
+    )

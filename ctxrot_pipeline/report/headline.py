@@ -1,0 +1,125 @@
+"""The top of the report: the verdict, the totals, and what those totals leave out."""
+
+from collections.abc import Iterator
+
+from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.report.model import Figure, Run
+from ctxrot_pipeline.report.numbers import dollars, percent, whole
+from ctxrot_pipeline.summary import Summary
+from ctxrot_pipeline.tokens import CHARACTERS
+
+_UNKNOWN = "not available"
+_COST_WORDS = {
+    "recorded": "recorded",
+    "session_total": "from session totals",
+    "computed": "computed",
+    "estimated": "estimated",
+}
+
+
+def scope(run: Run) -> str:
+    started = run.tables.sessions["started_at"].drop_nulls().sort().dt.date()
+    sessions = counted(run.summary.totals.sessions, "session")
+    if started.is_empty():
+        return sessions
+    if started[0] == started[-1]:
+        return f"{sessions}, {started[0]} (UTC)"
+    return f"{sessions}, {started[0]} to {started[-1]} (UTC)"
+
+
+def verdict(run: Run) -> str:
+    totals, streak = run.summary.totals, run.config.thresholds.flagged_streak
+    if not totals.sessions:
+        return "No session matches the filters."
+    if not totals.scored_sessions:
+        return "Repetition is not available: no session holds the model's replies."
+    among = counted(totals.scored_sessions, "session")
+    among += "" if totals.scored_sessions == totals.sessions else " with text"
+    return f"{totals.flagged:,} of {among} repeated for {streak} or more steps in a row."
+
+
+def rot_verdict(run: Run) -> str:
+    curve, thresholds = run.summary.rot_curve, run.config.thresholds
+    if curve.verdict == "too_little_data":
+        return (
+            "Too little data to say whether steps get worse as the context grows: that takes "
+            f"{thresholds.rot_curve_min_sessions} sessions of more than "
+            f"{thresholds.rot_curve_min_steps} steps, and {curve.sessions:,} qualify."
+        )
+    rates = (
+        f"{curve.low_context_rate:.1%} of steps in the emptier half of a session and "
+        f"{curve.high_context_rate:.1%} in the fuller half, over {curve.sessions:,} long sessions"
+    )
+    if curve.verdict == "rot":
+        return (
+            f"Repeats and tool errors rise with the context: {rates}. "
+            "That is an association, not a proven cause."
+        )
+    return f"Repeats and tool errors show no clear rise with the context: {rates}."
+
+
+def figures(summary: Summary) -> list[Figure]:
+    totals = summary.totals
+    cached = percent(totals.cache_hit_rate)
+    costs = [
+        f"{dollars(source.cost_usd)} {word}"
+        for name, word in _COST_WORDS.items()
+        if (source := summary.cost_sources.get(name))
+    ]
+    estimated = totals.estimated_calls > 0
+    cost = dollars(totals.cost_usd, totals.unpriced_calls, "estimated" in summary.cost_sources)
+    return [
+        Figure("Sessions", f"{totals.sessions:,}", f"{totals.flagged:,} flagged"),
+        Figure("Model calls", f"{totals.calls:,}", f"{totals.failed_calls:,} failed"),
+        Figure(
+            "Context tokens",
+            whole(totals.context_tokens, totals.estimated_context_tokens > 0) or _UNKNOWN,
+            f"{cached} read from the cache" if cached else f"cache use {_UNKNOWN}",
+        ),
+        Figure(
+            "Output tokens",
+            whole(totals.output_tokens, estimated) or _UNKNOWN,
+            "what the models wrote",
+        ),
+        Figure("Cost", cost or _UNKNOWN, ", ".join(costs) or "no call has a price"),
+    ]
+
+
+def caveats(summary: Summary) -> Iterator[str]:
+    yield from _input_left_out(summary)
+    totals = summary.totals
+    if totals.unpriced_calls:
+        yield f"Unpriced, and so not in the cost: {counted(totals.unpriced_calls, 'call')}."
+    if totals.estimated_calls:
+        yield (
+            f"Estimated from text, for lack of usage: {counted(totals.estimated_calls, 'call')} "
+            f"with {totals.estimated_context_tokens:,} context tokens."
+        )
+    if totals.uncounted_calls:
+        yield f"Context size not available: {counted(totals.uncounted_calls, 'call')}."
+    if unscored := totals.sessions - totals.scored_sessions:
+        yield f"Repetition not available, for lack of text: {counted(unscored, 'session')}."
+    if summary.tokenizer.name == CHARACTERS:
+        reason = summary.tokenizer.fallback_reason
+        because = f" The tokenizer was not available: {reason}." if reason else ""
+        yield f"Text was counted as characters / 4, not with a tokenizer.{because}"
+
+
+def _input_left_out(summary: Summary) -> Iterator[str]:
+    records, left_out = summary.records, summary.left_out
+    omissions = [
+        counted(number, noun) + reason
+        for number, noun, reason in (
+            (records.rejected, "unusable record", ""),
+            (left_out.unreadable_files, "unreadable or damaged file", ""),
+            (left_out.skipped_files, "file", " in no trace format"),
+            (records.duplicate, "duplicate record", ""),
+            (summary.totals.copied_calls, "copied call", ""),
+            (left_out.filtered_sessions, "session", " outside the filters"),
+        )
+        if number
+    ]
+    if omissions:
+        yield f"Left out: {', '.join(omissions)}."
+    if errors := summary.problems.errors:
+        yield f"The input has {counted(errors, 'error')}, listed in the report under Problems."

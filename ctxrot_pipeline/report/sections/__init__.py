@@ -1,0 +1,1 @@
+"""Each function here builds one section, or None where it has nothing to say."""

@@ -1,0 +1,180 @@
+"""Finding input files and opening them as UTF-8, however they were packed."""
+
+import codecs
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.problems import Code, Location, Problem
+
+SQLITE_MAGIC = b"SQLite format 3\0"
+SQLITE_SIDECARS = ("-wal", "-shm", "-journal")
+READ_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError)
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# Parallel compressors open with a skippable frame, whose first byte varies.
+_ZSTD_SKIPPABLE = b"\x2a\x4d\x18"
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_TOOL_FOLDERS = frozenset({".git", ".venv", "node_modules", "__pycache__"})
+_BUFFER_BYTES = 1 << 18
+# Small, because one byte of zstd can unpack to 32 KB.
+_ZSTD_CHUNK_BYTES = 1 << 11
+
+
+def path_text(path: Path) -> str:
+    """The path as text that can be stored, even if its bytes are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def kind_suffix(path: Path) -> str:
+    """The extension under any compression's, in lower case."""
+    return Path(path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
+
+
+def unreadable(location: Location, error: BaseException) -> Problem:
+    if isinstance(error, EOFError):
+        return Problem(location, Code.TRUNCATED, "The compressed file is cut short here.")
+    cause = getattr(error, "strerror", None) or error
+    return Problem(location, Code.UNREADABLE_FILE, f"The file can't be read: {cause}.")
+
+
+def require_paths(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a forbidden folder
+            raise UsageError(f"There is no file or folder at {path_text(path)}.")
+
+
+def find_files(paths: Iterable[Path], exclude: Iterable[Path] = ()) -> Iterator[Path | Problem]:
+    """Every file under the paths, in name order, once however many links lead to it."""
+    seen = {os.path.realpath(path) for path in exclude}
+
+    def walk(path: Path) -> Iterator[Path | Problem]:
+        real = os.path.realpath(path)
+        if real in seen:
+            return
+        seen.add(real)
+        try:
+            if path.is_file():
+                yield path
+                return
+            names = sorted(child.name for child in path.iterdir())
+        except NotADirectoryError:
+            message = "This is neither a regular file nor a folder."
+            yield Problem(Location(path_text(path)), Code.UNREADABLE_FILE, message)
+            return
+        except OSError as error:
+            yield unreadable(Location(path_text(path)), error)
+            return
+        sidecars = {name + suffix for name in names for suffix in SQLITE_SIDECARS}
+        for name in names:
+            if name not in _TOOL_FOLDERS and name not in sidecars:
+                yield from walk(path / name)
+
+    for path in paths:
+        yield from walk(path)
+
+
+def is_packed(head: bytes) -> bool:
+    """Whether a file with these first bytes must be decoded before it is UTF-8."""
+    return head.startswith((_GZIP_MAGIC, *_UTF16_MARKS)) or _is_zstd(head)
+
+
+@contextmanager
+def open_unpacked(path: Path) -> Iterator[io.BufferedReader]:
+    with path.open("rb") as file:
+        yield unpack(file)
+
+
+@contextmanager
+def open_range(path: Path, start: int, end: int) -> Iterator[io.BufferedReader]:
+    with path.open("rb") as file:
+        file.seek(start)
+        yield _buffered(lambda: file.read(min(_BUFFER_BYTES, end - file.tell())))
+
+
+def unpack(file: IO[bytes]) -> io.BufferedReader:
+    """Undo gzip or zstd, then UTF-16 or a byte order mark, going by content alone."""
+    stream = _buffered(lambda: file.read(_BUFFER_BYTES))
+    head = stream.peek(4)
+    if head.startswith(_GZIP_MAGIC):
+        unzipped = gzip.GzipFile(fileobj=stream)
+        # read1 hands over all that precedes a damaged spot before it raises.
+        stream = _buffered(lambda: unzipped.read1(_BUFFER_BYTES))
+    elif _is_zstd(head):
+        stream = _chunked(_zstd_chunks(stream))
+    head = stream.peek(4)
+    if head.startswith(_UTF16_MARKS):
+        packed = iter(stream.read1, b"")
+        return _chunked(text.encode() for text in codecs.iterdecode(packed, "utf-16", "replace"))
+    if head.startswith(codecs.BOM_UTF8):
+        stream.read(len(codecs.BOM_UTF8))
+    return stream
+
+
+def _is_zstd(head: bytes) -> bool:
+    return head.startswith(_ZSTD_MAGIC) or head[1:4] == _ZSTD_SKIPPABLE
+
+
+def _zstd_chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    # zstandard's own stream reader takes a cut-off frame for the end of the file.
+    decompressor = zstandard.ZstdDecompressor()
+    frame = None
+    while data := stream.read(_ZSTD_CHUNK_BYTES):
+        while data:
+            frame = frame or decompressor.decompressobj()
+            yield frame.decompress(data)
+            data = b""
+            if frame.eof:
+                data, frame = frame.unused_data, None
+    if frame is not None:
+        raise EOFError
+
+
+def _chunked(chunks: Iterable[bytes]) -> io.BufferedReader:
+    filled = filter(None, chunks)
+    return _buffered(lambda: next(filled, b""))
+
+
+def _buffered(next_chunk: Callable[[], bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkStream(next_chunk), _BUFFER_BYTES)
+
+
+class _ChunkStream(io.RawIOBase):
+    """Fills each buffer whole, so that a peek sees as much of a packed file as of a plain one."""
+
+    def __init__(self, next_chunk: Callable[[], bytes]) -> None:
+        self._next_chunk = next_chunk
+        self._rest = memoryview(b"")
+        self._error: BaseException | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        filled = 0
+        while filled < len(buffer) and (self._rest or self._refill()):
+            size = min(len(buffer) - filled, len(self._rest))
+            buffer[filled : filled + size] = self._rest[:size]
+            self._rest = self._rest[size:]
+            filled += size
+        if self._error and not filled:
+            raise self._error
+        return filled
+
+    def _refill(self) -> bool:
+        # An error waits until all that came before it has been handed over.
+        if self._error is None:
+            try:
+                self._rest = memoryview(self._next_chunk())
+            except READ_ERRORS as error:
+                self._error = error
+        return bool(self._rest)

@@ -1,0 +1,69 @@
+"""Cutting a stream into records: JSON lines, array elements or pretty-printed documents."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.problems import Location
+from ctxrot_pipeline.sources.files import READ_ERRORS, unreadable
+from ctxrot_pipeline.sources.json_documents import DocumentScanner
+from ctxrot_pipeline.sources.json_values import Record, parse_record, too_large
+
+JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".traj"})
+
+_SKIP_BYTES = 1 << 20
+_HEAD_LINES = 5
+_JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
+
+
+def starts_like_json(stream: io.BufferedReader) -> bool:
+    return _JSON_START.match(stream.peek()) is not None
+
+
+def is_line_oriented(head: bytes) -> bool:
+    """Whether a file that starts like this has one record to a line."""
+    lines = [line.rstrip() for line in head.lstrip().split(b"\n", _HEAD_LINES)[:_HEAD_LINES]]
+    first, others = lines[0], [line for line in lines[1:] if line]
+    if first.startswith(b"["):
+        return first.endswith(b"]") and bool(others) and others[0].startswith((b"[", b"{"))
+    if not first.startswith(b"{") or not others:
+        return True
+    # A pretty-printed object never has a second object at the margin within its first lines.
+    return any(line.startswith(b'{"') for line in others) or first.endswith(b"}")
+
+
+def read_records(stream: io.BufferedReader, file: str, limits: Limits) -> Iterator[Record]:
+    """Every record of the stream. A read error ends it with a broken record."""
+    try:
+        head = stream.peek()
+    except READ_ERRORS as error:
+        yield Record.failure(unreadable(Location(file), error))
+        return
+    if is_line_oriented(head):
+        yield from read_lines(stream, file, limits)
+    else:
+        yield from DocumentScanner(stream, file, limits).records()
+
+
+def read_lines(
+    stream: IO[bytes], file: str, limits: Limits, first_line: int = 1
+) -> Iterator[Record]:
+    for number in itertools.count(first_line):
+        location = Location(file, number)
+        try:
+            line = stream.readline(limits.record_bytes + 1)
+            if len(line) > limits.record_bytes:
+                while line and not line.endswith(b"\n"):
+                    line = stream.readline(_SKIP_BYTES)
+                yield too_large(location, limits.record_bytes)
+                continue
+        except READ_ERRORS as error:
+            yield Record.failure(unreadable(location, error))
+            return
+        if not line:
+            return
+        if not line.isspace():
+            yield parse_record(line, location, limits.nesting_depth)

@@ -1,0 +1,186 @@
+"""The columns of every table, and moving tables to and from Parquet. See docs/output.md."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from ctxrot_pipeline.problems import Problem
+
+Columns = Mapping[str, pl.DataType | type[pl.DataType]]
+
+TIME = pl.Datetime("us", "UTC")
+# Steps are compared, and messages accumulate, only within this.
+THREAD_KEY = ("session_key", "thread")
+
+# What a batch reads from its sessions. Metrics and the ledger add the other columns.
+SESSIONS: Columns = {
+    "session_key": pl.String,
+    "session_id": pl.String,
+    "source_file": pl.String,
+    "source_line": pl.Int64,
+    "source_pointer": pl.String,
+    "format": pl.String,
+    "agent": pl.String,
+    "model": pl.String,
+    "started_at": TIME,
+    "ended_at": TIME,
+    "success": pl.Boolean,
+    "terminal_state": pl.String,
+    "has_content": pl.Boolean,
+    "identity": pl.String,
+    "rank": pl.Int64,
+    "generation": pl.Int64,
+    "records": pl.Int64,
+    "recorded_total_usd": pl.Float64,
+}
+STEPS: Columns = {
+    "session_key": pl.String,
+    "step": pl.Int64,
+    "thread": pl.String,
+    "parent_step": pl.Int64,
+    "model": pl.String,
+    "timestamp": TIME,
+    "duration_ms": pl.Int64,
+    "failed": pl.Boolean,
+    "context_tokens": pl.Int64,
+    "cache_read_tokens": pl.Int64,
+    "cache_write_tokens": pl.Int64,
+    "cache_write_1h_tokens": pl.Int64,
+    "output_tokens": pl.Int64,
+    "reasoning_tokens": pl.Int64,
+    "recorded_cost_usd": pl.Float64,
+    "provider_call_id": pl.String,
+    "text_tokens": pl.Int64,
+    "text_hash": pl.UInt64,
+    "source_line": pl.Int64,
+    "source_pointer": pl.String,
+    # Scored within the batch, and never stored.
+    "text": pl.String,
+}
+TOOL_CALLS: Columns = {
+    "session_key": pl.String,
+    "step": pl.Int64,
+    "thread": pl.String,
+    "call_id": pl.String,
+    "tool_name": pl.String,
+    "output_tokens": pl.Int64,
+    "output_characters": pl.Int64,
+    "error": pl.Boolean,
+    "duration_ms": pl.Int64,
+    "arguments_hash": pl.UInt64,
+    "result_hash": pl.UInt64,
+}
+MESSAGES: Columns = {
+    "session_key": pl.String,
+    "thread": pl.String,
+    "position": pl.Int64,
+    "role": pl.String,
+    "tokens": pl.Int64,
+    "characters": pl.Int64,
+    "hash": pl.UInt64,
+    "call_id": pl.String,
+    "tool_name": pl.String,
+    "entered_step": pl.Int64,
+    "left_step": pl.Int64,
+}
+PROBLEMS: Columns = {
+    "file": pl.String,
+    "line": pl.Int64,
+    "pointer": pl.String,
+    "code": pl.String,
+    "severity": pl.String,
+    "message": pl.String,
+}
+
+
+@dataclass(frozen=True)
+class Tables:
+    sessions: pl.DataFrame
+    steps: pl.DataFrame
+    tool_calls: pl.DataFrame
+    messages: pl.DataFrame
+    problems: pl.DataFrame
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for table in fields(self):
+            write_table(getattr(self, table.name), folder, table.name)
+
+    @classmethod
+    def read(cls, *folders: Path) -> Self:
+        """The tables of these folders, end to end."""
+        return cls(
+            *(
+                pl.concat(read_table(folder, table.name) for folder in folders)
+                for table in fields(cls)
+            )
+        )
+
+
+@dataclass(frozen=True)
+class FleetTables(Tables):
+    """What a run publishes."""
+
+    tools: pl.DataFrame
+
+
+def write_table(table: pl.DataFrame, folder: Path, name: str) -> None:
+    table.write_parquet(folder / f"{name}.parquet")
+
+
+def read_table(folder: Path, name: str) -> pl.DataFrame:
+    return pl.read_parquet(folder / f"{name}.parquet", glob=False, hive_partitioning=False)
+
+
+def frame(rows: Sequence[Mapping[str, Any]], columns: Columns) -> pl.DataFrame:
+    return pl.DataFrame({name: [row[name] for row in rows] for name in columns}, dict(columns))
+
+
+def problems_frame(problems: Iterable[Problem]) -> pl.DataFrame:
+    rows = [
+        {
+            "file": problem.location.file,
+            "line": problem.location.line,
+            "pointer": problem.location.pointer,
+            "code": problem.code.value,
+            "severity": problem.severity.value,
+            "message": problem.message,
+        }
+        for problem in problems
+    ]
+    return frame(rows, PROBLEMS)
+
+
+def known_sum(values: pl.Expr) -> pl.Expr:
+    """A sum that is null, not 0, where no term is known."""
+    return pl.when(values.count() > 0).then(values.sum())
+
+
+def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+    return pl.when(whole > 0).then(part / whole)
+
+
+def ledger_totals() -> dict[str, pl.Expr]:
+    """Aggregates over any group of steps. Copied calls are in none of them."""
+
+    def own(column: str) -> pl.Expr:
+        return pl.col(column).filter(~pl.col("copied"))
+
+    reports_cache = own("cache_read_tokens").is_not_null() & ~own("context_estimated")
+    return {
+        "context_tokens": known_sum(own("context_tokens")),
+        "output_tokens": known_sum(own("output_tokens")),
+        "cost_usd": known_sum(own("cost_usd")),
+        "cost_estimated": (own("cost_source") == "estimated").any(),
+        "unpriced_calls": (own("cost_source") == "unpriced").sum().cast(pl.Int64),
+        "estimated_calls": (own("context_estimated") | own("output_estimated"))
+        .sum()
+        .cast(pl.Int64),
+        "cache_hit_rate": ratio(
+            own("cache_read_tokens").filter(reports_cache).sum(),
+            own("context_tokens").filter(reports_cache).sum(),
+        ),
+    }

@@ -1,0 +1,52 @@
+"""Reading the ways that traces and people write a moment in time."""
+
+import re
+from datetime import UTC, date, datetime, time
+
+from ctxrot_pipeline.errors import UsageError
+
+_EPOCH_TEXT = re.compile(r"\d{9,19}(\.\d+)?", re.ASCII)
+# As seconds this is the year 5138, so anything larger is in milli-, micro- or nanoseconds.
+_LARGEST_EPOCH_SECONDS = 1e11
+
+
+def parse_time(value: object) -> datetime | None:
+    """ISO 8601 (UTC where it names no zone) or an epoch number, in UTC; None if neither."""
+    try:
+        if isinstance(value, str):
+            text = value.strip()
+            if _EPOCH_TEXT.fullmatch(text):
+                return _from_epoch(float(text))
+            return as_utc(datetime.fromisoformat(text.upper().removesuffix(" UTC")))
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return _from_epoch(value)
+    except (ValueError, OverflowError, OSError):
+        pass
+    return None
+
+
+def as_utc(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+
+
+def parse_bound(text: str | None, option: str, *, end_of_day: bool = False) -> datetime | None:
+    """One end of a time range. A bare date stands for its first or its last instant."""
+    if text is None:
+        return None
+    try:
+        day = date.fromisoformat(text.strip())
+    except ValueError:
+        if moment := parse_time(text):
+            return moment
+        raise UsageError(
+            f"{option} takes a date such as 2026-10-31 or a time such as 2026-10-31T14:30Z, "
+            f"not {text!r}."
+        ) from None
+    return datetime.combine(day, time.max if end_of_day else time.min, UTC)
+
+
+def _from_epoch(number: float) -> datetime | None:
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 0 < number / per_second < _LARGEST_EPOCH_SECONDS:
+            return datetime.fromtimestamp(number / per_second, UTC)
+    return None

@@ -1,0 +1,104 @@
+"""The neutral model of a session, which every reader produces. None always means unknown."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from ctxrot_pipeline.problems import Location
+
+MAIN_THREAD = "main"
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(slots=True)
+class Usage:
+    """A provider's counts for one call. `context_tokens` includes the cached ones."""
+
+    context_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    # Parts of `cache_write_tokens` and of `output_tokens`.
+    cache_write_1h_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class ToolCall:
+    name: str
+    call_id: str | None = None
+    arguments: Any = None
+    output: str | None = None
+    # The recorder's own count, which stands in where it kept no output.
+    recorded_output_tokens: int | None = None
+    error: bool | None = None
+    duration_ms: int | None = None
+    # Set where the call was written inside the reply's text, or made by code in that text.
+    in_text: bool = False
+
+    def arguments_text(self) -> str | None:
+        """The arguments in one spelling, whatever their order and spacing in the source."""
+        if self.arguments is None or isinstance(self.arguments, str):
+            return self.arguments
+        return json.dumps(self.arguments, sort_keys=True, ensure_ascii=False)
+
+
+@dataclass(slots=True)
+class Step:
+    """One model call."""
+
+    thread: str = MAIN_THREAD
+    model: str | None = None
+    timestamp: datetime | None = None
+    text: str | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = None
+    duration_ms: int | None = None
+    failed: bool = False
+    provider_call_id: str | None = None
+    parent_step: int | None = None
+    location: Location | None = None
+
+
+@dataclass(slots=True)
+class Message:
+    """Something that entered a thread's context.
+
+    Its content is `text`, or else that of the reply or tool result that it carries.
+    """
+
+    role: Role
+    thread: str = MAIN_THREAD
+    text: str | None = None
+    reply: Step | None = None
+    result_of: ToolCall | None = None
+    # The first call that read it, and the first later one that no longer did.
+    entered_step: int | None = None
+    left_step: int | None = None
+
+
+@dataclass(slots=True)
+class Session:
+    session_id: str
+    format: str
+    location: Location
+    # Records with one identity are forms of one session; the highest precedence is kept.
+    identity: str
+    precedence: tuple[int, int] = (0, 0)
+    records: int = 1
+    agent: str | None = None
+    model: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    success: bool | None = None
+    terminal_state: str | None = None
+    dspy: bool = False
+    # What the calls cost together, where the source kept the sum but not its terms.
+    recorded_total_usd: float | None = None
+    steps: list[Step] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    # Tools that ran before any model call.
+    early_tool_calls: list[ToolCall] = field(default_factory=list)

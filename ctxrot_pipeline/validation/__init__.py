@@ -1,0 +1,1 @@
+"""Checking opentraces records against the schema, and explaining what fails."""
