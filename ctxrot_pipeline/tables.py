@@ -52,6 +52,7 @@ STEPS: Columns = {
     "output_tokens": pl.Int64,
     "reasoning_tokens": pl.Int64,
     "recorded_cost_usd": pl.Float64,
+    "fallback_cost_usd": pl.Float64,
     "provider_call_id": pl.String,
     "text_tokens": pl.Int64,
     "text_hash": pl.UInt64,

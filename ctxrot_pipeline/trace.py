@@ -56,6 +56,8 @@ class Step:
     tool_calls: list[ToolCall] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = None
+    # The agent's own guess from its own price table, used only where we have no price.
+    fallback_cost_usd: float | None = None
     duration_ms: int | None = None
     failed: bool = False
     provider_call_id: str | None = None

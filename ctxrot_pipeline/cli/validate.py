@@ -55,7 +55,7 @@ def _print(result: "ValidationResult") -> None:
 
 
 def _print_group(group: "FaultGroup") -> None:
-    first, *others = group.examples
+    first = group.examples[0]
     times = f", {group.count:,} times in {counted(group.records, 'record')}"
     say(
         (f"{first.severity} {first.code}", _STYLES[first.severity]),
@@ -68,15 +68,20 @@ def _print_group(group: "FaultGroup") -> None:
         "expected": first.expected,
         "found": first.found,
         "hint": first.hint,
-        "also": ", ".join(
-            str(Location(other.location.file, other.location.line))
-            for other in others[:_MORE_PLACES_SHOWN]
-        )
-        + (", ..." if len(others) > _MORE_PLACES_SHOWN else ""),
+        "also": _more_places(group),
     }
     for label, text in details.items():
         if text:
             say((f"  {label:<9}", "dim"), text)
+
+
+def _more_places(group: "FaultGroup") -> str:
+    first, *others = (problem.location for problem in group.examples)
+    places = dict.fromkeys(
+        f"line {place.line}" if place.file == first.file else str(Location(place.file, place.line))
+        for place in others[:_MORE_PLACES_SHOWN]
+    )
+    return ", ".join([*places, "..."] if len(others) > _MORE_PLACES_SHOWN else places)
 
 
 def _as_json(result: "ValidationResult") -> dict[str, Any]:

@@ -81,6 +81,7 @@ class RowBuffer:
             "output_tokens": usage.output_tokens,
             "reasoning_tokens": usage.reasoning_tokens,
             "recorded_cost_usd": step.cost_usd,
+            "fallback_cost_usd": step.fallback_cost_usd,
             "provider_call_id": step.provider_call_id,
             "text_tokens": None,
             "text_hash": _digest(emitted),

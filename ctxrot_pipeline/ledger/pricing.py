@@ -27,9 +27,11 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     joined = joined.with_columns(computed=_computed_costs(joined))
     computed = pl.col("computed")
     # Recorders write 0 where they had no price.
-    recorded, total = (
-        pl.when(pl.col(name) > 0).then(name) for name in ("recorded_cost_usd", "recorded_total_usd")
+    billed, fallback, total = (
+        pl.when(pl.col(name) > 0).then(name)
+        for name in ("recorded_cost_usd", "fallback_cost_usd", "recorded_total_usd")
     )
+    recorded = pl.coalesce(billed, pl.when(computed.is_null()).then(fallback))
     weight = (
         pl.when(computed.null_count().over("session_key") == 0)
         .then(computed)
@@ -37,7 +39,7 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     )
     share = total * ratio(weight, weight.sum().over("session_key"))
     return joined.select(
-        *steps.columns,
+        *steps.drop("fallback_cost_usd").columns,
         cost_usd=pl.coalesce(recorded, share, computed),
         cost_source=pl.when(recorded.is_not_null())
         .then(pl.lit("recorded"))

@@ -56,7 +56,7 @@ def _split_fields(text: str) -> Iterator[tuple[Role, str]]:
         yield "user", text
         return
     pieces = _FIELD_START.split(text.replace(_TRAJECTORY_HEADING, "", 1))
-    for role, group in groupby(filter(None, pieces), _field_role):
+    for role, group in groupby(filter(None, map(str.strip, pieces)), _field_role):
         if role == "assistant":
             yield role, "\n\n".join(group)
         else:

@@ -10,10 +10,9 @@ from ctxrot_pipeline.tokens import CHARACTERS
 
 _UNKNOWN = "not available"
 _COST_WORDS = {
-    "recorded": "recorded",
-    "session_total": "from session totals",
-    "computed": "computed",
-    "estimated": "estimated",
+    "recorded": ("recorded", "session_total"),
+    "computed": ("computed",),
+    "estimated": ("estimated",),
 }
 
 
@@ -35,7 +34,9 @@ def verdict(run: Run) -> str:
         return "Repetition is not available: no session holds the model's replies."
     among = counted(totals.scored_sessions, "session")
     among += "" if totals.scored_sessions == totals.sessions else " with text"
-    return f"{totals.flagged:,} of {among} repeated for {streak} or more steps in a row."
+    briefly = run.tables.sessions["onset_iteration"].count() - totals.flagged
+    others = f"; {briefly:,} repeated more briefly" if briefly else ""
+    return f"{totals.flagged:,} of {among} repeated for {streak} or more steps in a row{others}."
 
 
 def rot_verdict(run: Run) -> str:
@@ -62,9 +63,9 @@ def figures(summary: Summary) -> list[Figure]:
     totals = summary.totals
     cached = percent(totals.cache_hit_rate)
     costs = [
-        f"{dollars(source.cost_usd)} {word}"
-        for name, word in _COST_WORDS.items()
-        if (source := summary.cost_sources.get(name))
+        f"{dollars(sum(parts))} {word}"
+        for word, names in _COST_WORDS.items()
+        if (parts := [s.cost_usd or 0 for n, s in summary.cost_sources.items() if n in names])
     ]
     estimated = totals.estimated_calls > 0
     cost = dollars(totals.cost_usd, totals.unpriced_calls, "estimated" in summary.cost_sources)

@@ -1,6 +1,7 @@
 """The schema's verdict on a record, with each failure put in words."""
 
 import json
+import re
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,7 @@ _TYPE_NAMES = {
     "object": "an object",
     "null": "null",
 }
+_LITERAL = re.compile(r"-?\d+(\.\d+)?|true|false")
 _DIALECT_WORDS = {
     ("role", "assistant"): "agent",
     ("call_type", "action"): "main",
@@ -81,8 +83,9 @@ def _type_hint(value: Any, types: list[str], expected: str) -> str:
         return "This field can't be null; give it a value or, if it is optional, leave it out."
     if isinstance(value, float) and "integer" in types:
         return "Write a whole number, without a decimal point or an exponent."
-    if isinstance(value, str) and {"integer", "number", "boolean"} & set(types):
+    is_quoted = isinstance(value, str) and _LITERAL.fullmatch(value)
+    if is_quoted and {"integer", "number", "boolean"} & set(types):
         return "Write the value without quotes."
     if isinstance(value, str) and {"object", "array"} & set(types):
         return "Write the structure itself, not a string that holds or names it."
-    return f"Convert the value to {expected} before writing it."
+    return f"Write {expected} here, and keep anything else under metadata."

@@ -1,0 +1,138 @@
+"""Small traces in each format."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+MODEL = "openai/gpt-4o-mini"
+STARTED = "2026-03-02T10:00:00+00:00"
+
+# The layout of a ctxrot 0.1.2 store.
+STORE_COLUMNS = {
+    "sessions": "id started_at ended_at model mode terminal_state",
+    "lm_calls": "id session_id seq model started_at ended_at duration_ms prompt_tokens "
+    "completion_tokens cache_read_tokens cache_write_tokens cost error messages_json completion "
+    "prompt_char_count completion_char_count call_type iteration parent_seq",
+    "tool_calls": "id session_id after_seq tool_name started_at ended_at duration_ms "
+    "output_tokens_est error input_json output_text output_char_count",
+}
+
+
+def step(content=None, tokens=None, tool=None, role="agent", **extra):
+    """`tokens` is (input, output, cache read, cache write); `tool` is (name, input, result)."""
+    built = {"role": role, "content": content, **extra}
+    if tokens:
+        keys = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+        built["token_usage"] = dict(zip(keys, tokens, strict=False))
+    if tool:
+        built["tool_calls"] = [{"tool_call_id": "c", "tool_name": tool[0], "input": tool[1]}]
+        built["observations"] = [{"source_call_id": "c", "content": tool[2]}]
+    return built
+
+
+def record(*steps, id="s1", agent="tester", model=MODEL, **extra):
+    return {
+        "schema_version": "0.3.0",
+        "trace_id": f"trace-{id}",
+        "session_id": id,
+        "timestamp_start": STARTED,
+        "agent": {"name": agent, "model": model},
+        "steps": [{"step_index": index, **each} for index, each in enumerate(steps, start=1)],
+        **extra,
+    }
+
+
+def simple(id="s1", **extra):
+    return record(step("first reply", (100, 10)), step("second reply", (200, 20)), id=id, **extra)
+
+
+def ctxrot_export(*steps, **extra):
+    steps = [{**each, "role": "assistant"} for each in steps]
+    return record(*steps, agent="react", metadata={"ctxrot_version": "0.1.2"}, **extra)
+
+
+def lm_call(completion=None, prompt_tokens=100, completion_tokens=10, prompt=None, **extra):
+    return {
+        "model": MODEL,
+        "started_at": STARTED,
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "cache_read_tokens": 0,
+        "cache_write_tokens": 0,
+        "completion": completion,
+        "messages_json": prompt and json.dumps(prompt),
+        **extra,
+    }
+
+
+def tool_row(after_seq, name, arguments=None, output=None, **extra):
+    wrapped = None if arguments is None else json.dumps({"kwargs": arguments})
+    return {
+        "id": f"tool-{after_seq}",
+        "after_seq": after_seq,
+        "tool_name": name,
+        "input_json": wrapped,
+        "output_text": output,
+        **extra,
+    }
+
+
+def native(*calls, tools=(), id="s1", mode="react", state="completed"):
+    return {
+        "ctxrot_version": "0.1.2",
+        "session": {"id": id, "started_at": STARTED, "mode": mode, "terminal_state": state},
+        "lm_calls": [{"seq": seq, **call} for seq, call in enumerate(calls, start=1)],
+        "tool_calls": list(tools),
+    }
+
+
+def write_store(path, *sessions, journal="DELETE"):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(f"PRAGMA journal_mode = {journal}")
+        for table, columns in STORE_COLUMNS.items():
+            db.execute(f"CREATE TABLE {table} ({', '.join(columns.split())})")
+        db.execute("CREATE INDEX by_session ON lm_calls (session_id)")
+        with db:
+            for session in sessions:
+                insert_session(db, session)
+    return path
+
+
+def insert_session(db, session):
+    for table, columns in STORE_COLUMNS.items():
+        for row in [session["session"]] if table == "sessions" else session[table]:
+            filled = {"session_id": session["session"]["id"], **row}
+            values = [filled.get(column) for column in columns.split()]
+            db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content=None, call=None, **extra):
+    """`call` is (id, name, arguments)."""
+    message = {"role": "assistant", "content": content, **extra}
+    if call:
+        function = {"name": call[1], "arguments": json.dumps(call[2])}
+        message["tool_calls"] = [{"id": call[0], "type": "function", "function": function}]
+    return message
+
+
+def tool_result(call_id, content):
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def mini_reply(content, id="r", prompt_tokens=100, model=MODEL, **usage):
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 10, **usage}
+    response = {"id": id, "model": model, "created": 1772445600, "usage": usage}
+    return assistant(content, extra={"response": response})
+
+
+def mini(*messages, id="repo__task-1"):
+    return {
+        "info": {"exit_status": "Submitted", "mini_version": "1.15.0"},
+        "messages": [user("Mend the bug."), *messages],
+        "trajectory_format": "mini-swe-agent-1",
+        "instance_id": id,
+    }

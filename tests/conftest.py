@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import run_fleet, write_jsonl
+
+os.environ.update(
+    DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", HF_HUB_DISABLE_TELEMETRY="1"
+)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def traces(tmp_path):
+    folder = tmp_path / "traces"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def run(traces, tmp_path):
+    """Run the pipeline on the `traces` folder, after writing any records given into it."""
+
+    def run_on(*records, **settings):
+        if records:
+            write_jsonl(traces / "records.jsonl", records)
+        return run_fleet(traces, tmp_path / "out", **settings)
+
+    return run_on

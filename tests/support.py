@@ -1,0 +1,84 @@
+"""Running the product, and looking at what it wrote."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+from polars.testing import assert_frame_equal
+from typer.testing import CliRunner
+
+from ctxrot_pipeline.cli import app
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.executors import LocalExecutor
+from ctxrot_pipeline.pipeline import pipeline
+from ctxrot_pipeline.tables import FleetTables
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "sample_traces"
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+class Output:
+    def __init__(self, folder):
+        self.folder = folder
+        self.summary = json.loads((folder / "summary.json").read_bytes())
+        self.totals, self.records = self.summary["totals"], self.summary["records"]
+        self.html = (folder / "report.html").read_text("utf-8")
+        self.markdown = (folder / "report.md").read_text("utf-8")
+        tables = FleetTables.read(folder / "tables")
+        for table in fields(tables):
+            setattr(self, table.name, getattr(tables, table.name))
+
+    @property
+    def session(self):
+        assert self.sessions.height == 1
+        return self.sessions.row(0, named=True)
+
+    def column(self, name):
+        return self.steps[name].to_list()
+
+    def found(self, severity, *columns):
+        return self.problems.filter(severity=severity).select(columns or "code").rows()
+
+
+def run_fleet(source, output, **settings):
+    settings.setdefault("tokenizer", "chars")
+    pipeline(RunConfig((Path(source),), output, **settings), LocalExecutor())
+    return Output(output)
+
+
+def assert_same_tables(left, right, ignoring=()):
+    for table in fields(FleetTables):
+        frames = (getattr(side, table.name).drop(ignoring, strict=False) for side in (left, right))
+        assert_frame_equal(*frames)
+
+
+def cli(*arguments, stdin=None):
+    return CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+
+
+def cli_process(*arguments, env=(), cwd=None):
+    return subprocess.run(
+        [sys.executable, "-m", "ctxrot_pipeline", *map(str, arguments)],
+        env={**os.environ, **dict(env)},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
