@@ -30,9 +30,10 @@ def dollars(amount: float | None, unpriced_calls: int = 0, estimated: bool = Fal
 
 
 def place(file: str, line: int | None, inputs: Sequence[str]) -> str:
-    """A file and line, from the name of the input that holds it."""
-    for root in inputs:
-        if file == root or file.startswith(root + os.sep):
-            file = file[root.rfind(os.sep) + 1 :]
-            break
-    return file if line is None else f"{file}:{line}"
+    return with_short_paths(file if line is None else f"{file}:{line}", inputs)
+
+
+def with_short_paths(text: str, inputs: Sequence[str]) -> str:
+    """Paths start at the name of their input, so that a shared report shows no home folder."""
+    root = next((root for root in inputs if root in text), None)
+    return text if root is None else text.replace(root, root[root.rfind(os.sep) + 1 :], 1)

@@ -5,7 +5,7 @@ import polars as pl
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Severity
 from ctxrot_pipeline.report.model import Column, Run, Section, Table
-from ctxrot_pipeline.report.numbers import place, whole
+from ctxrot_pipeline.report.numbers import place, whole, with_short_paths
 
 _LISTED = 25
 
@@ -44,7 +44,7 @@ def problems(run: Run) -> Section:
             group["code"],
             whole(group["count"]),
             f"{place(group['file'], group['line'], run.summary.inputs)} {group['pointer']}".strip(),
-            group["message"],
+            with_short_paths(group["message"], run.summary.inputs),
         ]
         for group in groups.head(_LISTED).to_dicts()
     ]
