@@ -7,6 +7,7 @@ from pathlib import Path
 
 MEGABYTE = 1024 * 1024
 DEFAULT_OUTPUT = Path("ctxrot-report")
+DEFAULT_STORE = Path("ctxrot.db")
 DEFAULT_TOKENIZER = "gpt2"
 
 
@@ -38,6 +39,16 @@ class Limits:
     exact_similarity_characters: int = 50_000
     exact_cumulative_texts: int = 2_000
     cumulative_lookback_texts: int = 200
+
+
+@dataclass(frozen=True)
+class RecorderLimits:
+    # Rows wait in memory while the store is locked or its disk full, up to this much.
+    backlog_bytes: int = 64 * MEGABYTE
+    # How long an exiting program waits for a locked store.
+    exit_wait_seconds: float = 10.0
+    # How long a query waits for its own process's rows to be written.
+    read_wait_seconds: float = 2.0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The order of the stages. They pass paths and small records; data moves as Parquet."""
 
+import os
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -22,7 +23,7 @@ from ctxrot_pipeline.problems import Location, Severity
 from ctxrot_pipeline.report.build import build_report
 from ctxrot_pipeline.report.files import write_report
 from ctxrot_pipeline.report.model import Report
-from ctxrot_pipeline.sources.files import path_text, require_paths
+from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.summary import FORMAT_VERSION, RecordCounts, Summary, TokenizerUsed
 from ctxrot_pipeline.tables import FleetTables, Tables
 from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
@@ -63,8 +64,10 @@ def pipeline(config: RunConfig, executor: Executor) -> RunResult:
 def checked(config: RunConfig) -> RunConfig:
     """Refuse what can't work, and make paths absolute: a worker may start in another folder."""
     require_paths(config.inputs)
-    output = config.output.resolve()
+    output = Path(os.path.realpath(config.output))
     for path in config.inputs:
+        if is_stream(path):
+            raise UsageError(f"The input {path} is a pipe or a device; save it to a file first.")
         if path.resolve().is_relative_to(output):
             raise UsageError(
                 f"The input {path_text(path)} is within the output folder, which is never read; "

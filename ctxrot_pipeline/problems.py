@@ -40,6 +40,8 @@ class Code(StrEnum):
     CTXROT_DIALECT = "ctxrot_dialect"
     MERGED_USAGE = "merged_usage"
     AMBIGUOUS_USAGE = "ambiguous_usage"
+    AMBIGUOUS_SESSION = "ambiguous_session"
+    NO_CALLS = "no_calls"
     NOT_A_CALL = "not_a_call"
     FAILED_CALL = "failed_call"
     DUPLICATE_SESSION = "duplicate_session"

@@ -3,6 +3,7 @@
 tokie's own download ignores the Hugging Face settings and custom certificates.
 """
 
+import faulthandler
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ def save_vocabulary(target: Path) -> None:
 
 
 if __name__ == "__main__":
+    # Ends this process even if its parent, which holds the time limit, has exited first.
+    faulthandler.dump_traceback_later(2 * float(sys.argv[2]), exit=True)
     try:
         save_vocabulary(Path(sys.argv[1]))
     except Exception as error:

@@ -33,6 +33,15 @@ class TokenCounter:
             return [-(-len(text) // _CHARACTERS_PER_TOKEN) for text in texts]
         return _load(self.path).count_tokens_batch(list(texts))
 
+    def count_one(self, text: str) -> int:
+        return self.count([text])[0] if self.path is None else _load(self.path).count_tokens(text)
+
+
+def saved_counter() -> TokenCounter | None:
+    """The default tokenizer, if it has been downloaded."""
+    path = _saved_path()
+    return TokenCounter(DEFAULT_TOKENIZER, path) if _is_loadable(path) else None
+
 
 def prepare_counter(choice: str, wait_seconds: float) -> TokenCounter:
     """Decide once for a whole run, so that no two batches count differently."""
@@ -45,10 +54,13 @@ def prepare_counter(choice: str, wait_seconds: float) -> TokenCounter:
                 f"tokenizer.json, and {choice} is none of them."
             )
         return TokenCounter(choice, Path(choice))
-    saved = Path(hub_settings.HF_ASSETS_CACHE, "ctxrot-pipeline", f"{choice}.tkz")
-    if not _is_loadable(saved) and (reason := _download(saved, wait_seconds)):
+    if not saved_counter() and (reason := _download(_saved_path(), wait_seconds)):
         return TokenCounter(fallback_reason=reason)
-    return TokenCounter(choice, saved)
+    return TokenCounter(choice, _saved_path())
+
+
+def _saved_path() -> Path:
+    return Path(hub_settings.HF_ASSETS_CACHE, "ctxrot-pipeline", f"{DEFAULT_TOKENIZER}.tkz")
 
 
 def _download(target: Path, wait_seconds: float) -> str | None:
@@ -56,7 +68,7 @@ def _download(target: Path, wait_seconds: float) -> str | None:
     try:
         finished = subprocess.run(
             # -P keeps this package's folder, with its trace.py, off the import path.
-            [sys.executable, "-P", str(_DOWNLOAD_SCRIPT), str(target)],
+            [sys.executable, "-P", str(_DOWNLOAD_SCRIPT), str(target), str(wait_seconds)],
             env={"HF_HUB_DISABLE_TELEMETRY": "1", **os.environ},
             stdin=subprocess.DEVNULL,
             capture_output=True,

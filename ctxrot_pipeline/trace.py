@@ -44,6 +44,11 @@ class ToolCall:
             return self.arguments
         return json.dumps(self.arguments, sort_keys=True, ensure_ascii=False)
 
+    def as_text(self) -> str:
+        # Three words, so that repeating such a call shows in its 3-grams.
+        arguments = "(no arguments)" if self.arguments in (None, "", {}) else self.arguments_text()
+        return f"{self.name} {arguments}"
+
 
 @dataclass(slots=True)
 class Step:

@@ -51,6 +51,7 @@ def test_lists_on_separate_lines_are_separate_sessions(run, traces, padding):
         ({"prompt_tokens": 90, "completion_tokens": 5}, (90, None, None)),
         ({"prompt_tokens": 90, "prompt_tokens_details": {"cached_tokens": 60}}, (90, 60, None)),
         ({"input_tokens": 90, "input_tokens_details": {"cached_tokens": 60}}, (90, 60, None)),
+        ({"input_tokens": 90, "input_token_details": {"cache_read": 60}}, (90, 60, None)),
         (
             {"input_tokens": 5, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 25},
             (90, 60, 25),
@@ -66,12 +67,14 @@ def test_each_providers_usage_gives_the_whole_context(run, usage, counts):
 
 
 def test_a_records_usage_is_used_only_for_a_single_reply(run):
-    usage = {"prompt_tokens": 900, "completion_tokens": 9}
+    usage = {"prompt_tokens": 900, "completion_tokens": 9, "cost": 1.5}
     out = run(
         {"id": "a", "usage": usage, "messages": CHAT[:3]},
         {"id": "b", "usage": usage, "messages": CHAT},
     )
     assert out.sessions["context_tokens"].to_list() == [900, 55]
+    assert out.sessions["cost_usd"].to_list() == [1.5, None]
+    assert out.found("warning", "line", "code") == [(2, "ambiguous_usage")]
 
 
 def test_an_equal_id_alone_makes_no_duplicate_but_equal_content_does(run):
@@ -79,6 +82,7 @@ def test_an_equal_id_alone_makes_no_duplicate_but_equal_content_does(run):
     out = run(first, second, first)
     assert out.records == {"read": 3, "accepted": 2, "rejected": 0, "duplicate": 1}
     assert out.sessions["session_key"].n_unique() == 2
+    assert out.found("warning") == [("ambiguous_session",)]
 
 
 def test_a_result_without_its_call_stays_in_the_context(run):
@@ -155,3 +159,33 @@ def test_mini_swe_agent_2_on_the_responses_api(run):
     )
     assert out.column("context_tokens") == [80]
     assert out.tool_calls.select("tool_name", "output_characters").rows() == [("bash", 4)]
+
+
+@pytest.mark.parametrize(("total", "output"), [(5110, 5010), (110, 10)])
+def test_reasoning_is_added_to_the_output_where_the_total_shows_it_apart(run, total, output):
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": total}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 5000}
+    assert run({"messages": [assistant("a", usage=usage)]}).totals["output_tokens"] == output
+
+
+def test_a_log_of_single_messages_is_split_by_its_ids_or_else_warned_of(run):
+    interleaved = [{**message, "session_id": id} for message in CHAT for id in "ab"]
+    assert run(*interleaved).sessions.select("session_id", "steps").rows() == [("a", 2), ("b", 2)]
+    assert run(*CHAT, *CHAT).found("warning") == [("ambiguous_session",)]
+
+
+def test_responses_api_items_form_replies(run):
+    calls = [
+        {"type": "function_call", "call_id": id, "name": "ls", "arguments": "{}"} for id in "ab"
+    ]
+    results = [{"type": "function_call_output", "call_id": id, "output": "x"} for id in "ab"]
+    out = run(
+        {"messages": [user("go"), {"type": "reasoning"}, *calls, *results, assistant("done")]}
+    )
+    assert out.tool_calls.select("step", "output_characters").rows() == [(1, 1), (1, 1)]
+    assert (out.totals["calls"], out.problems.height) == (2, 0)
+
+
+def test_a_loop_of_calls_without_arguments_is_seen(run):
+    turn = [assistant(None, ("c", "get_status", {})), tool_result("c", "pending")]
+    assert run({"messages": [user("wait"), *turn * 4]}).session["flagged"]

@@ -13,6 +13,7 @@ import pytest
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.sources import sqlite
 from tests.builders import (
+    STARTED,
     ctxrot_export,
     insert_session,
     lm_call,
@@ -173,7 +174,7 @@ os.chdir(sys.argv[1])
 if os.geteuid() == 0:
     os.setuid(65534)
 assert not os.access(".", os.W_OK)
-print(len(read_store(Path("ctxrot.db"))))
+print(len(read_store(Path("ctxrot.db"))[0]))
 """
 
 
@@ -193,7 +194,7 @@ def test_a_wal_store_is_read_in_a_read_only_folder(tmp_path, copied, sessions):
 
 
 def test_a_locked_store_is_reported_and_the_rest_is_read(run, traces, monkeypatch):
-    monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite, "LOCK_WAIT_SECONDS", 0.05)
     with closing(sqlite3.connect(write_store(traces / "busy.db", *fleet(1)))) as db:
         db.execute("BEGIN EXCLUSIVE")
         out = run(native(lm_call("a"), id="other"))
@@ -219,7 +220,7 @@ def test_a_damaged_page_costs_only_the_sessions_on_it(run, traces):
     path.write_bytes(data)
     out = run()
     assert 35 <= out.records["accepted"] < 40
-    assert out.records["rejected"] >= 40 - out.records["accepted"]
+    assert out.records["read"] == 40
     assert set(out.found("error")) == {("damaged_store",)}
 
 
@@ -247,3 +248,29 @@ def test_calls_whose_session_row_is_gone_are_still_counted(run, traces):
     out = run()
     assert out.totals["calls"] == 4
     assert out.found("warning", "pointer") == [("/sessions/s0",)]
+
+
+def wipe_page(path, page):
+    data = bytearray(path.read_bytes())
+    data[(page - 1) * 4096 : page * 4096] = bytes(4096)
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("name", ["by_session", "tool_calls"])
+def test_a_wiped_index_or_tool_table_costs_no_call(run, traces, name):
+    path = write_store(traces / "a.db", *fleet(3))
+    with closing(sqlite3.connect(path)) as db:
+        (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [name]).fetchone()
+    wipe_page(path, page)
+    out = run()
+    assert (out.records["read"], out.totals["calls"]) == (3, 6)
+    assert set(out.found("error")) == {("damaged_store",)}
+
+
+def test_a_wiped_page_of_sessions_costs_only_their_agents_and_outcomes(run, traces):
+    path = write_store(traces / "a.db", *(native(lm_call(), id=f"s{n}") for n in range(400)))
+    wipe_page(path, path.read_bytes().index(b"s200" + STARTED.encode()) // 4096 + 1)
+    out = run()
+    assert out.totals["calls"] == 400
+    assert 0 < out.sessions["success"].null_count() < 100
+    assert out.found("error") == [("damaged_store",)]

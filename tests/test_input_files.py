@@ -170,3 +170,30 @@ def test_every_spelling_of_a_time(value):
 )
 def test_what_is_no_time(value):
     assert parse_time(value) is None
+
+
+def test_a_broken_element_of_a_one_line_array_costs_only_itself(run, traces):
+    broken = '{"steps": [{"content": "a ] } \\" b", "role": oops}]}'
+    (traces / "a.json").write_text(f"[{LINES[0]}, {broken}, {LINES[1]} {LINES[2]},]", "utf-8")
+    out = run()
+    assert out.records == {"read": 4, "accepted": 3, "rejected": 1, "duplicate": 0}
+    assert out.found("error", "pointer") == [("/1",), ("/2",), ("/3",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "first_line"),
+    [
+        ("a.log", "exporter 2.1 starting"),
+        ("a.jsonl", "[INFO] starting"),
+        ("a.jsonl", '{"role": "system", "content": "stray"}'),
+    ],
+)
+def test_a_stray_first_line_costs_only_itself(run, traces, name, first_line):
+    (traces / name).write_text(f"{first_line}\n{CLEAN}", "utf-8")
+    assert run().records == {"read": 4, "accepted": 3, "rejected": 1, "duplicate": 0}
+
+
+def test_a_cut_first_line_among_arrays_costs_only_itself(run, traces):
+    chat = json.dumps([{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ho"}])
+    (traces / "a.jsonl").write_text("\n".join([chat[:-20], chat, chat]))
+    assert run().records == {"read": 3, "accepted": 2, "rejected": 1, "duplicate": 0}

@@ -137,9 +137,9 @@ def test_growth_fill_efficiency_and_cache_worked_by_hand(run):
     assert (session["initial_efficiency"], session["final_efficiency"]) == (0.1, 0.01)
     assert session["peak_window_fill"] == 1700 / 128_000
     assert session["cache_hit_rate"] == 2400 / 4100
-    # read fits in its step's growth; list, 598 tokens beside a reply of 3, is scaled down to 300.
+    # read fits in its step's growth; list, 598 tokens beside a reply of 6, is scaled down to 300.
     shares = dict(out.tools.select("tool_name", "growth_share").rows())
-    assert shares == pytest.approx({"read": 300 / 700, "list": 300 * 598 / 601 / 700})
+    assert shares == pytest.approx({"read": 300 / 700, "list": 300 * 598 / 604 / 700})
 
 
 def test_without_content_only_the_usage_metrics_are_given(run):

@@ -64,7 +64,7 @@ def test_sub_agent_steps_never_mix_with_their_parents(run):
 
 
 def test_the_highest_generation_wins_wherever_it_stands(run):
-    newest = record(step("a", (700, 1)), generation_index=2)
+    newest = record(step("a", (300, 1)), step("b", (400, 1)), generation_index=2)
     out = run(simple(), newest, simple(generation_index=1))
     assert out.totals["context_tokens"] == 700
     assert out.records == {"read": 3, "accepted": 1, "rejected": 0, "duplicate": 2}
@@ -149,9 +149,31 @@ def test_the_system_prompt_and_a_late_observation_enter_the_context(run):
         )
     )
     assert out.tool_calls["output_tokens"].to_list() == [10]
-    assert out.column("context_tokens") == [20, 32]
+    assert out.column("context_tokens") == [20, 36]
 
 
 def test_a_record_without_steps_is_a_session_with_nothing_known(run):
     session = run(record()).session
     assert (session["steps"], session["cost_usd"], session["max_repetition"]) == (0, None, None)
+
+
+def test_a_bad_count_is_no_evidence_of_how_the_others_are_meant(run):
+    out = run(record(step("a", (1100, 1, 1000, 0)), step("b", ("1200", 1, 1100, 0))))
+    assert out.column("context_tokens")[0] == 1100
+    assert out.found("warning") == [("ambiguous_usage",)]
+
+
+def test_repeated_usage_from_an_unknown_agent_is_counted_with_a_warning(run):
+    out = run(record(*[step("a", (5, 1, 900, 0))] * 2))
+    assert out.totals["calls"] == 2
+    assert out.found("warning") == [("ambiguous_usage",)]
+
+
+def test_a_later_record_that_loses_calls_wins_with_a_warning(run):
+    assert run(simple(), record()).found("warning") == [("duplicate_session",)]
+
+
+def test_estimates_start_from_the_task_and_go_on_from_the_last_real_count(run):
+    steps = step("abcd"), step("abcd", (100_000, 1)), step("abcd")
+    out = run(record(*steps, task={"description": "x" * 400}))
+    assert out.column("context_tokens") == [100, 100_000, 100_001]

@@ -73,3 +73,9 @@ def test_trace_text_stays_text(run, name):
     for expected, page in zip(harmless, hostile, strict=True):
         assert page.tags == expected.tags
         assert page.cells.count(shown) == 5
+
+
+def test_a_model_is_one_row_with_and_without_its_provider(run):
+    html, _ = pages(run(simple("a"), simple("b", model="gpt-4o-mini")))
+    assert "gpt-4o-mini" not in html.cells
+    assert html.cells[html.cells.index("openai/gpt-4o-mini") + 1] == "2"

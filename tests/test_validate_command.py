@@ -107,3 +107,8 @@ def test_trace_text_does_nothing_to_the_terminal(validate):
     result = validate([record(step(role="[/red]\x9b2J"), system_prompts={"\x1b[2J": 1})])
     assert "[/red]\\x9b2J" in result.stdout
     assert "\x1b" not in result.stdout
+
+
+def test_a_file_that_is_named_is_checked_whatever_it_is_called(traces):
+    (traces / "notes.txt").write_text("hello")
+    assert cli("validate", traces / "notes.txt").exit_code == 1

@@ -13,6 +13,7 @@ from ctxrot_pipeline.readers.base import RecordReader
 from ctxrot_pipeline.readers.registry import reader_for
 from ctxrot_pipeline.sources.files import READ_ERRORS, SQLITE_MAGIC, find_files, is_packed, unpack
 from ctxrot_pipeline.sources.json_records import is_line_oriented, read_lines
+from ctxrot_pipeline.sources.sqlite import LAST_ROWID, is_in_use
 
 _ASSUMED_COMPRESSION = 6
 # Opening a file costs about as much as parsing this many bytes.
@@ -78,6 +79,8 @@ def _pack(sized: Iterable[tuple[Part, int]], capacity: int) -> Iterator[list[Par
 def _parts(path: Path, limits: Limits) -> list[tuple[Part, int]]:
     try:
         size = path.stat().st_size
+        if is_in_use(path):
+            return _store_ranges(path, limits) or [(WholeFile(path), size)]
         with path.open("rb", buffering=0) as file:
             head = file.read(len(SQLITE_MAGIC))
         if is_packed(head):
@@ -100,7 +103,7 @@ def _store_ranges(path: Path, limits: Limits) -> list[tuple[Part, int]]:
     rowids = ctxrot_store.session_rowids(path)
     per_range = max(1, math.floor(len(rowids) * limits.batch_bytes / size))
     starts = [0, *rowids[per_range::per_range]]
-    ends = [*(start - 1 for start in starts[1:]), ctxrot_store.LAST_ROWID]
+    ends = [*(start - 1 for start in starts[1:]), LAST_ROWID]
     return [
         (StoreRange(path, *ends_), limits.batch_bytes) for ends_ in zip(starts, ends, strict=True)
     ]

@@ -1,5 +1,6 @@
 """Reading one part of the input into sessions, and accounting for every record on the way."""
 
+import io
 import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -21,12 +22,14 @@ from ctxrot_pipeline.sources.json_records import (
     starts_like_json,
 )
 from ctxrot_pipeline.sources.json_values import Record
+from ctxrot_pipeline.sources.sqlite import LAST_ROWID, is_in_use
 from ctxrot_pipeline.trace import Session
 from ctxrot_pipeline.validation.records import check_for_run
 
 _STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 # A file is of another kind if none of this many records at its start is recognised.
 _RECORDS_TO_RECOGNISE = 1000
+_LINES_TO_CONFIRM_A_TRANSCRIPT = 5
 
 
 @dataclass
@@ -42,8 +45,7 @@ class PartReader:
         location = Location(files.path_text(part.path))
         try:
             if isinstance(part, StoreRange):
-                records = ctxrot_store.read_store(part.path, part.first_rowid, part.last_rowid)
-                yield from self._each(records, ctxrot_store.READER)
+                yield from self._store(part)
             elif isinstance(part, LineRange):
                 with files.open_range(part.path, part.start, part.end) as stream:
                     lines = read_lines(stream, location.file, self.limits, part.first_line)
@@ -56,34 +58,39 @@ class PartReader:
             self.problems.append(files.unreadable(location, error))
 
     def _whole_file(self, path: Path, location: Location) -> Iterator[Session]:
-        suffix = files.kind_suffix(path)
-        with files.open_unpacked(path) as stream:
-            head = stream.peek()
-            is_database = head.startswith(files.SQLITE_MAGIC)
-            if not head.strip():
-                self._skip(location, "The file is empty.")
-            elif is_database and ctxrot_store.is_store(path):
-                yield from self._each(ctxrot_store.read_store(path), ctxrot_store.READER)
-            elif is_database:
-                self._skip(location, "The file is a SQLite database, but not a ctxrot store.")
-            elif suffix in JSON_SUFFIXES or starts_like_json(stream):
-                records = read_records(stream, location.file, self.limits)
-                yield from self._json_file(records, location)
-            elif suffix in _STORE_SUFFIXES:
-                message = "The file is named like a store, but does not start as SQLite files do."
-                self.problems.append(Problem(location, Code.DAMAGED_STORE, message))
-            else:
-                self._skip(location, "The file is neither JSON nor a SQLite store.")
+        if not is_in_use(path):
+            with files.open_unpacked(path) as stream:
+                if not stream.peek().startswith(files.SQLITE_MAGIC):
+                    yield from self._text_file(stream, files.kind_suffix(path), location)
+                    return
+        if ctxrot_store.is_store(path):
+            yield from self._store(StoreRange(path, 0, LAST_ROWID))
+        else:
+            self._skip(location, "The file is a SQLite database, but not a ctxrot store.")
 
-    def _json_file(self, records: Iterator[Record], location: Location) -> Iterator[Session]:
-        head: list[Record] = []
-        reader = None
-        for record in itertools.islice(records, _RECORDS_TO_RECOGNISE):
-            head.append(record)
-            if reader := reader_for(record.value):
-                break
-            # It will only be counted now, and may be large.
-            record.value = None
+    def _store(self, part: StoreRange) -> Iterator[Session]:
+        records, problems = ctxrot_store.read_store(part.path, part.first_rowid, part.last_rowid)
+        self.problems += problems
+        return self._each(records, ctxrot_store.READER)
+
+    def _text_file(
+        self, stream: io.BufferedReader, suffix: str, location: Location
+    ) -> Iterator[Session]:
+        if not stream.peek().strip():
+            self._skip(location, "The file is empty.")
+        elif suffix in JSON_SUFFIXES or starts_like_json(stream):
+            records = read_records(stream, location.file, self.limits)
+            yield from self._json_file(records, location, is_named_json=suffix in JSON_SUFFIXES)
+        elif suffix in _STORE_SUFFIXES:
+            message = "The file is named like a store, but does not start as SQLite files do."
+            self.problems.append(Problem(location, Code.DAMAGED_STORE, message))
+        else:
+            self._skip(location, "The file is neither JSON nor a SQLite store.")
+
+    def _json_file(
+        self, records: Iterator[Record], location: Location, is_named_json: bool
+    ) -> Iterator[Session]:
+        head, reader = _recognise(records)
         whole = itertools.chain(head, records)
         if isinstance(reader, TranscriptReader):
             yield from self._transcript(whole, reader, location)
@@ -91,8 +98,9 @@ class PartReader:
             yield from self._each(whole)
         else:
             self._skip(location, "The file is JSON, but in no supported trace format.")
-            self.problems += (record.problems[0] for record in head if record.broken)
-            self.rejected += sum(record.broken for record in head)
+            broken = [record for record in head if record.broken and is_named_json]
+            self.problems += (record.problems[0] for record in broken)
+            self.rejected += len(broken)
 
     def _each(
         self, records: Iterable[Record], known: RecordReader | None = None
@@ -147,6 +155,27 @@ class PartReader:
 
     def _skip(self, location: Location, message: str) -> None:
         self.problems.append(Problem(location, Code.SKIPPED_FILE, message, Severity.NOTE))
+
+
+def _recognise(
+    records: Iterator[Record],
+) -> tuple[list[Record], RecordReader | TranscriptReader | None]:
+    """The file's reader, and the records that were taken to find it."""
+    head: list[Record] = []
+    reader = None
+    for record in itertools.islice(records, _RECORDS_TO_RECOGNISE):
+        head.append(record)
+        if reader := reader_for(record.value):
+            break
+        # It will only be counted now, and may be large.
+        record.value = None
+    if isinstance(reader, TranscriptReader):
+        # One stray line must not turn a file of whole sessions into a transcript.
+        following = list(itertools.islice(records, _LINES_TO_CONFIRM_A_TRANSCRIPT))
+        head += following
+        others = (reader_for(record.value) for record in following)
+        reader = next((other for other in others if isinstance(other, RecordReader)), reader)
+    return head, reader
 
 
 def _rejection(location: Location, error: Exception) -> Problem:

@@ -29,7 +29,8 @@ class RowBuffer:
 
     def add(self, session: Session, key: str) -> None:
         has_content = any(
-            step.text or any(call.arguments for call in step.tool_calls) for step in session.steps
+            step.text or any(call.arguments or call.output for call in step.tool_calls)
+            for step in session.steps
         )
         self._sessions.append(_session_row(session, key, has_content))
         for call in session.early_tool_calls:

@@ -1,6 +1,8 @@
 """Counting each session once, and each provider call once."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +12,12 @@ from ctxrot_pipeline.tables import Tables, problems_frame
 
 def resolve_duplicates(tables: Tables) -> Tables:
     """Keep the best record of each session, under the session's lasting key."""
-    ranked = tables.sessions.sort("rank", "generation", "source_file", "session_key")
+    calls = tables.steps.group_by("session_key").agg(calls=pl.len())
+    ranked = (
+        tables.sessions.join(calls, on="session_key", how="left")
+        .with_columns(pl.col("calls").fill_null(0))
+        .sort("rank", "generation", "source_file", "session_key")
+    )
     is_best = pl.col("identity").is_last_distinct()
     kept = ranked.filter(is_best)
     keys = kept.select("session_key", "identity")
@@ -29,7 +36,13 @@ def resolve_duplicates(tables: Tables) -> Tables:
         steps=rekeyed(tables.steps),
         tool_calls=rekeyed(tables.tool_calls),
         messages=rekeyed(tables.messages),
-        problems=pl.concat([tables.problems, _notes(ranked.filter(~is_best), kept)]),
+        problems=pl.concat(
+            [
+                tables.problems,
+                problems_frame(_replacements(ranked.filter(~is_best), kept)),
+                problems_frame(_doubts(kept)),
+            ]
+        ),
     )
 
 
@@ -48,17 +61,27 @@ def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _notes(dropped: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame:
-    place = ("source_file", "source_line", "source_pointer")
-    pairs = dropped.select("identity", *place).join(
-        kept.select("identity", *place), on="identity", suffix="_kept"
-    )
-    return problems_frame(
-        Problem(
-            Location(*row[1:4]),
-            Code.DUPLICATE_SESSION,
-            f"The session is counted from {Location(*row[4:])} instead.",
-            Severity.NOTE,
-        )
-        for row in pairs.iter_rows()
-    )
+def _replacements(dropped: pl.DataFrame, kept: pl.DataFrame) -> Iterator[Problem]:
+    pairs = dropped.join(kept, on="identity", suffix="_kept", maintain_order="left")
+    for row in pairs.iter_rows(named=True):
+        message, severity = f"The session is counted from {_place(row, '_kept')}", Severity.NOTE
+        if row["calls_kept"] < row["calls"] or row["agent_kept"] != row["agent"]:
+            message, severity = (
+                f"{message}, which has fewer calls or another agent",
+                Severity.WARNING,
+            )
+        yield Problem(_place(row), Code.DUPLICATE_SESSION, f"{message}.", severity)
+
+
+def _doubts(kept: pl.DataFrame) -> Iterator[Problem]:
+    for row in kept.filter(pl.col("calls") == 0).iter_rows(named=True):
+        yield Problem(_place(row), Code.NO_CALLS, "The session has no model call.", Severity.NOTE)
+    # Across files, equal ids are usually one task run again.
+    is_repeat = ~pl.struct("source_file", "session_id").is_first_distinct()
+    message = "An earlier record has this id. Both count, so a snapshot's calls count twice."
+    for row in kept.filter(is_repeat).iter_rows(named=True):
+        yield Problem(_place(row), Code.AMBIGUOUS_SESSION, message, Severity.WARNING)
+
+
+def _place(row: dict[str, Any], suffix: str = "") -> Location:
+    return Location(*(row[f"source_{part}{suffix}"] for part in ("file", "line", "pointer")))

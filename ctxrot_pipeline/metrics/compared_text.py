@@ -16,9 +16,7 @@ def native_calls(step: Step) -> list[str]:
     """The step's tool calls as text, leaving out those that its own text already holds."""
     text = step.text or ""
     return [
-        f"{call.name} {call.arguments_text() or ''}"
-        for call in step.tool_calls
-        if not call.in_text and not _holds(text, call)
+        call.as_text() for call in step.tool_calls if not call.in_text and not _holds(text, call)
     ]
 
 

@@ -19,15 +19,18 @@ def with_estimates(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
         .group_by(_STEP_KEY)
         .agg(pl.col("change").sum())
     )
-    counted = pl.col("change").fill_null(0).cum_sum().over(THREAD_KEY)
+    # The last real count also covers what the trace doesn't show, so go on from there.
+    unseen = (pl.col("context_tokens") - pl.col("counted")).forward_fill().over(THREAD_KEY)
+    anchored = pl.col("counted") + unseen.fill_null(0)
     cached = pl.sum_horizontal("cache_read_tokens", "cache_write_tokens")
     has_text = pl.col("text_tokens").count().over("session_key") > 0
     context, output = pl.col("context_tokens"), pl.col("output_tokens")
     return (
         steps.join(changes, on=_STEP_KEY, how="left", maintain_order="left")
+        .with_columns(counted=pl.col("change").fill_null(0).cum_sum().over(THREAD_KEY))
         .with_columns(
-            estimate=pl.when(has_text & ~pl.col("failed") & (counted > 0)).then(
-                pl.max_horizontal(counted, cached)
+            estimate=pl.when(has_text & ~pl.col("failed") & (anchored > 0)).then(
+                pl.max_horizontal(anchored, cached)
             )
         )
         .with_columns(
@@ -36,7 +39,7 @@ def with_estimates(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
             context_estimated=context.is_null() & pl.col("estimate").is_not_null(),
             output_estimated=output.is_null() & pl.col("text_tokens").is_not_null(),
         )
-        .drop("change", "estimate")
+        .drop("change", "counted", "estimate")
     )
 
 

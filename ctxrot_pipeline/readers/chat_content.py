@@ -46,10 +46,14 @@ def is_message(value: Any) -> bool:
 
 
 def parse_message(message: Fields) -> ChatMessage | None:
-    """None, with a problem, where the role is not one that a conversation has."""
+    """None for hidden reasoning and, with a problem, for a role that no conversation has."""
     # The Responses API's items carry a type in place of a role.
     if message.raw("object") == "response":
         return _with_content(ChatMessage("assistant"), message, "output")
+    if message.raw("type") == "function_call":
+        return ChatMessage("assistant", tool_calls=[_tool_call(message)])
+    if message.raw("type") == "reasoning":
+        return None
     if message.raw("type") == "function_call_output":
         text = _with_content(ChatMessage("tool"), message, "output").text
         return ChatMessage("tool", results=[ToolResult(message.name("call_id"), text)])

@@ -41,15 +41,22 @@ class Conversation:
         self._unanswered: dict[str | None, deque[ToolCall]] = {}
         self._latest_calls: deque[ToolCall] = deque()
         self._answered: set[int] = set()
+        self._open_reply: Step | None = None
 
     def add(self, message: Fields) -> list[ToolCall]:
         """Take in one message. Returns the tool calls that it answered."""
         parsed = parse_message(message)
         if parsed is None:
             return []
-        if parsed.role == "assistant":
-            self.add_reply(parsed, message, message)
+        # The Responses API lists each call of a reply as an item of its own.
+        if self._open_reply and message.raw("type") == "function_call":
+            self._open_reply.tool_calls += parsed.tool_calls
+            self._await_results(parsed.tool_calls)
             return []
+        if parsed.role == "assistant":
+            self._open_reply = self.add_reply(parsed, message, message)
+            return []
+        self._open_reply = None
         answered = [self.add_result(result, message) for result in parsed.results]
         if parsed.text is not None or not parsed.results:
             self.history.add_text(parsed.role, parsed.text)
@@ -69,12 +76,16 @@ class Conversation:
             location=message.location,
         )
         self.history.add_call(step)
-        self._latest_calls = deque(reply.tool_calls)
+        self._latest_calls = deque()
+        self._await_results(reply.tool_calls)
+        return step
+
+    def _await_results(self, calls: list[ToolCall]) -> None:
+        self._latest_calls += calls
         by_id: dict[str | None, deque[ToolCall]] = {}
-        for call in reply.tool_calls:
+        for call in calls:
             by_id.setdefault(call.call_id, deque()).append(call)
         self._unanswered.update(by_id)
-        return step
 
     def add_result(self, result: ToolResult, message: Fields) -> ToolCall | None:
         waiting = self._unanswered.get(result.call_id) if result.call_id else self._latest_calls

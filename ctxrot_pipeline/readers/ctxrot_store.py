@@ -1,10 +1,10 @@
 """ctxrot's SQLite stores, handed on as one record a session in the shape of its native export."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.readers import ctxrot_native
@@ -12,68 +12,109 @@ from ctxrot_pipeline.readers.base import RecordReader
 from ctxrot_pipeline.readers.dspy_calls import STORE_RANK
 from ctxrot_pipeline.sources.files import path_text
 from ctxrot_pipeline.sources.json_values import Record
-from ctxrot_pipeline.sources.sqlite import read_database
+from ctxrot_pipeline.sources.sqlite import LAST_ROWID, read_database, readable_rows
+from ctxrot_pipeline.store import layout
+from ctxrot_pipeline.store.rows import CALL_ORDER, Row, call_rows
 
 FORMAT = "ctxrot-store"
-LAST_ROWID = 2**63 - 1
-
-_TABLES = {"sessions", "lm_calls", "tool_calls"}
-_ORPHANS = """
-    SELECT DISTINCT session_id AS id FROM lm_calls
-    WHERE session_id NOT IN (SELECT id FROM sessions WHERE id IS NOT NULL) ORDER BY 1
-"""
 
 
 def is_store(path: Path) -> bool:
-    query = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    return read_database(path, lambda db: {row[0] for row in db.execute(query)} >= _TABLES)
+    return read_database(path, layout.is_store)
 
 
 def session_rowids(path: Path) -> list[int]:
-    query = "SELECT rowid FROM sessions ORDER BY rowid"
-    return read_database(path, lambda db: [row[0] for row in db.execute(query)])
+    return read_database(
+        path, lambda db: [rowid for rowid, _ in readable_rows(db, "sessions", "id", errors=[])]
+    )
 
 
-def read_store(path: Path, first_rowid: int = 0, last_rowid: int = LAST_ROWID) -> list[Record]:
-    """The sessions in this range of rows. The last range also takes calls without a session."""
+def read_store(
+    path: Path, first_rowid: int = 0, last_rowid: int = LAST_ROWID
+) -> tuple[list[Record], list[Problem]]:
+    """The sessions in this range of rows, and any damage that is no one session's.
+
+    The last range also takes the calls that have no session.
+    """
     file = path_text(path)
-    return read_database(path, lambda db: list(_records(db, file, first_rowid, last_rowid)))
+    return read_database(path, lambda db: _RangeReader(db, file).read(first_rowid, last_rowid))
 
 
 def damaged(location: Location, error: sqlite3.Error) -> Problem:
+    if isinstance(error, layout.IncompatibleStoreError):
+        return Problem(location, Code.UNREADABLE_FILE, f"Upgrade ctxrot-pipeline: {error}.")
     if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
         return Problem(location, Code.UNREADABLE_FILE, "Another program keeps the store locked.")
-    return Problem(location, Code.DAMAGED_STORE, f"SQLite can't read this part: {error}.")
+    return Problem(location, Code.DAMAGED_STORE, f"The store is damaged here: {error}.")
 
 
-def _records(db: sqlite3.Connection, file: str, first: int, last: int) -> Iterator[Record]:
-    query = "SELECT * FROM sessions WHERE rowid BETWEEN ? AND ? ORDER BY rowid"
-    try:
-        for row in db.execute(query, (first, last)):
-            yield _record(db, file, dict(row))
-        for row in db.execute(_ORPHANS) if last == LAST_ROWID else ():
-            record = _record(db, file, dict(row))
+class _RangeReader:
+    def __init__(self, db: sqlite3.Connection, file: str) -> None:
+        layout.require_known_version(db)
+        self._db = db
+        self._location = Location(file)
+        self._errors: list[sqlite3.Error] = []
+        self._rowids: dict[str, dict[object, list[int]] | None] = {}
+
+    def read(self, first: int, last: int) -> tuple[list[Record], list[Problem]]:
+        rows = readable_rows(self._db, "sessions", "*", self._errors, first, last)
+        records = [self._record(session) for _, session in rows]
+        if last == LAST_ROWID:
+            records += self._orphans()
+        return records, [damaged(self._location, error) for error in self._errors[:1]]
+
+    def _orphans(self) -> Iterator[Record]:
+        known = {row["id"] for _, row in readable_rows(self._db, "sessions", "id", errors=[])}
+        try:
+            ids = {row[0] for row in self._db.execute("SELECT DISTINCT session_id FROM lm_calls")}
+        except sqlite3.DatabaseError as error:
+            self._errors.append(error)
+            ids = set(self._rowids_without_index("lm_calls") or ())
+        for session_id in sorted(ids - known, key=str):
+            record = self._record({"id": session_id})
             message = "These calls have no row in sessions, so their agent and outcome are unknown."
             record.problems.append(
                 Problem(record.location, Code.MISSING_FIELD, message, Severity.WARNING)
             )
             yield record
-    except sqlite3.DatabaseError as error:
-        yield Record.failure(damaged(Location(file), error))
 
+    def _record(self, session: Row) -> Record:
+        location = self._location.child("sessions", str(session.get("id")))
+        record = Record(location, {"session": session})
+        try:
+            record.value["lm_calls"] = self._calls("lm_calls", session.get("id"))
+        except sqlite3.DatabaseError as error:
+            # Some of its calls would give a wrong total, which is worse than none.
+            return Record.failure(damaged(location, error))
+        try:
+            record.value["tool_calls"] = self._calls("tool_calls", session.get("id"))
+        except sqlite3.DatabaseError as error:
+            record.problems.append(damaged(location.child("tool_calls"), error))
+        return record
 
-def _record(db: sqlite3.Connection, file: str, session: dict[str, Any]) -> Record:
-    location = Location(file).child("sessions", str(session.get("id")))
+    def _calls(self, table: str, session_id: object) -> list[Row]:
+        try:
+            return call_rows(self._db, table, session_id)
+        except sqlite3.DatabaseError as error:
+            rowids = self._rowids_without_index(table)
+            if rowids is None:
+                raise
+            self._errors.append(error)
+        wanted = ", ".join(map(str, rowids.get(session_id, ())))
+        query = (
+            f"SELECT * FROM {table} WHERE rowid IN ({wanted}) ORDER BY {CALL_ORDER[table]}, rowid"
+        )
+        return [dict(row) for row in self._db.execute(query)]
 
-    def rows(table: str, order: str) -> list[dict[str, Any]]:
-        query = f"SELECT * FROM {table} WHERE session_id = ? ORDER BY {order}, rowid"
-        return [dict(row) for row in db.execute(query, (session.get("id"),))]
-
-    try:
-        calls, tools = rows("lm_calls", "seq"), rows("tool_calls", "after_seq")
-    except sqlite3.DatabaseError as error:
-        return Record.failure(damaged(location, error))
-    return Record(location, {"session": session, "lm_calls": calls, "tool_calls": tools})
+    def _rowids_without_index(self, table: str) -> dict[object, list[int]] | None:
+        """Each session's rows, if the table itself is whole and only its index is damaged."""
+        if table not in self._rowids:
+            errors: list[sqlite3.Error] = []
+            rowids = defaultdict(list)
+            for rowid, row in readable_rows(self._db, table, "session_id", errors):
+                rowids[row["session_id"]].append(rowid)
+            self._rowids[table] = None if errors else rowids
+        return self._rowids[table]
 
 
 READER = RecordReader(

@@ -43,7 +43,7 @@ def prompt_parts(messages: Any, owner: Fields) -> Prompt | None:
     for message in Fields(messages, owner.location, []).elements():
         if parsed := parse_message(message):
             parts += [("tool", result.text or "") for result in parsed.results]
-            calls = [f"{call.name} {call.arguments_text() or ''}" for call in parsed.tool_calls]
+            calls = [call.as_text() for call in parsed.tool_calls]
             text = "\n".join(filter(None, [parsed.text, *calls]))
             if text:
                 parts += _split_fields(text) if parsed.role == "user" else [(parsed.role, text)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ctxrot_pipeline.problems import Location
+from ctxrot_pipeline.problems import Code, Location, Severity
 from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader
 from ctxrot_pipeline.readers.chat_content import is_message
 from ctxrot_pipeline.readers.conversation import Conversation, chat_session, id_from_place
@@ -33,31 +33,45 @@ def _read(record: Fields) -> Session:
     session.success = record.flag("success")
     is_bare = isinstance(record.value, list)
     _follow(session, record.elements() if is_bare else record.children("messages"))
-    # Beside several replies, a usage object may be their sum or the last one's: don't guess.
-    if len(session.steps) == 1 and session.steps[0].usage == Usage():
-        session.steps[0].usage = provider_usage(record.child("usage"))
+    _apply_record_usage(session, record.child("usage"))
     return session
 
 
+def _apply_record_usage(session: Session, usage: Fields) -> None:
+    if not usage.value or any(step.usage != Usage() for step in session.steps):
+        return
+    if len(session.steps) == 1:
+        session.steps[0].usage = provider_usage(usage)
+        session.steps[0].cost_usd = usage.amount("cost")
+    else:
+        message = "This usage may be the replies' sum or the last one's, so it is not used."
+        usage.note(Code.AMBIGUOUS_USAGE, f"{message} Give each reply its own.", Severity.WARNING)
+
+
 def _read_transcript(messages: Iterable[Fields]) -> Iterator[Session]:
-    for position, run in enumerate(_runs(messages), start=1):
+    for (array, own_id), run in _runs(messages).items():
         start = Location(run[0].location.file, run[0].location.line)
-        session_id = id_from_place(Location(start.file, position))
+        session_id = own_id or id_from_place(Location(start.file, array))
         session = chat_session(FORMAT, session_id, start, [message.value for message in run])
         session.records = len(run)
-        yield _follow(session, run)
+        _follow(session, run)
+        roles = [message.role for message in session.messages]
+        if not own_id and "assistant" in roles and "system" in roles[roles.index("assistant") :]:
+            text = "A system message follows replies; if it starts another conversation, give "
+            run[0].note(Code.AMBIGUOUS_SESSION, text + "each a session_id.", Severity.WARNING)
+        yield session
 
 
-def _runs(messages: Iterable[Fields]) -> Iterator[list[Fields]]:
-    """Each array in the file is a conversation of its own."""
-    run: list[Fields] = []
+def _runs(messages: Iterable[Fields]) -> dict[tuple[int, str | None], list[Fields]]:
+    """Each array in the file is a conversation of its own, and so is each id on a message."""
+    runs: dict[tuple[int, str | None], list[Fields]] = {}
+    array, own_id = 1, None
     for message in messages:
-        if run and message.location.pointer == "/0":
-            yield run
-            run = []
-        run.append(message)
-    if run:
-        yield run
+        if runs and message.location.pointer == "/0":
+            array, own_id = array + 1, None
+        own_id = message.name("session_id", "conversation_id") or own_id
+        runs.setdefault((array, own_id), []).append(message)
+    return runs
 
 
 def _follow(session: Session, messages: Iterable[Fields]) -> Session:

@@ -1,9 +1,10 @@
 """opentraces records, 0.1.0 to 0.9.0, as its own tool writes them and in the ctxrot dialect."""
 
+import re
 from typing import Any
 
 from ctxrot_pipeline.display import counted
-from ctxrot_pipeline.problems import Code
+from ctxrot_pipeline.problems import Code, Severity
 from ctxrot_pipeline.readers.base import RecordReader, UnusableRecordError
 from ctxrot_pipeline.readers.dspy_calls import (
     OPENTRACES_RANK,
@@ -70,7 +71,7 @@ class _StepReader:
         self._by_ctxrot = (
             metadata.raw("ctxrot_version") is not None or metadata.raw("source") == "dspy-callback"
         )
-        self._by_claude_code = session.agent == "claude-code"
+        self._by_claude_code = re.sub(r"[\W_]", "", session.agent or "").lower() == "claudecode"
         session.dspy = self._by_ctxrot or metadata.raw("framework") == "dspy"
         self._input_includes_cache = self._by_ctxrot or (
             not self._by_claude_code and infer_input_includes_cache(record)
@@ -81,9 +82,12 @@ class _StepReader:
         self._has_system_prompt: set[str] = set()
         self._spoken_to: set[str] = set()
         self._parentless_thread: str | None = None
-        self._merged = 0
+        self._repeated = 0
 
     def read(self) -> Session:
+        task = self._record.child("task").text("description")
+        if task and not any(fields.raw("role") == "user" for fields in self._steps):
+            self._history.add_text("user", task)
         for position, fields in enumerate(self._steps, start=1):
             thread = self._thread(fields, position)
             usage = step_usage(fields, self._input_includes_cache)
@@ -98,14 +102,20 @@ class _StepReader:
             else:
                 self._history.add_text("user", fields.text("content"), thread)
             self._add_observations(fields, thread)
-        if self._merged:
-            message = f"{counted(self._merged, 'step')} repeated the usage of the step before"
-            self._record.note(Code.MERGED_USAGE, f"{message} and became part of its call.")
+        self._note_repeated_usage()
         # Other producers' totals are estimates from price tables of their own.
         if self._by_ctxrot and not any(step.failed for step in self._session.steps):
             metrics = self._record.child("metrics")
             self._session.recorded_total_usd = metrics.amount("estimated_cost_usd")
         return self._history.finish()
+
+    def _note_repeated_usage(self) -> None:
+        message = f"{counted(self._repeated, 'step')} repeated the usage of the step before"
+        if self._repeated and self._by_claude_code:
+            self._record.note(Code.MERGED_USAGE, f"{message} and became part of its call.")
+        elif self._repeated and not self._by_ctxrot:
+            message += "; only claude-code's are merged, so calls may be counted twice."
+            self._record.note(Code.AMBIGUOUS_USAGE, message, Severity.WARNING)
 
     def _thread(self, fields: Fields, position: int) -> str:
         kind, parent = fields.raw("call_type"), fields.count("parent_step")
@@ -136,9 +146,10 @@ class _StepReader:
         previous = self._latest.get(thread)
         after_user = thread in self._spoken_to
         self._spoken_to.discard(thread)
-        if previous and self._by_claude_code and is_same_call(previous, step, after_user):
+        repeats_usage = previous is not None and is_same_call(previous, step, after_user)
+        self._repeated += repeats_usage and (self._by_claude_code or bool(usage.cache_read_tokens))
+        if previous and repeats_usage and self._by_claude_code:
             merge_into(previous, step)
-            self._merged += 1
         else:
             self._add_step(step, fields, previous, is_last)
         if (index := fields.count("step_index")) is not None:

@@ -33,6 +33,7 @@ def infer_input_includes_cache(record: Fields) -> bool:
     """For a record of unknown producer: by arithmetic, and with a warning where that fails."""
     quiet = Fields(record.value, record.location, [])
     usages = [step.child("token_usage") for step in quiet.children("steps")]
+    usages = [usage for usage in usages if not usage.is_invalid("input_tokens", *_CACHE_KEYS)]
     counts = [[usage.count(key) or 0 for key in ("input_tokens", *_CACHE_KEYS)] for usage in usages]
     inputs, reads, writes = (sum(row[column] for row in counts) for column in range(3))
     if not reads + writes or any(fresh < read + write for fresh, read, write in counts):

@@ -36,8 +36,10 @@ def provider_usage(usage: Fields) -> Usage:
     if not usage.value:
         return Usage()
     is_chat = usage.raw("prompt_tokens") is not None
-    inputs = usage.child("prompt_tokens_details" if is_chat else "input_tokens_details")
-    outputs = usage.child("completion_tokens_details" if is_chat else "output_tokens_details")
+    inputs = _details(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    outputs = _details(
+        usage, "completion_tokens_details", "output_tokens_details", "output_token_details"
+    )
     includes_cache = is_chat or inputs.value is not None
     is_sum_known = includes_cache or not usage.is_invalid(*_ANTHROPIC_CACHE_KEYS)
     counts = counted_usage(
@@ -45,11 +47,11 @@ def provider_usage(usage: Fields) -> Usage:
         usage.count("prompt_tokens", "input_tokens") if is_sum_known else None,
         usage.count("completion_tokens", "output_tokens"),
         _first_known(
-            inputs.count("cached_tokens"),
+            inputs.count("cached_tokens", "cache_read"),
             usage.count("cache_read_input_tokens", "prompt_cache_hit_tokens"),
         ),
         _first_known(
-            inputs.count("cache_write_tokens", "cache_creation_tokens"),
+            inputs.count("cache_write_tokens", "cache_creation_tokens", "cache_creation"),
             usage.count("cache_creation_input_tokens"),
         ),
         input_includes_cache=includes_cache,
@@ -58,8 +60,16 @@ def provider_usage(usage: Fields) -> Usage:
         usage.child("cache_creation").count("ephemeral_1h_input_tokens"),
         inputs.child("cache_creation_token_details").count("ephemeral_1h_input_tokens"),
     )
-    counts.reasoning_tokens = outputs.count("reasoning_tokens")
+    counts.reasoning_tokens = outputs.count("reasoning_tokens", "reasoning")
+    # Some providers bill reasoning on top of the completion, which their total gives away.
+    parts = (counts.context_tokens, counts.output_tokens, counts.reasoning_tokens)
+    if None not in parts and usage.count("total_tokens") == sum(part or 0 for part in parts):
+        counts.output_tokens = (counts.output_tokens or 0) + (counts.reasoning_tokens or 0)
     return counts
+
+
+def _details(usage: Fields, *keys: str) -> Fields:
+    return usage.child(next((key for key in keys if usage.raw(key) is not None), keys[0]))
 
 
 def _first_known(first: int | None, second: int | None) -> int | None:

@@ -27,6 +27,6 @@ def build_report(summary: Summary, tables: FleetTables, config: RunConfig) -> Re
         headline.verdict(run),
         headline.rot_verdict(run),
         headline.figures(summary),
-        list(headline.caveats(summary)),
+        list(headline.caveats(run)),
         [section for build in SECTIONS if (section := build(run))],
     )

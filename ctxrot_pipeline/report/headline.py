@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.report.model import Figure, Run
 from ctxrot_pipeline.report.numbers import dollars, percent, whole
 from ctxrot_pipeline.summary import Summary
@@ -86,16 +87,20 @@ def figures(summary: Summary) -> list[Figure]:
     ]
 
 
-def caveats(summary: Summary) -> Iterator[str]:
+def caveats(run: Run) -> Iterator[str]:
+    summary, totals, filters = run.summary, run.summary.totals, run.config.filters
     yield from _input_left_out(summary)
-    totals = summary.totals
+    if summary.left_out.filtered_sessions and (filters.since or filters.until):
+        yield "A session without a start time is outside any time range."
+    if unmatched := run.tables.problems.filter(code=Code.UNMATCHED_OUTCOME.value).height:
+        yield f"No session matches {counted(unmatched, 'row')} of the outcomes file."
     if totals.unpriced_calls:
         yield f"Unpriced, and so not in the cost: {counted(totals.unpriced_calls, 'call')}."
     if totals.estimated_calls:
-        yield (
-            f"Estimated from text, for lack of usage: {counted(totals.estimated_calls, 'call')} "
-            f"with {totals.estimated_context_tokens:,} context tokens."
-        )
+        tokens = totals.estimated_context_tokens
+        share = f" with {tokens:,} context tokens" if tokens else " (output only)"
+        calls = counted(totals.estimated_calls, "call")
+        yield f"Estimated from text, for lack of usage: {calls}{share}."
     if totals.uncounted_calls:
         yield f"Context size not available: {counted(totals.uncounted_calls, 'call')}."
     if unscored := totals.sessions - totals.scored_sessions:
@@ -122,5 +127,6 @@ def _input_left_out(summary: Summary) -> Iterator[str]:
     ]
     if omissions:
         yield f"Left out: {', '.join(omissions)}."
-    if errors := summary.problems.errors:
-        yield f"The input has {counted(errors, 'error')}, listed in the report under Problems."
+    faults = ((summary.problems.errors, "error"), (summary.problems.warnings, "warning"))
+    if listed := " and ".join(counted(*fault) for fault in faults if fault[0]):
+        yield f"The input has {listed}, listed in the report under Problems."

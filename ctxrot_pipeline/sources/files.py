@@ -53,6 +53,10 @@ def require_paths(paths: Iterable[Path]) -> None:
             raise UsageError(f"There is no file or folder at {path_text(path)}.")
 
 
+def is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device()
+
+
 def find_files(paths: Iterable[Path], exclude: Iterable[Path] = ()) -> Iterator[Path | Problem]:
     """Every file under the paths, in name order, once however many links lead to it."""
     seen = {os.path.realpath(path) for path in exclude}

@@ -21,6 +21,7 @@ from ctxrot_pipeline.sources.json_values import (
 
 _CHUNK_BYTES = 1 << 20
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+("?)|[\[\]{},]', re.DOTALL)
 _LONGEST_INDENT = 64
 _find_end = json.JSONDecoder(parse_int=str).raw_decode
 
@@ -28,7 +29,8 @@ _find_end = json.JSONDecoder(parse_int=str).raw_decode
 class DocumentScanner:
     """Yields each top-level value, or each element where that value is an array.
 
-    After a broken record it resumes at the next line that opens an object at the same indent.
+    After a broken record it resumes at the next line that opens an object at the same indent
+    or, where records share a line, where the record's brackets close.
     """
 
     def __init__(self, stream: io.BufferedReader, file: str, limits: Limits) -> None:
@@ -40,6 +42,8 @@ class DocumentScanner:
         self._text = ""
         self._position = 0
         self._line = 1
+        self._commas = 0
+        self._is_abandoned = False
         self._read_error: BaseException | None = None
 
     def records(self) -> Iterator[Record]:
@@ -56,6 +60,8 @@ class DocumentScanner:
                 record = self._record("" if element is None else f"/{element}")
                 element = None if element is None else element + 1
                 last_was_broken = record.broken
+                if element is not None and not record.broken:
+                    self._check_comma(record)
                 yield record
         end = Location(self._file, self._line)
         if last_was_broken:
@@ -65,6 +71,13 @@ class DocumentScanner:
         elif element is not None:
             message = "The file ends before its array is closed, so records may be missing."
             yield Record.failure(Problem(end, Code.TRUNCATED, message))
+
+    def _check_comma(self, record: Record) -> None:
+        self._commas = 0
+        following = self._next_character()
+        if following and self._commas != (following != "]"):
+            message = "The element is followed by a comma too many or too few."
+            record.problems.append(Problem(record.location, Code.INVALID_JSON, message))
 
     def _record(self, pointer: str) -> Record:
         location = Location(self._file, self._line, pointer)
@@ -91,7 +104,9 @@ class DocumentScanner:
     def _skip(self, broken: Record) -> Record:
         before = self._text[max(0, self._position - _LONGEST_INDENT) : self._position]
         indent = before.rpartition("\n")[2]
-        opening = "\n" + (indent if indent.isspace() else "") + "{"
+        if indent.strip():
+            return broken if self._skip_brackets() else _as_last(broken)
+        opening = "\n" + indent + "{"
         while (found := self._text.find(opening, self._position)) < 0:
             self._advance(max(self._position, len(self._text) - len(opening)))
             if not self._read_more():
@@ -100,9 +115,26 @@ class DocumentScanner:
         self._advance(found + 1)
         return broken
 
+    def _skip_brackets(self) -> bool:
+        """Move to where the brackets of this value close. False if they never do."""
+        depth = 0
+        while True:
+            for token in _TOKEN.finditer(self._text, self._position):
+                if token[0].startswith('"') and not token[1]:
+                    break
+                self._advance(token.end())
+                depth += (token[0] in "[{") - (token[0] in "]}")
+                if depth <= 0 and token[0] in "]},":
+                    return True
+            is_held_too_long = len(self._text) - self._position > self._limits.record_bytes
+            if is_held_too_long or not self._read_more():
+                self._text, self._position, self._is_abandoned = "", 0, True
+                return False
+
     def _next_character(self) -> str:
         while True:
             separators = _SEPARATORS.match(self._text, self._position)
+            self._commas += separators[0].count(",") if separators else 0
             self._advance(separators.end() if separators else self._position)
             if self._position < len(self._text) or not self._read_more():
                 return self._text[self._position : self._position + 1]
@@ -117,7 +149,9 @@ class DocumentScanner:
         wanted = max(_CHUNK_BYTES, min(held, self._limits.record_bytes + 1 - held))
         pieces: list[str] = []
         try:
-            while wanted > 0 and (data := self._stream.read1(_CHUNK_BYTES)):
+            while (
+                wanted > 0 and not self._is_abandoned and (data := self._stream.read1(_CHUNK_BYTES))
+            ):
                 pieces.append(self._decoder.decode(data))
                 wanted -= len(data)
         except READ_ERRORS as error:

@@ -20,19 +20,27 @@ _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 
 
 def starts_like_json(stream: io.BufferedReader) -> bool:
-    return _JSON_START.match(stream.peek()) is not None
+    """Also after a few lines of something else, such as a log's banner."""
+    head = stream.peek()
+    is_json = _JSON_START.match(head) is not None
+    return is_json or any(line.startswith(b'{"') for line in _first_lines(head))
 
 
 def is_line_oriented(head: bytes) -> bool:
     """Whether a file that starts like this has one record to a line."""
-    lines = [line.rstrip() for line in head.lstrip().split(b"\n", _HEAD_LINES)[:_HEAD_LINES]]
-    first, others = lines[0], [line for line in lines[1:] if line]
-    if first.startswith(b"["):
-        return first.endswith(b"]") and bool(others) and others[0].startswith((b"[", b"{"))
-    if not first.startswith(b"{") or not others:
-        return True
+    first, *others = _first_lines(head) or [b""]
+    if first.startswith(b"[") and _JSON_START.match(head):
+        is_whole = first.endswith(b"]") and bool(others) and others[0].startswith((b"[", b"{"))
+        return is_whole or (first != b"[" and any(line.startswith(b"[{") for line in others))
+    if not first.startswith(b"{"):
+        return first not in (b"[", b"[]")
     # A pretty-printed object never has a second object at the margin within its first lines.
-    return any(line.startswith(b'{"') for line in others) or first.endswith(b"}")
+    return not others or first.endswith(b"}") or any(line.startswith(b'{"') for line in others)
+
+
+def _first_lines(head: bytes) -> list[bytes]:
+    lines = head.lstrip().split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def read_records(stream: io.BufferedReader, file: str, limits: Limits) -> Iterator[Record]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from ctxrot_pipeline.display import without_surrogates
 from ctxrot_pipeline.problems import NOT_FINITE, Code, Location, Problem, Severity
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -101,8 +101,8 @@ def _parse_leniently(data: bytes, location: Location) -> Record:
         return Record.failure(syntax_problem(error, location))
     except ValueError:
         return over_limit(location, "holding an integer of thousands of digits")
-    mended, surrogates = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
-    if surrogates:
+    text = json.dumps(value, ensure_ascii=False)
+    if (mended := without_surrogates(text)) != text:
         value = json.loads(mended)
         message = "Half of a surrogate pair was replaced; cut text between whole characters."
         repairs[Code.LONE_SURROGATE] = (message, Severity.NOTE)

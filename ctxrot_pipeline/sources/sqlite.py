@@ -1,19 +1,26 @@
 """Reading a SQLite file without changing it or its folder, even while it is being written."""
 
+import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ctxrot_pipeline.sources.files import SQLITE_MAGIC, open_unpacked
 
 Result = TypeVar("Result")
 Query = Callable[[sqlite3.Connection], Result]
 
-_LOCK_WAIT_SECONDS = 10
+LAST_ROWID = 2**63 - 1
+LOCK_WAIT_SECONDS = 10
+
+# So that one thread's look at a header never drops the locks of another's query.
+_one_at_a_time = threading.Lock()
+_ROWS_PROBED_SINGLY = 5000
 _JOURNALS = ("-wal", "-journal")
 # SQLite needs to write to recover a journal, or to index a write-ahead log that has no index.
 _NEEDS_WRITE_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
@@ -21,34 +28,83 @@ _WRITE_VERSION_OFFSET = 18
 _WAL_VERSION = b"\2"
 
 
+def is_in_use(path: Path) -> bool:
+    """Whether this is a database that some program, perhaps this one, has open.
+
+    Only SQLite may open such a file: closing any other handle drops this process's locks on it.
+    """
+    return os.path.exists(f"{os.path.realpath(path)}-wal")  # noqa: PTH110 - never raises
+
+
 def read_database(path: Path, query: Query[Result]) -> Result:
     """Run `query` on one consistent snapshot. It may be run more than once."""
     path = path.resolve()
-    with path.open("rb") as file:
-        header = file.read(_WRITE_VERSION_OFFSET + 1)
-    if not header.startswith(SQLITE_MAGIC):
+    with _one_at_a_time:
+        if not is_in_use(path):
+            with path.open("rb") as file:
+                header = file.read(_WRITE_VERSION_OFFSET + 1)
+            if not header.startswith(SQLITE_MAGIC):
+                return _read_copy(path, query)
+            if header.endswith(_WAL_VERSION) and (result := _read_at_rest(path, query)):
+                return result[0]
+        try:
+            return _read(path, "mode=ro", query)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF not in _NEEDS_WRITE_ACCESS:
+                raise
         return _read_copy(path, query)
-    if header.endswith(_WAL_VERSION) and not _sidecar(path, "-wal").exists():
-        # Nobody has it open, and even a read-only connection would leave a log and an index
-        # behind. Read without locks, and trust the result only if no writer came meanwhile.
-        before = _version(path)
+
+
+def readable_rows(
+    db: sqlite3.Connection,
+    table: str,
+    columns: str,
+    errors: list[sqlite3.Error],
+    first: int = 0,
+    last: int = LAST_ROWID,
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Rows with their rowids, stepping over damaged pages and noting each in `errors`."""
+    query = f"SELECT rowid, {columns} FROM {table} NOT INDEXED WHERE rowid BETWEEN ? AND ?"
+
+    def scan(start: int, end: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        cursor = db.execute(query, (start, end))
+        names = [column[0] for column in cursor.description[1:]]
+        return ((rowid, dict(zip(names, values, strict=True))) for rowid, *values in cursor)
+
+    misses = 0
+    while first <= last:
+        try:
+            for rowid, row in scan(first, last):
+                first, misses = rowid + 1, 0
+                yield rowid, row
+            return
+        except sqlite3.DatabaseError as error:
+            errors += [] if misses else [error]
+        # A cursor reads one row ahead, so the row that it stopped at may itself be whole.
         with suppress(sqlite3.DatabaseError):
-            result = _read(path, "immutable=1", query)
-            if _version(path) == before:
-                return result
-        if _version(path) == before:
-            return _read_copy(path, query)
+            yield from list(scan(first, first))
+        misses += 1
+        first += 1 if misses < _ROWS_PROBED_SINGLY else 2 ** (misses - _ROWS_PROBED_SINGLY)
+
+
+def _read_at_rest(path: Path, query: Query[Result]) -> tuple[Result] | None:
+    """Read a WAL database that nobody has open, or return None if a writer came meanwhile.
+
+    Even a read-only connection would leave a log and an index behind, so this takes no locks.
+    """
+    before = _version(path)
     try:
-        return _read(path, "mode=ro", query)
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF not in _NEEDS_WRITE_ACCESS:
+        result = _read(path, "immutable=1", query)
+    except sqlite3.DatabaseError:
+        if _version(path) == before:
             raise
-    return _read_copy(path, query)
+        return None
+    return (result,) if _version(path) == before else None
 
 
 def _read(path: Path, options: str, query: Query[Result]) -> Result:
     uri = f"{path.as_uri()}?{options}"
-    with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS)) as connection:
+    with closing(sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS)) as connection:
         connection.row_factory = sqlite3.Row
         connection.text_factory = lambda data: data.decode(errors="replace")
         # Despite its name this writes nothing: it lets a cut-off file give up its whole pages.

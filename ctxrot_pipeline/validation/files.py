@@ -12,7 +12,9 @@ from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.sources.files import (
     READ_ERRORS,
+    SQLITE_MAGIC,
     find_files,
+    is_stream,
     kind_suffix,
     open_unpacked,
     path_text,
@@ -80,25 +82,31 @@ def validate_paths(paths: Sequence[Path], profile: Profile, limits: Limits) -> V
     require_paths(named)
     result = ValidationResult(profile)
     if STANDARD_INPUT in paths:
+        if sys.stdin is None:
+            raise UsageError("Standard input is closed.")
         try:
             _validate_stream(unpack(sys.stdin.buffer), "<stdin>", result, limits)
         except READ_ERRORS as error:
             result.add([unreadable(Location("<stdin>"), error)])
-    for found in find_files(named):
+    for pipe in (path for path in named if is_stream(path)):
+        _validate_file(pipe, result, limits, is_named=True)
+    for found in find_files(path for path in named if not is_stream(path)):
         if isinstance(found, Problem):
             result.add([found])
         else:
-            _validate_file(found, result, limits)
+            _validate_file(found, result, limits, is_named=found in named)
     if not result.records and result.passed:
         raise UsageError(f"There are no JSON records in {', '.join(map(path_text, paths))}.")
     return result
 
 
-def _validate_file(path: Path, result: ValidationResult, limits: Limits) -> None:
+def _validate_file(path: Path, result: ValidationResult, limits: Limits, is_named: bool) -> None:
     location = Location(path_text(path))
     try:
         with open_unpacked(path) as stream:
-            if kind_suffix(path) in JSON_SUFFIXES or starts_like_json(stream):
+            if is_named and stream.peek().startswith(SQLITE_MAGIC):
+                raise UsageError(f"{location.file} is a SQLite file; validate checks JSON records.")
+            if is_named or kind_suffix(path) in JSON_SUFFIXES or starts_like_json(stream):
                 _validate_stream(stream, location.file, result, limits)
             else:
                 message = "The file is not JSON and was not checked."

@@ -1,5 +1,6 @@
 """The totals again, by agent and by model."""
 
+from collections import defaultdict
 from typing import Any
 
 import polars as pl
@@ -29,12 +30,21 @@ def by_agent(run: Run) -> Section | None:
 
 
 def by_model(run: Run) -> Section | None:
-    steps = run.tables.steps
+    steps = run.tables.steps.with_columns(_with_provider(run.tables.steps["model"]))
     sessions = run.tables.sessions.drop("model").join(
         steps.select("session_key", "model").unique(), on="session_key"
     )
     introduction = "Each call counts under its own model, so a session can be in several rows."
     return _section("model", sessions, steps, introduction)
+
+
+def _with_provider(models: pl.Series) -> pl.Series:
+    """A bare name joins its prefixed twin, if it has just one."""
+    twins = defaultdict(list)
+    for name in models.drop_nulls().unique():
+        if "/" in name:
+            twins[name.rpartition("/")[2]].append(name)
+    return models.replace({bare: names[0] for bare, names in twins.items() if len(names) == 1})
 
 
 def _section(
