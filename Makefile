@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev
+OLD_DSPY := .venv/dspy-3.1.3
 
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -10,8 +11,9 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 demo: setup
 	$(BIN)/ctxrot-pipeline run --input sample_traces --outcomes sample_traces/outcomes.csv
 
-test: lint
+test: lint $(OLD_DSPY)/.installed
 	$(BIN)/pytest
+	PYTHONPATH="$(CURDIR)/$(OLD_DSPY)" EXPECTED_DSPY=3.1.3 $(BIN)/pytest tests/recorder
 
 lint: setup
 	$(BIN)/ruff check .
@@ -25,4 +27,10 @@ setup: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch $@
+
+# Laid over .venv through PYTHONPATH, so that the recorder is tested on the oldest DSPy too.
+$(OLD_DSPY)/.installed: tests/recorder/dspy-3.1.3.txt .venv/.installed
+	rm -rf $(OLD_DSPY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(OLD_DSPY) --requirement $<
 	touch $@

@@ -1,3 +1,42 @@
-"""Find context rot in a fleet of LLM agent traces."""
+"""Find context rot in a fleet of LLM agent traces.
 
-__version__ = "0.1.0"
+The names below are loaded on first use, so that an agent pays only for the recorder.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ctxrot_pipeline.version import __version__
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.api import analyze_session, run_pipeline
+    from ctxrot_pipeline.errors import UsageError
+    from ctxrot_pipeline.recorder.callback import CtxRotCallback
+    from ctxrot_pipeline.recorder.store import CtxRotStore
+
+__all__ = [
+    "CtxRotCallback",
+    "CtxRotStore",
+    "UsageError",
+    "__version__",
+    "analyze_session",
+    "run_pipeline",
+]
+
+_HOMES = {
+    "CtxRotCallback": "recorder.callback",
+    "CtxRotStore": "recorder.store",
+    "UsageError": "errors",
+    "analyze_session": "api",
+    "run_pipeline": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

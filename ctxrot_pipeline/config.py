@@ -11,6 +11,11 @@ DEFAULT_STORE = Path("ctxrot.db")
 DEFAULT_TOKENIZER = "gpt2"
 
 
+class ExportFormat(StrEnum):
+    OPENTRACES = "opentraces"
+    CTXROT = "ctxrot"
+
+
 class Profile(StrEnum):
     """Which opentraces schema a record is held to."""
 
@@ -71,3 +76,5 @@ class RunConfig:
     filters: Filters = field(default_factory=Filters)
     thresholds: Thresholds = field(default_factory=Thresholds)
     limits: Limits = field(default_factory=Limits)
+    # The `session_key` of a session that the report must show, whatever its rank.
+    focus: str | None = None

@@ -6,27 +6,25 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-import polars as pl
-
-from ctxrot_pipeline import __version__
+from ctxrot_pipeline.analysis import finish_tables
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.executors import Executor
 from ctxrot_pipeline.ingest.batch import BatchResult, process_batch
 from ctxrot_pipeline.ingest.plan import plan_batches
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
-from ctxrot_pipeline.ledger.reconcile import Tally, reconcile
+from ctxrot_pipeline.ledger.reconcile import Tally
 from ctxrot_pipeline.metrics import fleet
 from ctxrot_pipeline.metrics.rot_curve import rot_curve
-from ctxrot_pipeline.metrics.sessions import tool_impact, with_session_metrics
-from ctxrot_pipeline.problems import Location, Severity
+from ctxrot_pipeline.problems import nothing_readable
 from ctxrot_pipeline.report.build import build_report
 from ctxrot_pipeline.report.files import write_report
 from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.summary import FORMAT_VERSION, RecordCounts, Summary, TokenizerUsed
-from ctxrot_pipeline.tables import FleetTables, Tables
+from ctxrot_pipeline.tables import FleetTables, Tables, problems_in
 from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
+from ctxrot_pipeline.version import __version__
 from ctxrot_pipeline.workspace import Workspace, open_workspace
 
 
@@ -47,7 +45,7 @@ def pipeline(config: RunConfig, executor: Executor) -> RunResult:
     with open_workspace(config.output) as workspace:
         batches = executor.run("discover", partial(plan_batches, config))
         if not batches:
-            raise UsageError(f"There are no files in {_listed(config.inputs)}.")
+            raise UsageError(f"There are no files in {', '.join(map(path_text, config.inputs))}.")
         counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
         read = partial(process_batch, counter=counter, limits=config.limits, into=workspace.batches)
         results = executor.run_all("read", [partial(read, batch) for batch in batches])
@@ -88,14 +86,10 @@ def _reconcile(
 ) -> Tally:
     batches = Tables.read(*(folder for result in results for folder in result.folders))
     if batches.sessions.is_empty():
-        raise UsageError(_nothing_readable(batches.problems, config))
-    ledger, tally = reconcile(batches, outcomes, config.filters)
-    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
-    tools = tool_impact(sessions, ledger.tool_calls, ledger.messages)
-    sessions = sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
-    FleetTables(
-        sessions, ledger.steps, ledger.tool_calls, ledger.messages, ledger.problems, tools
-    ).write(workspace.tables)
+        causes = problems_in(batches.problems)
+        raise UsageError(nothing_readable(map(path_text, config.inputs), causes))
+    tables, tally = finish_tables(batches, outcomes, config.filters, config.thresholds)
+    tables.write(workspace.tables)
     return tally
 
 
@@ -123,18 +117,3 @@ def _report(summary: Summary, config: RunConfig, workspace: Workspace) -> Report
     report = build_report(summary, FleetTables.read(workspace.tables), config)
     write_report(report, workspace.staged)
     return report
-
-
-def _nothing_readable(problems: pl.DataFrame, config: RunConfig) -> str:
-    sentence = f"No session could be read from {_listed(config.inputs)}"
-    if problems.is_empty():
-        return f"{sentence}."
-    is_error = pl.col("severity") == Severity.ERROR.value
-    first = problems.sort(~is_error, maintain_order=True).row(0, named=True)
-    location = Location(first["file"], first["line"], first["pointer"])
-    cause = first["message"][0].lower() + first["message"][1:].rstrip(".")
-    return f"{sentence} ({location}: {cause})."
-
-
-def _listed(paths: tuple[Path, ...]) -> str:
-    return ", ".join(map(path_text, paths))

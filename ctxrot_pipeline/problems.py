@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -102,3 +103,13 @@ def describe(value: Any) -> str:
         value[:_QUOTE_LENGTH] if isinstance(value, str) else value, ensure_ascii=False
     )
     return text if len(text) <= _QUOTE_LENGTH else text[: _QUOTE_LENGTH - 1] + "…"
+
+
+def nothing_readable(inputs: Iterable[str], problems: Iterable[Problem]) -> str:
+    """One sentence, with the first cause."""
+    sentence = f"No session could be read from {', '.join(inputs)}"
+    first = min(problems, key=lambda p: p.severity is not Severity.ERROR, default=None)
+    if first is None:
+        return f"{sentence}."
+    cause = first.message[0].lower() + first.message[1:].rstrip(".")
+    return f"{sentence} ({first.location}: {cause})."

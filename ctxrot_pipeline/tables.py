@@ -1,13 +1,13 @@
 """The columns of every table, and moving tables to and from Parquet. See docs/output.md."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
-from ctxrot_pipeline.problems import Problem
+from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 
 Columns = Mapping[str, pl.DataType | type[pl.DataType]]
 
@@ -29,6 +29,8 @@ SESSIONS: Columns = {
     "ended_at": TIME,
     "success": pl.Boolean,
     "terminal_state": pl.String,
+    "out_of_iterations": pl.Boolean,
+    "tags": pl.String,
     "has_content": pl.Boolean,
     "identity": pl.String,
     "rank": pl.Int64,
@@ -45,6 +47,7 @@ STEPS: Columns = {
     "timestamp": TIME,
     "duration_ms": pl.Int64,
     "failed": pl.Boolean,
+    "cache_hit": pl.Boolean,
     "context_tokens": pl.Int64,
     "cache_read_tokens": pl.Int64,
     "cache_write_tokens": pl.Int64,
@@ -153,6 +156,11 @@ def problems_frame(problems: Iterable[Problem]) -> pl.DataFrame:
         for problem in problems
     ]
     return frame(rows, PROBLEMS)
+
+
+def problems_in(table: pl.DataFrame) -> Iterator[Problem]:
+    for *place, code, severity, message in table.select(*PROBLEMS).iter_rows():
+        yield Problem(Location(*place), Code(code), message, Severity(severity))
 
 
 def known_sum(values: pl.Expr) -> pl.Expr:

@@ -45,6 +45,13 @@ def parse_bound(text: str | None, option: str, *, end_of_day: bool = False) -> d
     return datetime.combine(day, time.max if end_of_day else time.min, UTC)
 
 
+def is_within(moment: datetime | None, since: datetime | None, until: datetime | None) -> bool:
+    """An unknown moment is within no range that has an end."""
+    if moment is None:
+        return since is None and until is None
+    return (since or moment) <= moment <= (until or moment)
+
+
 def _from_epoch(number: float) -> datetime | None:
     for per_second in (1, 1e3, 1e6, 1e9):
         if 0 < number / per_second < _LARGEST_EPOCH_SECONDS:

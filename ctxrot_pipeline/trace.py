@@ -1,9 +1,12 @@
 """The neutral model of a session, which every reader produces. None always means unknown."""
 
 import json
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
+
+import xxhash
 
 from ctxrot_pipeline.problems import Location
 
@@ -37,6 +40,7 @@ class ToolCall:
     duration_ms: int | None = None
     # Set where the call was written inside the reply's text, or made by code in that text.
     in_text: bool = False
+    source: Mapping[str, Any] = field(default_factory=dict)
 
     def arguments_text(self) -> str | None:
         """The arguments in one spelling, whatever their order and spacing in the source."""
@@ -65,9 +69,13 @@ class Step:
     fallback_cost_usd: float | None = None
     duration_ms: int | None = None
     failed: bool = False
+    # Answered from the program's own cache, so no provider was called or paid.
+    cache_hit: bool = False
     provider_call_id: str | None = None
     parent_step: int | None = None
     location: Location | None = None
+    # The source's own fields, for an export to pass on.
+    source: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -92,8 +100,8 @@ class Session:
     session_id: str
     format: str
     location: Location
-    # Records with one identity are forms of one session; the highest precedence is kept.
-    identity: str
+    # Records with one key are forms of one session; the highest precedence is kept.
+    key: str
     precedence: tuple[int, int] = (0, 0)
     records: int = 1
     agent: str | None = None
@@ -102,6 +110,8 @@ class Session:
     ended_at: datetime | None = None
     success: bool | None = None
     terminal_state: str | None = None
+    out_of_iterations: bool | None = None
+    tags: dict[str, str] = field(default_factory=dict)
     dspy: bool = False
     # What the calls cost together, where the source kept the sum but not its terms.
     recorded_total_usd: float | None = None
@@ -109,3 +119,14 @@ class Session:
     messages: list[Message] = field(default_factory=list)
     # Tools that ran before any model call.
     early_tool_calls: list[ToolCall] = field(default_factory=list)
+    # Gives each step's whole prompt, or None. A function, because prompts repeat each other.
+    prompts: Callable[[], Iterable[Any]] | None = None
+
+
+def session_key(*parts: str) -> str:
+    return xxhash.xxh3_64_hexdigest("\0".join(parts).encode())
+
+
+def key_of_id(session_id: str) -> str:
+    """In stores and in both JSONL formats, one id is one session."""
+    return session_key("id", session_id)

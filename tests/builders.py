@@ -90,7 +90,7 @@ def write_store(path, *sessions, journal="DELETE"):
     with closing(sqlite3.connect(path)) as db:
         db.execute(f"PRAGMA journal_mode = {journal}")
         for table, columns in STORE_COLUMNS.items():
-            db.execute(f"CREATE TABLE {table} ({', '.join(columns.split())})")
+            db.execute(f"CREATE TABLE {table} ({', '.join(columns.split())}, PRIMARY KEY (id))")
         db.execute("CREATE INDEX by_session ON lm_calls (session_id)")
         with db:
             for session in sessions:

@@ -6,7 +6,10 @@ from hypothesis import HealthCheck, settings
 from tests.support import run_fleet, write_jsonl
 
 os.environ.update(
-    DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", HF_HUB_DISABLE_TELEMETRY="1"
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
 settings.register_profile(
     "seeded",

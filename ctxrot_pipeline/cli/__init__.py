@@ -1,13 +1,20 @@
 """The command line: arguments, printing and exit codes. Heavy imports wait for their command."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from ctxrot_pipeline import __version__
+from ctxrot_pipeline.cli.dashboard import dashboard
+from ctxrot_pipeline.cli.export import export
+from ctxrot_pipeline.cli.options import DbOption, SessionOption
+from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
+from ctxrot_pipeline.cli.session import analyze, summary, tail
 from ctxrot_pipeline.cli.terminal import exits_on_usage_error
 from ctxrot_pipeline.cli.validate import validate
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.version import __version__
 
 app = typer.Typer(
     name="ctxrot-pipeline",
@@ -16,7 +23,17 @@ app = typer.Typer(
     # Locals would put trace text into a crash report.
     pretty_exceptions_enable=False,
 )
-for command in (run, validate):
+_COMMANDS: list[Callable[..., None]] = [
+    run,
+    validate,
+    analyze,
+    summary,
+    tail,
+    dashboard,
+    export,
+    reset,
+]
+for command in _COMMANDS:
     app.command()(exits_on_usage_error(command))
 
 
@@ -26,8 +43,12 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(invoke_without_command=True)
+@exits_on_usage_error
 def _options(
+    context: typer.Context,
+    db: DbOption = None,
+    session: SessionOption = None,
     version: Annotated[
         bool,
         typer.Option(
@@ -35,7 +56,11 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    """Find context rot in a fleet of LLM agent traces."""
+    """Find context rot in a fleet of LLM agent traces. With only --db, open its dashboard."""
+    if context.invoked_subcommand is None:
+        dashboard(db=db, session=session)
+    elif db or session:
+        raise UsageError(f"Put --db and --session after {context.invoked_subcommand}, not before.")
 
 
 def main() -> None:

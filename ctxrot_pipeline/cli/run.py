@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ctxrot_pipeline.cli.options import OutputFolderOption, TokenizerOption
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
 from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Filters, RunConfig
 from ctxrot_pipeline.display import counted
@@ -25,9 +26,7 @@ def run(
             "--input", "-i", readable=False, help="A trace file, store or folder. Repeatable."
         ),
     ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder to write the report to.")
-    ] = DEFAULT_OUTPUT,
+    output: OutputFolderOption = DEFAULT_OUTPUT,
     outcomes: Annotated[
         Path | None, typer.Option(help="A CSV file with the columns session_id and success.")
     ] = None,
@@ -51,9 +50,7 @@ def run(
             help="Sessions that called this model. Repeatable; takes *.", rich_help_panel=_FILTERS
         ),
     ] = None,
-    tokenizer: Annotated[
-        str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")
-    ] = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 if any input is invalid.")
     ] = False,
@@ -68,14 +65,14 @@ def run(
     )
     if filters.since and filters.until and filters.since > filters.until:
         raise UsageError("--since is later than --until, so no session could match.")
-    result = _execute(RunConfig(tuple(inputs), output, outcomes, tokenizer, filters), prefect)
-    _print_summary(result, output)
+    result = execute(RunConfig(tuple(inputs), output, outcomes, tokenizer, filters), prefect)
+    print_summary(result, output)
     if strict and (errors := result.summary.problems.errors):
         say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)
         raise typer.Exit(CHECK_FAILED)
 
 
-def _execute(config: RunConfig, prefect: bool) -> "RunResult":
+def execute(config: RunConfig, prefect: bool = False) -> "RunResult":
     from ctxrot_pipeline.cli.progress import show_progress
     from ctxrot_pipeline.executors import LocalExecutor
 
@@ -94,7 +91,7 @@ def _execute(config: RunConfig, prefect: bool) -> "RunResult":
         return fleet_report(config)
 
 
-def _print_summary(result: "RunResult", output: Path) -> None:
+def print_summary(result: "RunResult", output: Path) -> None:
     report = result.report
     say((report.verdict, "bold"))
     say(report.rot_verdict)

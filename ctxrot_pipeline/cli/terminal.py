@@ -19,17 +19,25 @@ WRONG_USAGE = 2
 Arguments = ParamSpec("Arguments")
 
 
-def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
-    """Print one line. A piece is a text, or a text and its style."""
+def console(error: bool = False) -> Console:
     stream = sys.stderr if error else sys.stdout
     if isinstance(stream, io.TextIOWrapper):
         # A pipe on Windows, or a C locale, can't encode every character.
         stream.reconfigure(errors="backslashreplace")
+    return Console(file=stream, highlight=False, markup=False, emoji=False)
+
+
+def literal(*pieces: str | tuple[str, str]) -> Text:
+    """A piece is a text, or a text and its style."""
     line = Text()
     for piece in pieces:
         text, style = (piece, "") if isinstance(piece, str) else piece
         line.append(printable(text), style)
-    Console(file=stream, soft_wrap=True).print(line)
+    return line
+
+
+def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
+    console(error).print(literal(*pieces), soft_wrap=True)
 
 
 def exits_on_usage_error(command: Callable[Arguments, None]) -> Callable[Arguments, None]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
 from ctxrot_pipeline.config import Limits, Profile
 from ctxrot_pipeline.display import counted
@@ -28,7 +29,7 @@ def validate(
     profile: Annotated[
         Profile, typer.Option(help="ctxrot also accepts the dialect that ctxrot exports.")
     ] = Profile.STRICT,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Check opentraces records against the 0.3.0 schema. Exits 1 if any is invalid."""
     from ctxrot_pipeline.validation.files import validate_paths

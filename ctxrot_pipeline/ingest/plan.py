@@ -57,7 +57,7 @@ def plan_batches(config: RunConfig) -> list[Batch]:
     sized = (
         part
         for found in find_files(config.inputs, exclude=not_traces)
-        for part in ([(found, 0)] if isinstance(found, Problem) else _parts(found, config.limits))
+        for part in ([(found, 0)] if isinstance(found, Problem) else parts_of(found, config.limits))
     )
     groups = _pack(sized, config.limits.batch_bytes)
     return [Batch(number, tuple(parts)) for number, parts in enumerate(groups)]
@@ -76,7 +76,8 @@ def _pack(sized: Iterable[tuple[Part, int]], capacity: int) -> Iterator[list[Par
         yield parts
 
 
-def _parts(path: Path, limits: Limits) -> list[tuple[Part, int]]:
+def parts_of(path: Path, limits: Limits) -> list[tuple[Part, int]]:
+    """Each with its size in bytes, roughly."""
     try:
         size = path.stat().st_size
         if is_in_use(path):

@@ -115,7 +115,7 @@ class PartReader:
 
     def _session(self, record: Record, known: RecordReader | None) -> Session | None:
         reader = known or reader_for(record.value)
-        invalid = check_for_run(record) if reader is opentraces.READER else []
+        invalid = check_for_run(record) if reader and reader.format == opentraces.FORMAT else []
         noticed: list[Problem] = []
         session = None
         try:

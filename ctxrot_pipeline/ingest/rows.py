@@ -1,5 +1,6 @@
 """Turning sessions into table rows: the one place where their text is counted and hashed."""
 
+import json
 from typing import Any
 
 import xxhash
@@ -75,6 +76,7 @@ class RowBuffer:
             "timestamp": step.timestamp,
             "duration_ms": step.duration_ms,
             "failed": step.failed,
+            "cache_hit": step.cache_hit,
             "context_tokens": usage.context_tokens,
             "cache_read_tokens": usage.cache_read_tokens,
             "cache_write_tokens": usage.cache_write_tokens,
@@ -155,8 +157,12 @@ def _session_row(session: Session, key: str, has_content: bool) -> Row:
         "ended_at": session.ended_at,
         "success": session.success,
         "terminal_state": session.terminal_state,
+        "out_of_iterations": session.out_of_iterations,
+        "tags": json.dumps(session.tags, sort_keys=True, ensure_ascii=False)
+        if session.tags
+        else None,
         "has_content": has_content,
-        "identity": xxhash.xxh3_64_hexdigest(session.identity.encode()),
+        "identity": session.key,
         "rank": session.precedence[0],
         "generation": session.precedence[1],
         "records": session.records,

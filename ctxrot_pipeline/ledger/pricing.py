@@ -40,8 +40,10 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     share = total * ratio(weight, weight.sum().over("session_key"))
     return joined.select(
         *steps.drop("fallback_cost_usd").columns,
-        cost_usd=pl.coalesce(recorded, share, computed),
-        cost_source=pl.when(recorded.is_not_null())
+        cost_usd=pl.when("cache_hit").then(0.0).otherwise(pl.coalesce(recorded, share, computed)),
+        cost_source=pl.when("cache_hit")
+        .then(pl.lit("cache_hit"))
+        .when(recorded.is_not_null())
         .then(pl.lit("recorded"))
         .when(share.is_not_null())
         .then(pl.lit("session_total"))

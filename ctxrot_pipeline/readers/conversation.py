@@ -9,10 +9,11 @@ import xxhash
 
 from ctxrot_pipeline.problems import Code, Location, Severity
 from ctxrot_pipeline.readers.chat_content import ChatMessage, ToolResult, parse_message
+from ctxrot_pipeline.readers.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.history import History
 from ctxrot_pipeline.readers.usage import provider_usage
-from ctxrot_pipeline.trace import Session, Step, ToolCall
+from ctxrot_pipeline.trace import Session, Step, ToolCall, session_key
 
 _PACKAGING_SUFFIXES = (".gz", ".zst", ".json", ".jsonl", ".ndjson", ".traj")
 
@@ -20,7 +21,8 @@ _PACKAGING_SUFFIXES = (".gz", ".zst", ".json", ".jsonl", ".ndjson", ".traj")
 def chat_session(format_name: str, session_id: str, location: Location, content: Any) -> Session:
     """A session that is a duplicate only of one with the same id and the same content."""
     digest = xxhash.xxh3_128_hexdigest(msgspec.json.encode(content, order="sorted"))
-    return Session(session_id, format_name, location, f"{format_name}\0{session_id}\0{digest}")
+    key = session_key(format_name, session_id, digest)
+    return Session(session_id, format_name, location, key, (ORIGINAL_RANK, 0))
 
 
 def id_from_place(location: Location) -> str:

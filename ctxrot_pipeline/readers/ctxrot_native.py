@@ -1,22 +1,28 @@
-"""ctxrot's native JSONL, whose records are the rows that its store holds for a session."""
+"""ctxrot's native JSONL, whose records are the rows that its store holds for a session.
+
+Our recorder and our exports add fields to those rows; docs/export.md lists them.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from ctxrot_pipeline.problems import Code
+from ctxrot_pipeline.problems import Code, Severity
 from ctxrot_pipeline.readers.base import RecordReader, UnusableRecordError
+from ctxrot_pipeline.readers.chat_content import ROLES
 from ctxrot_pipeline.readers.dspy_calls import (
     NATIVE_RANK,
     adapt_tool_call,
     prompt_parts,
-    shared_identity,
     sub_query_thread,
 )
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.history import History
 from ctxrot_pipeline.readers.usage import counted_usage
 from ctxrot_pipeline.sources.json_values import parse_embedded
-from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall
+from ctxrot_pipeline.store.prompts import prompts_of
+from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, key_of_id
 
 FORMAT = "ctxrot-native"
 
@@ -31,34 +37,43 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
     if not isinstance(record.raw("lm_calls"), list):
         raise UnusableRecordError("its lm_calls is not an array")
     session = _session(record, format_name)
-    tools: dict[int | None, list[ToolCall]] = defaultdict(list)
+    rows = list(record.children("lm_calls"))
+    session.prompts = partial(_prompts, rows)
+    tools: dict[int | None, list[Fields]] = defaultdict(list)
     for row in record.children("tool_calls"):
-        tools[row.count("after_seq")].append(_tool_call(row))
+        tools[row.count("after_seq")].append(row)
     history = History(session)
     numbers: dict[int | None, int] = {}
-    action: Step | None = None
-    for row in record.children("lm_calls"):
+    caller: Step | None = None
+    for row, prompt in zip(rows, session.prompts(), strict=True):
         step = _step(row, session)
         step.parent_step = numbers.get(row.count("parent_seq"))
-        prompt = prompt_parts(_embedded(row, "messages_json"), row)
-        number = history.add_call(step, prompt)
+        if prompt is None and row.raw("prompt_edits") is not None:
+            message = "The prompt builds on a call that the store has lost, so it is unknown."
+            row.note(Code.DAMAGED_STORE, message, Severity.WARNING)
+        _add_inputs(history, row.children("inputs"), step.thread)
+        number = history.add_call(step, prompt_parts(prompt, row))
         if (seq := row.count("seq")) is not None:
             numbers[seq] = number
-        # A tool that follows a sub-query was still called by the action's code.
-        action = step if step.thread == MAIN_THREAD or action is None else action
-        for call in tools.pop(seq, []):
-            adapt_tool_call(call, action.text, session.agent)
-            action.tool_calls.append(call)
+        # ctxrot files a tool under the latest call, but no sub-query of its has ever called one.
+        if caller is None or step.thread == MAIN_THREAD or row.raw("thread"):
+            caller = step
+        for call in (_tool_call(tool, caller.text, session) for tool in tools.pop(seq, [])):
+            caller.tool_calls.append(call)
             # What an RLM's tool returns goes to its code, not into its context.
-            if session.agent != "rlm":
-                history.add_result(call, action.thread)
-    for calls in tools.values():
-        for call in calls:
-            adapt_tool_call(call, None, session.agent)
-            session.early_tool_calls.append(call)
-    # A session only grows, so of two copies the longer is the later.
-    session.precedence = (rank, 2 * len(session.steps) + (session.terminal_state is not None))
+            if caller.source.get("call_type") != "action":
+                history.add_result(call, caller.thread)
+    session.early_tool_calls = [
+        _tool_call(t, None, session) for each in tools.values() for t in each
+    ]
+    _add_inputs(history, record.child("session").children("unread_inputs"), MAIN_THREAD)
+    session.precedence = precedence(rank, len(session.steps), session.terminal_state)
     return history.finish()
+
+
+def precedence(rank: int, calls: int, terminal_state: str | None) -> tuple[int, int]:
+    """A session only grows, so of two copies the longer is the later."""
+    return rank, 2 * calls + (terminal_state is not None)
 
 
 def _session(record: Fields, format_name: str) -> Session:
@@ -66,32 +81,39 @@ def _session(record: Fields, format_name: str) -> Session:
     session_id = row.name("id")
     if session_id is None:
         raise UnusableRecordError("its session has no id")
-    state = row.name("terminal_state")
+    state, dspy = row.name("terminal_state"), row.flag("dspy") is not False
+    tags, ran_out = _embedded(row, "tags_json"), row.raw("out_of_iterations")
     return Session(
         session_id,
         format_name,
         record.location,
-        shared_identity(session_id),
-        agent=row.name("mode") or "dspy-agent",
+        row.text("session_key") or key_of_id(session_id),
+        agent=row.name("mode") or ("dspy-agent" if dspy else None),
         model=row.name("model"),
         started_at=row.time("started_at"),
         ended_at=row.time("ended_at"),
-        success=_SUCCESS.get(state or ""),
+        success=row.flag("success") if "success" in row.value else _SUCCESS.get(state or ""),
         terminal_state=state,
-        dspy=True,
+        out_of_iterations=None if ran_out is None else bool(ran_out),
+        tags={key: str(value) for key, value in tags.items()} if isinstance(tags, dict) else {},
+        dspy=dspy,
+        recorded_total_usd=row.amount("total_cost"),
     )
 
 
 def _step(row: Fields, session: Session) -> Step:
     model = row.name("model")
+    is_sub_query = row.text("call_type") == "sub_query"
     step = Step(
+        row.name("thread")
+        or (sub_query_thread(len(session.steps) + 1) if is_sub_query else MAIN_THREAD),
         model=session.model if model in (None, "unknown") else model,
         timestamp=row.time("started_at"),
         duration_ms=row.count("duration_ms"),
+        provider_call_id=row.name("response_id"),
         location=row.location,
+        source=row.value,
     )
-    if row.text("call_type") == "sub_query":
-        step.thread = sub_query_thread(len(session.steps) + 1)
     if row.raw("error") is not None:
         step.failed = True
         if row.raw("completion") or row.raw("prompt_tokens") or row.raw("cost"):
@@ -99,7 +121,8 @@ def _step(row: Fields, session: Session) -> Step:
             row.note(Code.FAILED_CALL, message)
         return step
     step.text = row.text("completion")
-    step.cost_usd = row.amount("cost")
+    step.cost_usd, step.fallback_cost_usd = row.amount("cost"), row.amount("fallback_cost")
+    step.cache_hit = bool(row.raw("cache_hit"))
     step.usage = counted_usage(
         row,
         row.count("prompt_tokens"),
@@ -108,19 +131,42 @@ def _step(row: Fields, session: Session) -> Step:
         row.count("cache_write_tokens"),
         input_includes_cache=True,
     )
+    step.usage.reasoning_tokens = row.count("reasoning_tokens")
+    step.usage.cache_write_1h_tokens = row.count("cache_write_1h_tokens")
+    # An export must write 0 for an unknown count, so it also lists the counts that it did know.
+    if isinstance(known := row.raw("known_counts"), list):
+        for name in ("output_tokens", "cache_read_tokens", "cache_write_tokens"):
+            setattr(step.usage, name, (getattr(step.usage, name) or 0) if name in known else None)
     return step
 
 
-def _tool_call(row: Fields) -> ToolCall:
-    return ToolCall(
+def _tool_call(row: Fields, completion: str | None, session: Session) -> ToolCall:
+    call = ToolCall(
         row.name("tool_name") or "unknown",
         row.name("id"),
         _embedded(row, "input_json"),
         row.text("output_text"),
         row.count("output_tokens_est"),
-        error=row.raw("error") is not None,
+        error=None if row.raw("error_unknown") else row.raw("error") is not None,
         duration_ms=row.count("duration_ms"),
+        source=row.value,
     )
+    adapt_tool_call(call, completion, session.agent)
+    if row.raw("in_text") is not None:
+        call.in_text = bool(row.raw("in_text"))
+    return call
+
+
+def _add_inputs(history: History, inputs: Iterable[Fields], thread: str) -> None:
+    for message in inputs:
+        history.add_text(
+            ROLES.get(message.text("role") or "", "user"), message.text("content"), thread
+        )
+
+
+def _prompts(rows: list[Fields]) -> Iterator[Any]:
+    for prompt in prompts_of([row.value for row in rows]):
+        yield None if prompt is None else parse_embedded(prompt)
 
 
 def _embedded(row: Fields, key: str) -> Any:

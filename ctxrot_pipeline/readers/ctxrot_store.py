@@ -12,7 +12,7 @@ from ctxrot_pipeline.readers.base import RecordReader
 from ctxrot_pipeline.readers.dspy_calls import STORE_RANK
 from ctxrot_pipeline.sources.files import path_text
 from ctxrot_pipeline.sources.json_values import Record
-from ctxrot_pipeline.sources.sqlite import LAST_ROWID, read_database, readable_rows
+from ctxrot_pipeline.sources.sqlite import LAST_ROWID, is_locked, read_database, readable_rows
 from ctxrot_pipeline.store import layout
 from ctxrot_pipeline.store.rows import CALL_ORDER, Row, call_rows
 
@@ -29,6 +29,16 @@ def session_rowids(path: Path) -> list[int]:
     )
 
 
+def session_heads(path: Path, session_id: str | None = None) -> list[sqlite3.Row]:
+    """Each session's place, time, state and number of calls; or one session's."""
+    query = f"""
+        SELECT rowid, id, started_at, terminal_state,
+            (SELECT count(*) FROM lm_calls WHERE session_id = sessions.id) AS calls
+        FROM sessions {"" if session_id is None else "WHERE id = :id"} ORDER BY rowid
+    """
+    return read_database(path, lambda db: db.execute(query, {"id": session_id}).fetchall())
+
+
 def read_store(
     path: Path, first_rowid: int = 0, last_rowid: int = LAST_ROWID
 ) -> tuple[list[Record], list[Problem]]:
@@ -43,7 +53,7 @@ def read_store(
 def damaged(location: Location, error: sqlite3.Error) -> Problem:
     if isinstance(error, layout.IncompatibleStoreError):
         return Problem(location, Code.UNREADABLE_FILE, f"Upgrade ctxrot-pipeline: {error}.")
-    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+    if is_locked(error):
         return Problem(location, Code.UNREADABLE_FILE, "Another program keeps the store locked.")
     return Problem(location, Code.DAMAGED_STORE, f"The store is damaged here: {error}.")
 

@@ -10,17 +10,12 @@ from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.history import Prompt
 from ctxrot_pipeline.trace import Role, ToolCall
 
-# Which form of a session wins when the input holds several.
-OPENTRACES_RANK, NATIVE_RANK, STORE_RANK = range(3)
+# Which form of a session wins when the input holds several. A chat is the original of its exports.
+OPENTRACES_RANK, NATIVE_RANK, STORE_RANK, ORIGINAL_RANK = range(4)
 
 _FIELD_START = re.compile(r"\n\n(?=\[\[ ## \w+ ## \]\]\n|Respond with )")
 _TRAJECTORY_FIELD = re.compile(r"\[\[ ## (thought|tool_name|tool_args|observation)_\d+ ## \]\]")
 _TRAJECTORY_HEADING = "[[ ## trajectory ## ]]\n"
-
-
-def shared_identity(session_id: str) -> str:
-    """In stores and in both JSONL formats, one id is one session."""
-    return f"id\0{session_id}"
 
 
 def sub_query_thread(number: int) -> str:

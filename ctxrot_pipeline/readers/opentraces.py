@@ -10,7 +10,6 @@ from ctxrot_pipeline.readers.dspy_calls import (
     OPENTRACES_RANK,
     adapt_tool_call,
     prompt_parts,
-    shared_identity,
     sub_query_thread,
 )
 from ctxrot_pipeline.readers.fields import Fields
@@ -22,7 +21,7 @@ from ctxrot_pipeline.readers.opentraces_repairs import (
     merge_into,
 )
 from ctxrot_pipeline.readers.opentraces_usage import infer_input_includes_cache, step_usage
-from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, Usage
+from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, Usage, key_of_id
 
 FORMAT = "opentraces"
 
@@ -49,7 +48,7 @@ def _read(record: Fields) -> Session:
         session_id,
         FORMAT,
         record.location,
-        shared_identity(session_id),
+        key_of_id(session_id),
         precedence=(OPENTRACES_RANK, record.count("generation_index") or 0),
         agent=agent.name("name"),
         model=agent.name("model"),
@@ -107,6 +106,8 @@ class _StepReader:
         if self._by_ctxrot and not any(step.failed for step in self._session.steps):
             metrics = self._record.child("metrics")
             self._session.recorded_total_usd = metrics.amount("estimated_cost_usd")
+        steps = self._session.steps
+        self._session.prompts = lambda: (step.source.get("messages") for step in steps)
         return self._history.finish()
 
     def _note_repeated_usage(self) -> None:
@@ -142,6 +143,7 @@ class _StepReader:
             usage,
             parent_step=self._numbers.get(fields.count("parent_step")),
             location=fields.location,
+            source=fields.value,
         )
         previous = self._latest.get(thread)
         after_user = thread in self._spoken_to
@@ -194,7 +196,7 @@ class _StepReader:
             if call is None:
                 self._history.add_text("tool", content, thread)
             elif error != "no_result":
-                call.output, call.error = content, bool(error)
+                call.output, call.error, call.source = content, bool(error), observation.value
                 if not (self._by_ctxrot and self._session.agent == "rlm"):
                     self._history.add_result(call, thread)
 

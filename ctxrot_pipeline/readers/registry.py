@@ -7,6 +7,7 @@ from ctxrot_pipeline.readers import (
     message_list,
     mini_swe_agent,
     opentraces,
+    opentraces_export,
     tau_bench,
 )
 from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader
@@ -15,6 +16,7 @@ READERS: tuple[RecordReader | TranscriptReader, ...] = (
     ctxrot_native.READER,
     mini_swe_agent.READER,
     tau_bench.READER,
+    opentraces_export.READER,
     opentraces.READER,
     message_list.READER,
     message_list.TRANSCRIPT_READER,

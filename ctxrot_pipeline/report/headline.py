@@ -11,7 +11,7 @@ from ctxrot_pipeline.tokens import CHARACTERS
 
 _UNKNOWN = "not available"
 _COST_WORDS = {
-    "recorded": ("recorded", "session_total"),
+    "recorded": ("recorded", "session_total", "cache_hit"),
     "computed": ("computed",),
     "estimated": ("estimated",),
 }

@@ -48,6 +48,7 @@ class Chart:
     # The session that it shows, if it shows one.
     name: str | None = None
     source: str | None = None
+    anchor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,7 @@ class Report:
     # What the figures leave out or only estimate.
     caveats: list[str]
     sections: list[Section]
+
+
+def session_anchor(session_key: str) -> str:
+    return f"session-{session_key}"

@@ -36,13 +36,21 @@ def is_in_use(path: Path) -> bool:
     return os.path.exists(f"{os.path.realpath(path)}-wal")  # noqa: PTH110 - never raises
 
 
+def is_locked(error: Exception | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def is_plain_database(path: Path) -> bool:
+    with _one_at_a_time:
+        return is_in_use(path) or _header(path).startswith(SQLITE_MAGIC)
+
+
 def read_database(path: Path, query: Query[Result]) -> Result:
     """Run `query` on one consistent snapshot. It may be run more than once."""
     path = path.resolve()
     with _one_at_a_time:
         if not is_in_use(path):
-            with path.open("rb") as file:
-                header = file.read(_WRITE_VERSION_OFFSET + 1)
+            header = _header(path)
             if not header.startswith(SQLITE_MAGIC):
                 return _read_copy(path, query)
             if header.endswith(_WAL_VERSION) and (result := _read_at_rest(path, query)):
@@ -123,6 +131,11 @@ def _read_copy(path: Path, query: Query[Result]) -> Result:
             with suppress(FileNotFoundError):
                 shutil.copyfile(_sidecar(path, suffix), _sidecar(copy, suffix))
         return _read(copy, "mode=rw", query)
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_WRITE_VERSION_OFFSET + 1)
 
 
 def _sidecar(path: Path, suffix: str) -> Path:

@@ -8,9 +8,17 @@ from ctxrot_pipeline.store.prompts import prompts_of
 
 Row = dict[str, Any]
 
+# Where an opentraces export keeps the fields of these rows that its schema has no place for.
+EXPORT_METADATA_KEY = "ctxrot_pipeline"
+OPENTRACES_COUNTS = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "cache_read_tokens": "cache_read_tokens",
+    "cache_write_tokens": "cache_write_tokens",
+}
 CALL_ORDER = {"lm_calls": "seq", "tool_calls": "after_seq"}
 
-_TOKENS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens")
+_TOKENS = tuple(OPENTRACES_COUNTS.values())
 # ctxrot fills these from the previous call when a call fails.
 _COPIED_ON_FAILURE = (*_TOKENS, "cost", "completion", "completion_char_count")
 
@@ -54,3 +62,7 @@ def call_totals(calls: Sequence[Row]) -> Row:
 
 def without(row: Mapping[str, Any], *names: str) -> Row:
     return {name: value for name, value in row.items() if name not in names}
+
+
+def known(**fields: Any) -> Row:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -6,7 +6,7 @@ import polars as pl
 
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.report import charts
-from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table
+from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table, session_anchor
 from ctxrot_pipeline.report.numbers import dollars, percent, place, score, whole
 from ctxrot_pipeline.trace import MAIN_THREAD
 
@@ -18,7 +18,12 @@ _POINTS = 400
 def worst_sessions(run: Run) -> Section | None:
     ranking = ("longest_streak", "repeating_steps", "peak_context_tokens", "session_key")
     sessions = run.tables.sessions.filter(pl.col("steps") > 0)
-    worst = sessions.sort(ranking, descending=True, nulls_last=True).head(_LISTED).to_dicts()
+    ranked = sessions.sort(ranking, descending=True, nulls_last=True)
+    focus = ranked.filter(pl.col("session_key").eq_missing(run.config.focus)).to_dicts()
+    worst = ranked.head(_LISTED).to_dicts()
+    charted = worst[:_CHARTED]
+    worst += (session for session in focus if session not in worst)
+    charted += (session for session in focus if session not in charted)
     if not worst:
         return None
     threshold = run.config.thresholds.repetition
@@ -34,7 +39,7 @@ def worst_sessions(run: Run) -> Section | None:
         Column("Cost"),
         Column("Outcome", "word"),
     ]
-    drawn = (_chart(run, session, rank) for rank, session in enumerate(worst[:_CHARTED], start=1))
+    drawn = (_chart(run, session, rank) for rank, session in enumerate(charted, start=1))
     return Section(
         "Worst sessions",
         f"A step repeats when its three-word sequences overlap the previous reply's by more than "
@@ -84,4 +89,5 @@ def _chart(run: Run, session: dict[str, Any], rank: int) -> Chart | None:
         charts.session_growth(points),
         session["session_id"],
         place(session["source_file"], session["source_line"], run.summary.inputs),
+        session_anchor(session["session_key"]),
     )

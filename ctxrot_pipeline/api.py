@@ -1,0 +1,74 @@
+"""The functions that `ctxrot_pipeline` exports."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from ctxrot_pipeline.analysis import analysis_result, measure_sessions
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Filters, RunConfig
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.executors import LocalExecutor
+from ctxrot_pipeline.ingest.lookup import store_session
+from ctxrot_pipeline.pipeline import pipeline
+from ctxrot_pipeline.recorder.store import CtxRotStore
+from ctxrot_pipeline.recorder.writer import flush_writers
+from ctxrot_pipeline.summary import Summary
+from ctxrot_pipeline.tables import FleetTables
+from ctxrot_pipeline.times import parse_bound
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class PipelineResult(FleetTables):
+    """A run's tables as Polars frames, with its summary and the folder that it wrote."""
+
+    summary: Summary
+    output: Path
+
+
+def run_pipeline(
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike = DEFAULT_OUTPUT,
+    *,
+    outcomes: PathLike | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    agents: str | Iterable[str] = (),
+    models: str | Iterable[str] = (),
+    tokenizer: str = DEFAULT_TOKENIZER,
+) -> PipelineResult:
+    """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not paths:
+        raise UsageError("No input was given.")
+    filters = Filters(
+        parse_bound(None if since is None else str(since), "since"),
+        parse_bound(None if until is None else str(until), "until", end_of_day=True),
+        _names(agents),
+        _names(models),
+    )
+    config = RunConfig(
+        tuple(map(Path, paths)),
+        Path(output),
+        Path(outcomes) if outcomes else None,
+        tokenizer,
+        filters,
+    )
+    flush_writers()
+    result = pipeline(config, LocalExecutor())
+    tables = FleetTables.read(result.output / "tables")
+    return PipelineResult(**vars(tables), summary=result.summary, output=result.output)
+
+
+def analyze_session(store: CtxRotStore, session_id: str) -> dict[str, Any]:
+    """Repetition and efficiency at each step, under the keys of ctxrot's result."""
+    flush_writers(store.path)
+    return analysis_result(measure_sessions([store_session(store.path, session_id)]))
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -1,0 +1,40 @@
+"""`ctxrot-pipeline dashboard`."""
+
+import webbrowser
+from typing import Annotated
+
+import typer
+
+from ctxrot_pipeline.cli.options import (
+    DbOption,
+    InputOption,
+    OutputFolderOption,
+    SessionOption,
+    TokenizerOption,
+    sources,
+)
+from ctxrot_pipeline.cli.run import execute, print_summary
+from ctxrot_pipeline.cli.terminal import say
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, RunConfig
+
+
+def dashboard(
+    db: DbOption = None,
+    inputs: InputOption = None,
+    session: SessionOption = None,
+    output: OutputFolderOption = DEFAULT_OUTPUT,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    open_page: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
+) -> None:
+    """Build the HTML report for a store, and open it."""
+    paths = sources(db, inputs)
+    from ctxrot_pipeline.ingest.lookup import SessionIndex
+    from ctxrot_pipeline.report.model import session_anchor
+
+    focus = None if session is None else SessionIndex(paths, [output]).find(session).key
+    result = execute(RunConfig(tuple(paths), output, tokenizer=tokenizer, focus=focus))
+    print_summary(result, output)
+    address = (result.output / "report.html").as_uri()
+    address += f"#{session_anchor(focus)}" if focus else ""
+    if open_page and not webbrowser.open(address):
+        say(f"No browser was found; open {address}", error=True)

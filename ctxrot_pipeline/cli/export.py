@@ -1,0 +1,89 @@
+"""`ctxrot-pipeline export`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Annotated
+
+import typer
+
+from ctxrot_pipeline.cli.options import DbOption, InputOption, sources, warn_of_errors
+from ctxrot_pipeline.cli.terminal import say
+from ctxrot_pipeline.config import ExportFormat
+from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.times import parse_bound
+
+_PRIVACY_WARNING = (
+    "Warning: the export holds raw prompts, completions and tool input and output wherever they "
+    "were recorded. Review it for secrets and personal data before you share it."
+)
+
+
+def export(
+    db: DbOption = None,
+    inputs: InputOption = None,
+    sessions: Annotated[
+        list[str] | None,
+        typer.Option("--session", "-s", help="An id or its start. Repeatable; overrides filters."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
+    since: Annotated[
+        str | None, typer.Option(help="Started on or after this date or time.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="Started up to this date or time.")] = None,
+    only_errored: Annotated[
+        bool, typer.Option("--only-errored", help="Ended in an error.")
+    ] = False,
+    only_completed: Annotated[bool, typer.Option("--only-completed", help="Ended well.")] = False,
+    export_format: Annotated[
+        ExportFormat, typer.Option("--format", "-f")
+    ] = ExportFormat.OPENTRACES,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", show_default="standard output")
+    ] = None,
+) -> None:
+    """Write sessions as JSONL, one to a line. Without a filter, the latest."""
+    if only_errored and only_completed:
+        raise UsageError("--only-errored and --only-completed exclude each other.")
+    first, last = parse_bound(since, "--since"), parse_bound(until, "--until", end_of_day=True)
+    state = "errored" if only_errored else "completed" if only_completed else None
+    paths = sources(db, inputs)
+    if (
+        output
+        and output.exists()
+        and any(path.exists() and output.samefile(path) for path in paths)
+    ):
+        raise UsageError(f"--output would overwrite the input {output}.")
+    from ctxrot_pipeline.export.lines import export_line
+    from ctxrot_pipeline.ingest.lookup import SessionIndex
+
+    index = SessionIndex(paths, exclude=[output] if output else [])
+    if sessions:
+        entries = [index.find(wanted) for wanted in sessions]
+    elif everything or first or last or state:
+        entries = index.matching(first, last, state)
+    else:
+        entries = [index.find(None)]
+    written = 0
+    with _opened(output) as stream:
+        say((_PRIVACY_WARNING, "yellow"), error=True)
+        for session in index.sessions(entries):
+            stream.write(export_line(session, export_format))
+            written += 1
+    warn_of_errors(index)
+    say(f"Exported {counted(written, 'session')}{f' to {output}' if output else ''}.", error=True)
+
+
+@contextmanager
+def _opened(output: Path | None) -> Iterator[IO[bytes]]:
+    if output is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    try:
+        with output.open("wb") as stream:
+            yield stream
+    except OSError as error:
+        raise UsageError(f"{output} can't be written: {error.strerror}.") from None

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctxrot_pipeline.cli.terminal import say
+from ctxrot_pipeline.config import DEFAULT_STORE
+from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.errors import UsageError
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.ingest.lookup import SessionIndex
+
+DbOption = Annotated[
+    Path | None,
+    typer.Option("--db", "-d", readable=False, help="The store.", show_default=str(DEFAULT_STORE)),
+]
+InputOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--input", "-i", readable=False, help="A trace file, store or folder. Repeatable."
+    ),
+]
+SessionOption = Annotated[
+    str | None,
+    typer.Option(
+        "--session",
+        "-s",
+        help="A session's id, or a unique start of it.",
+        show_default="the latest",
+    ),
+]
+OutputFolderOption = Annotated[
+    Path, typer.Option("--output", "-o", help="The folder to write the report to.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TokenizerOption = Annotated[
+    str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")
+]
+
+
+def sources(db: Path | None, inputs: list[Path] | None) -> list[Path]:
+    """The default store counts only where nothing else is named."""
+    if db is None and inputs:
+        return inputs
+    db = db or DEFAULT_STORE
+    if not os.path.exists(db):  # noqa: PTH110 - Path.exists raises on a forbidden folder
+        raise UsageError(f"There is no store at {db}; name one with --db, or traces with --input.")
+    return [db, *(inputs or ())]
+
+
+def warn_of_errors(index: "SessionIndex") -> None:
+    if errors := index.errors:
+        first = f"{errors[0].location}: {errors[0].message}"
+        say(
+            (f"The input has {counted(len(errors), 'error')}, such as {first}", "yellow"),
+            error=True,
+        )

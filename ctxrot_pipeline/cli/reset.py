@@ -1,0 +1,29 @@
+"""`ctxrot-pipeline reset`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ctxrot_pipeline.cli.options import DbOption
+from ctxrot_pipeline.cli.terminal import say
+from ctxrot_pipeline.config import DEFAULT_STORE
+from ctxrot_pipeline.display import counted, printable
+from ctxrot_pipeline.errors import UsageError
+
+
+def reset(
+    db: DbOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")] = False,
+) -> None:
+    """Delete every session in a store."""
+    from ctxrot_pipeline.recorder.store import CtxRotStore
+
+    db = db or DEFAULT_STORE
+    sessions = counted(len(CtxRotStore(db, read_only=True).get_session_ids()), "session")
+    if not yes:
+        if sys.stdin is None or not sys.stdin.isatty():
+            raise UsageError(f"This would delete {sessions} from {db}; add --yes to go ahead.")
+        typer.confirm(printable(f"Delete {sessions} from {db}?"), abort=True)
+    CtxRotStore(db).truncate_all()
+    say(f"Deleted {sessions} from {db}.")

@@ -1,0 +1,96 @@
+"""`analyze`, `summary` and `tail`: one session at a time."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ctxrot_pipeline.cli.options import (
+    DbOption,
+    InputOption,
+    JsonOption,
+    SessionOption,
+    TokenizerOption,
+    sources,
+    warn_of_errors,
+)
+from ctxrot_pipeline.cli.terminal import console, say
+from ctxrot_pipeline.config import DEFAULT_TOKENIZER
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.tables import FleetTables
+
+_POLL_SECONDS = 0.4
+
+
+def analyze(
+    db: DbOption = None,
+    inputs: InputOption = None,
+    session: SessionOption = None,
+    as_json: JsonOption = False,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+) -> None:
+    """Show one session's repetition, growth and tools, step by step."""
+    tables = _measured(db, inputs, session, tokenizer)
+    from ctxrot_pipeline.analysis import analysis_result
+    from ctxrot_pipeline.cli import session_view
+
+    if as_json:
+        print(json.dumps(analysis_result(tables), indent=2))
+    else:
+        console().print(*session_view.analysis(tables, console().width), sep="\n")
+
+
+def summary(
+    db: DbOption = None,
+    inputs: InputOption = None,
+    session: SessionOption = None,
+    as_json: JsonOption = False,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+) -> None:
+    """Print one session's figures."""
+    tables = _measured(db, inputs, session, tokenizer)
+    from ctxrot_pipeline.cli import session_view
+
+    if as_json:
+        row = tables.sessions.row(0, named=True)
+        print(json.dumps(row, indent=2, default=lambda moment: moment.isoformat()))
+    else:
+        console().print(session_view.overview(tables))
+
+
+def tail(
+    db: DbOption = None,
+    inputs: InputOption = None,
+    session: SessionOption = None,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+) -> None:
+    """Follow calls as they are recorded, until Ctrl-C or, with --session, until it ends."""
+    paths = sources(db, inputs)
+    with suppress(KeyboardInterrupt):
+        from ctxrot_pipeline.cli import session_view
+        from ctxrot_pipeline.following import Follower
+
+        follower = Follower(paths, session, tokenizer)
+        say((f"Following {', '.join(map(str, paths))}. Ctrl-C stops.", "dim"), error=True)
+        while not follower.is_done:
+            for update in follower.poll():
+                for line in session_view.feed(update):
+                    console().print(line, soft_wrap=True)
+            time.sleep(_POLL_SECONDS)
+
+
+def _measured(
+    db: Path | None, inputs: list[Path] | None, wanted: str | None, tokenizer: str
+) -> "FleetTables":
+    paths = sources(db, inputs)
+    from ctxrot_pipeline.analysis import counter_for, measure_sessions
+    from ctxrot_pipeline.ingest.lookup import SessionIndex
+
+    index = SessionIndex(paths)
+    tables = measure_sessions([index.session(index.find(wanted))], tokenizer)
+    warn_of_errors(index)
+    if reason := counter_for(tokenizer).fallback_reason:
+        say((f"Text was counted as characters / 4, since {reason}.", "yellow"), error=True)
+    return tables

@@ -1,0 +1,197 @@
+"""Drawing a measured session in the terminal."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from ctxrot_pipeline.cli.terminal import literal
+from ctxrot_pipeline.config import Thresholds
+from ctxrot_pipeline.display import counted
+from ctxrot_pipeline.following import Update
+from ctxrot_pipeline.report.numbers import dollars, percent, score, whole
+from ctxrot_pipeline.tables import FleetTables
+from ctxrot_pipeline.trace import MAIN_THREAD
+
+Row = dict[str, Any]
+
+_UNKNOWN = "n/a"
+_ALERT = "bold red"
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_CHART_ROWS = 6
+_AXIS_WIDTH = 11
+
+
+def analysis(tables: FleetTables, width: int) -> Iterator[RenderableType]:
+    steps = tables.steps.to_dicts()
+    tools: dict[int | None, list[str]] = defaultdict(list)
+    for step, name, error in tables.tool_calls.select("step", "tool_name", "error").iter_rows():
+        tools[step].append(f"{name} (failed)" if error else name)
+    yield overview(tables)
+    sized = [s for s in steps if s["thread"] == MAIN_THREAD and s["context_tokens"] is not None]
+    if len(sized) > 1:
+        yield _titled("Context growth", _growth_chart(sized, width - _AXIS_WIDTH - 1))
+    if steps:
+        yield _titled("Steps", _step_table(steps, tools))
+    if not tables.tools.is_empty():
+        yield _titled("Tool impact", _tool_table(tables.tools))
+    if any(step["thread"] != MAIN_THREAD for step in steps):
+        yield _titled("Call tree", _call_tree(steps, tools))
+
+
+def overview(tables: FleetTables) -> RenderableType:
+    session = tables.sessions.row(0, named=True)
+    estimated = session["estimated_calls"] > 0
+    fill = percent(session["peak_window_fill"])
+    peak = whole(session["peak_context_tokens"], estimated)
+    efficiency = (session["initial_efficiency"], session["final_efficiency"])
+    figures = {
+        "Model": session["model"],
+        "Started": session["started_at"] and f"{session['started_at']:%Y-%m-%d %H:%M:%S} UTC",
+        "State": _state(session),
+        "Calls": f"{session['steps']:,} to models, {tables.tool_calls.height:,} to tools",
+        "Context tokens": whole(session["context_tokens"], estimated),
+        "Output tokens": whole(session["output_tokens"], estimated),
+        "Cache hit rate": percent(session["cache_hit_rate"]),
+        "Peak context": f"{peak} ({fill} of the window)" if fill else peak,
+        "Efficiency": None
+        if None in efficiency
+        else "{:.4f} at first, {:.4f} at last".format(*efficiency),
+        "Cost": dollars(session["cost_usd"], session["unpriced_calls"], session["cost_estimated"]),
+    }
+    grid = Table.grid(padding=(0, 2))
+    for label, value in figures.items():
+        grid.add_row(literal((label, "dim")), literal(value or _UNKNOWN))
+    legend = [literal(("~ marks counts that are estimated from text.", "dim"))] if estimated else []
+    return Group(_heading(session), _verdict(session), "", grid, *legend)
+
+
+def feed(update: Update) -> Iterator[Text]:
+    session = update.session
+    prefix = (f"{session['session_id']}  ", "cyan")
+    if update.is_first:
+        yield _heading(session)
+    for step in update.steps:
+        fill = percent(step["window_fill"])
+        yield literal(
+            prefix,
+            f"step {step['step']:>3}  ",
+            f"{whole(step['context_tokens'], step['context_estimated']) or _UNKNOWN:>8} tokens  ",
+            f"window {fill or _UNKNOWN:>4}  overlap {score(step['ngram_jaccard']) or _UNKNOWN:>4}",
+            ("  repeats" * _repeats(step) + "  failed" * step["failed"], _ALERT),
+            ("" if step["thread"] == MAIN_THREAD else f"  {step['thread']}", "dim"),
+        )
+    if update.has_ended:
+        yield literal(prefix, (f"{_state(session)}. ", "bold")) + _verdict(session)
+
+
+def _heading(session: Row) -> Text:
+    agent = f" ({session['agent']})" if session["agent"] else ""
+    return literal((f"Session {session['session_id']}", "bold"), agent)
+
+
+def _state(session: Row) -> str | None:
+    state: str | None = session["terminal_state"]
+    if state is None and session["format"].startswith("ctxrot"):
+        return "unfinished"
+    return f"{state}, out of iterations" if session["out_of_iterations"] else state
+
+
+def _verdict(session: Row) -> Text:
+    highest = score(session["max_repetition"])
+    if highest is None:
+        return literal(("Repetition is not available: record with store_content=True.", "yellow"))
+    if session["onset_iteration"] is None:
+        return literal((f"No repetition (highest overlap {highest}).", "green"))
+    repeating = counted(session["repeating_steps"], "repeating step")
+    onset = f"Repetition from step {session['onset_iteration']}"
+    return literal((f"{onset}: {repeating}, highest overlap {highest}.", _ALERT))
+
+
+def _repeats(step: Row) -> bool:
+    return bool((step["ngram_jaccard"] or 0) > Thresholds().repetition)
+
+
+def _titled(title: str, body: RenderableType) -> Group:
+    return Group("", literal((title, "bold")), body)
+
+
+def _table(*titles: str, left: tuple[str, ...]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in titles:
+        is_text = title in left
+        table.add_column(title, justify="left" if is_text else "right", no_wrap=not is_text)
+    return table
+
+
+def _step_table(steps: list[Row], tools: dict[int | None, list[str]]) -> Table:
+    titles = ("Step", "Context", "Output", "Ratio", "Overlap", "Similar", "Cumul.", "Notes")
+    table = _table(*titles, left=("Notes",))
+    table.caption_justify = "left"
+    table.caption = (
+        "Ratio: output over context. Overlap (ngram_jaccard) and Similar (sequence_similarity): "
+        "with the step before. Cumul.: the highest overlap with any earlier step."
+    )
+    for step in steps:
+        notes = ["repeats"] * _repeats(step) + ["failed"] * step["failed"]
+        notes += ["cached"] * step["cache_hit"] + [step["thread"]] * (step["thread"] != MAIN_THREAD)
+        cells = (
+            str(step["step"]),
+            whole(step["context_tokens"], step["context_estimated"]),
+            whole(step["output_tokens"], step["output_estimated"]),
+            None if step["efficiency_ratio"] is None else f"{step['efficiency_ratio']:.4f}",
+            *(score(step[n]) for n in ("ngram_jaccard", "sequence_similarity", "cumulative_max")),
+            ", ".join([*notes, *tools[step["step"]]]),
+        )
+        row = (literal(_UNKNOWN if cell is None else cell) for cell in cells)
+        table.add_row(*row, style=_ALERT if _repeats(step) else None)
+    return table
+
+
+def _tool_table(tools: pl.DataFrame) -> Table:
+    table = _table("Tool", "Calls", "Errors", "Result tokens", "Share of growth", left=("Tool",))
+    for tool in tools.sort("output_tokens", descending=True, nulls_last=True).to_dicts():
+        counts = (whole(tool[name]) for name in ("calls", "errors", "output_tokens"))
+        cells = (tool["tool_name"], *counts, percent(tool["growth_share"]))
+        table.add_row(*(literal(cell or _UNKNOWN) for cell in cells))
+    return table
+
+
+def _growth_chart(steps: list[Row], width: int) -> Text:
+    """A column a step, or a group of steps; those that repeat are marked beneath."""
+    size = -(-len(steps) // max(width, 10))
+    groups = [steps[start : start + size] for start in range(0, len(steps), size)]
+    thickness = max(1, min(4, width // len(groups)))
+    heights = [max(step["context_tokens"] for step in group) for group in groups]
+    repeats = [any(map(_repeats, group)) for group in groups]
+    chart, top, eighths = Text(no_wrap=True), max(heights), len(_BLOCKS) - 1
+    for row in reversed(range(_CHART_ROWS)):
+        label = f"{top:,}" if row == _CHART_ROWS - 1 else "0" if row == 0 else ""
+        chart.append(f"{label:>{_AXIS_WIDTH - 2}} │", "dim")
+        for height, is_repeat in zip(heights, repeats, strict=True):
+            level = round(height / top * _CHART_ROWS * eighths) - row * eighths
+            block = _BLOCKS[min(max(level, 0), eighths)]
+            chart.append(block * thickness, "red" if is_repeat else "blue")
+        chart.append("\n")
+    marks = "".join(("^" if is_repeat else " ") * thickness for is_repeat in repeats)
+    if any(repeats):
+        chart.append(f"{'repeats':>{_AXIS_WIDTH - 2}}  {marks}\n", "red")
+    return chart.append(f"{'':{_AXIS_WIDTH}}steps {steps[0]['step']} to {steps[-1]['step']}", "dim")
+
+
+def _call_tree(steps: list[Row], tools: dict[int | None, list[str]]) -> Tree:
+    root = Tree("", hide_root=True)
+    nodes: dict[int, Tree] = {}
+    for step in steps:
+        tokens = whole(step["context_tokens"], step["context_estimated"]) or _UNKNOWN
+        thread = "" if step["thread"] == MAIN_THREAD else f" {step['thread']}"
+        called = f"  {', '.join(tools[step['step']])}" if tools[step["step"]] else ""
+        label = literal(f"step {step['step']}{thread}", (f"  {tokens} tokens{called}", "dim"))
+        nodes[step["step"]] = nodes.get(step["parent_step"], root).add(label)
+    return root

@@ -1,0 +1,1 @@
+"""Recording DSPy programs to a store, and querying it. Imports neither Polars nor Prefect."""

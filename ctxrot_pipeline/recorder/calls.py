@@ -1,0 +1,164 @@
+"""Placing each of DSPy's nested calls in a session and in a thread of it."""
+
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dspy.dsp.utils.settings import thread_local_overrides
+from dspy.utils import callback as dspy_callback
+
+from ctxrot_pipeline.recorder.statements import SessionRows
+from ctxrot_pipeline.trace import MAIN_THREAD
+
+Kind = Literal["module", "lm", "tool", "other"]
+
+try:
+    from dspy.utils.callback_context import ACTIVE_CALL_ID
+
+    _PARALLEL_KEEPS_CALL_ID = True
+except ImportError:
+    ACTIVE_CALL_ID = dspy_callback.ACTIVE_CALL_ID
+    _PARALLEL_KEEPS_CALL_ID = False
+
+_CARRIED_IDS = "ctxrot_call_ids"
+
+
+@dataclass(slots=True)
+class LiveSession:
+    rows: SessionRows
+    started_at: float
+    ended_at: float | None = None
+    out_of_iterations: bool | None = None
+    last_seq: int = 0
+    # Held while a call takes its number and joins the queue, so that both are in one order.
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    thread_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+
+@dataclass(slots=True)
+class Thread:
+    name: str = MAIN_THREAD
+    parent_seq: int | None = None
+    last_seq: int = 0
+    # For the calls that an RLM's code makes: that RLM's iteration at the time.
+    sub_query_of: int | None = None
+
+
+@dataclass(slots=True)
+class Call:
+    call_id: str
+    kind: Kind
+    instance: Any
+    session: LiveSession
+    thread: Thread
+    parent: "Call | None" = None
+    # The RLM whose next action this call is a part of choosing.
+    acts_for: "Call | None" = None
+    # The RLM whose code is running this call, or the RLM itself.
+    code_of: "Call | None" = None
+    in_tool: bool = False
+    iteration: int = 0
+    busy_with: "Call | None" = None
+    inputs: Any = None
+    after_seq: int = 0
+    started_at: float = field(default_factory=time.time)
+    os_thread: int = field(default_factory=threading.get_ident)
+
+    def child(self, call_id: str, kind: Kind, instance: Any) -> "Call":
+        call = Call(call_id, kind, instance, self.session, self.thread, self)
+        call.acts_for, call.code_of, call.in_tool = self.acts_for, self.code_of, self.in_tool
+        call.in_tool |= kind == "tool"
+        if kind in ("tool", "other"):
+            return call
+        rlm = self.code_of
+        if rlm is self and kind == "module":
+            call.acts_for, rlm = self, None
+        is_concurrent = self.busy_with is not None or call.os_thread != self.os_thread
+        if rlm or self.in_tool or is_concurrent:
+            name = f"sub-{'query' if rlm else 'agent'}-{next(self.session.thread_numbers)}"
+            iteration = rlm.iteration if rlm else self.thread.sub_query_of
+            call.thread = Thread(name, self.thread.last_seq or None, sub_query_of=iteration)
+            call.acts_for = None
+        else:
+            self.busy_with = call
+        call.in_tool = False
+        return call.with_own_code()
+
+    def with_own_code(self) -> "Call":
+        self.code_of = self if is_a(self.instance, "RLM") else None
+        return self
+
+    def end(self) -> None:
+        if self.parent and self.parent.busy_with is self:
+            self.parent.busy_with = None
+
+
+def is_a(instance: Any, name: str) -> bool:
+    """By name, so that DSPy's lazily loaded modules stay unloaded."""
+    bases = type(instance).__mro__
+    return any(base.__name__ == name and base.__module__.startswith("dspy.") for base in bases)
+
+
+def parent_id(call_id: str) -> str | None:
+    """In a start hook, DSPy's active call is still the parent."""
+    active: str | None = ACTIVE_CALL_ID.get()
+    if active is None and (carried := thread_local_overrides.get().get(_CARRIED_IDS)):
+        # Another callback may have seen this call first.
+        active = carried[1] if carried[0] == call_id else carried[0]
+    return active
+
+
+def carry_into_workers(call_id: str, parent: str | None) -> None:
+    """Before 3.5, `dspy.Parallel` hands its workers the settings but not the active call."""
+    if not _PARALLEL_KEEPS_CALL_ID:
+        overrides = thread_local_overrides.get()
+        carried = overrides.get(_CARRIED_IDS)
+        if not carried or carried[0] != call_id:
+            _set_carried(overrides, (call_id, parent, carried))
+
+
+def stop_carrying(call_id: str) -> None:
+    overrides = thread_local_overrides.get()
+    if (carried := overrides.get(_CARRIED_IDS)) and carried[0] == call_id:
+        _set_carried(overrides, carried[2])
+
+
+def _set_carried(overrides: dict[str, Any], carried: Any) -> None:
+    changed = type(overrides)({**overrides, _CARRIED_IDS: carried})
+    if carried is None:
+        del changed[_CARRIED_IDS]
+    thread_local_overrides.set(changed)
+
+
+def rlm_that_batched(prompt: Any, open_calls: list[Call]) -> Call | None:
+    """Before 3.5, `llm_query_batched` hands its workers nothing: find who waits on this prompt."""
+    if _PARALLEL_KEEPS_CALL_ID or not isinstance(prompt, str):
+        return None
+    rlms = [call for call in open_calls if call.code_of is call and call.busy_with is None]
+    frames = sys._current_frames() if rlms else {}
+    for rlm in rlms:
+        frame = frames.get(rlm.os_thread)
+        while frame and frame.f_code.co_name != "llm_query_batched":
+            frame = frame.f_back
+        if frame and any(waiting is prompt for waiting in frame.f_locals.get("prompts", ())):
+            return rlm
+    return None
+
+
+def ran_out_of_iterations(module: Any, outputs: Any) -> bool | None:
+    """None for a module that has no limit on iterations, or that returned nothing."""
+    if not hasattr(outputs, "get"):
+        return None
+    if is_a(module, "RLM"):
+        return bool(outputs.get("final_reasoning") == "Extract forced final output")
+    if not is_a(module, "ReAct"):
+        return None
+    if (reason := outputs.get("termination_reason")) is not None:
+        return bool(reason == "forced_submit")
+    trajectory = outputs.get("trajectory") or {}
+    tools = [name for key, name in trajectory.items() if key.startswith("tool_name_")]
+    return tools[-1:] != ["finish"]

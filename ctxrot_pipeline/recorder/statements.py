@@ -1,0 +1,132 @@
+"""Turning finished calls into the store's rows. All of this runs on the writer's thread."""
+
+import json
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxrot_pipeline.display import without_surrogates
+from ctxrot_pipeline.recorder.lm_results import (
+    FinishedCall,
+    ResultReader,
+    prompt_characters,
+    prompt_messages,
+)
+from ctxrot_pipeline.recorder.tool_tokens import count_tokens
+from ctxrot_pipeline.recorder.writer import Statement
+from ctxrot_pipeline.store.layout import timestamp
+from ctxrot_pipeline.store.prompts import common_length, edits_from
+from ctxrot_pipeline.store.rows import Row
+
+# Enough for a program that takes turns between several predictors.
+_BASES_PER_THREAD = 8
+_ERROR_CHARACTERS = 2000
+
+
+@dataclass(slots=True)
+class SessionRows:
+    session_id: str
+    mode: str
+    store_content: bool
+    tags_json: str | None
+    results: ResultReader
+    _bases: dict[str, deque[tuple[str, str]]] = field(default_factory=dict)
+    _latest: tuple[str, str] | None = None
+
+    def session(self, started_at: float, **changes: Any) -> Statement:
+        """Create the row or change it, so that a `reset` in mid-run loses only what came before."""
+        if "ended_at" in changes:
+            changes["ended_at"] = timestamp(changes["ended_at"])
+            self._bases, self._latest = {}, None
+        row = {
+            "id": self.session_id,
+            "started_at": timestamp(started_at),
+            "mode": self.mode,
+            "tags_json": self.tags_json,
+            **changes,
+        }
+        updates = ", ".join(f"{name} = excluded.{name}" for name in changes or ["mode"])
+        return _insert("sessions", row, f"DO UPDATE SET {updates}")
+
+    def lm_call(self, row: Row, prompt: Any, finished: FinishedCall | None) -> Statement:
+        row = self._timed(row)
+        messages = prompt_messages(prompt)
+        characters = prompt_characters(messages)
+        result = finished and self.results.read(finished, characters)
+        usage = result.usage if result else None
+        row.update(
+            prompt_tokens=usage and usage.context_tokens,
+            completion_tokens=usage and usage.output_tokens,
+            cache_read_tokens=usage and usage.cache_read_tokens,
+            cache_write_tokens=usage and usage.cache_write_tokens,
+            cache_write_1h_tokens=usage and usage.cache_write_1h_tokens,
+            reasoning_tokens=usage and usage.reasoning_tokens,
+            cost=result and result.cost,
+            cache_hit=result and result.cache_hit,
+        )
+        if self.store_content:
+            completion = result.completion if result else None
+            row.update(
+                self._prompt_columns(row["id"], row["thread"], as_json(messages)),
+                prompt_char_count=characters,
+                completion=completion,
+                completion_char_count=None if completion is None else len(completion),
+            )
+        return _insert("lm_calls", row)
+
+    def tool_call(self, row: Row, output: str | None) -> Statement:
+        # The completion already holds every call that the model itself asked for.
+        row = {**self._timed(row), "in_text": True}
+        row["output_tokens_est"] = None if output is None else count_tokens(output)
+        if self.store_content and output is not None:
+            row.update(output_text=output, output_char_count=len(output))
+        return _insert("tool_calls", row)
+
+    def _timed(self, row: Row) -> Row:
+        started, ended = row["started_at"], row["ended_at"]
+        return {
+            **row,
+            "session_id": self.session_id,
+            "started_at": timestamp(started),
+            "ended_at": timestamp(ended),
+            "duration_ms": max(0, round((ended - started) * 1000)),
+        }
+
+    def _prompt_columns(self, call_id: str, thread: str, prompt: str) -> Row:
+        bases = self._bases.setdefault(thread, deque(maxlen=_BASES_PER_THREAD))
+        base_id, base = max(
+            reversed(bases),
+            key=lambda candidate: common_length(candidate[1], prompt),
+            default=self._latest or (None, ""),
+        )
+        self._latest = (call_id, prompt)
+        bases.append(self._latest)
+        return {"prompt_base": base_id, "prompt_edits": edits_from(base, prompt)}
+
+
+def as_json(value: Any) -> str:
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=as_text)
+    except (TypeError, ValueError, RecursionError):
+        text = json.dumps(as_text(value), ensure_ascii=False)
+    return without_surrogates(text)
+
+
+def as_text(value: Any) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def error_text(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    return as_text(error)[:_ERROR_CHARACTERS] or type(error).__name__
+
+
+def _insert(table: str, row: Row, on_conflict: str = "DO NOTHING") -> Statement:
+    # Ids are DSPy's own, so two callbacks on one store write each call once.
+    columns, marks = ", ".join(row), ", ".join("?" * len(row))
+    sql = f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT (id) {on_conflict}"
+    return sql, list(row.values())

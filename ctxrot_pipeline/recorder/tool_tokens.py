@@ -1,0 +1,26 @@
+"""Counting a tool's output without ever waiting for the network."""
+
+import threading
+from functools import cache
+
+from ctxrot_pipeline import tokens
+from ctxrot_pipeline.config import DEFAULT_TOKENIZER, Limits
+from ctxrot_pipeline.display import without_surrogates
+
+
+def count_tokens(text: str) -> int:
+    """Characters / 4 until the vocabulary has been downloaded, which happens once a machine."""
+    return _counters()[-1].count_one(without_surrogates(text))
+
+
+@cache
+def _counters() -> list[tokens.TokenCounter]:
+    if saved := tokens.saved_counter():
+        return [saved]
+    counters = [tokens.TokenCounter()]
+
+    def download() -> None:
+        counters.append(tokens.prepare_counter(DEFAULT_TOKENIZER, Limits().tokenizer_wait_seconds))
+
+    threading.Thread(target=download, name="ctxrot-tokenizer", daemon=True).start()
+    return counters

@@ -1,0 +1,1 @@
+"""Programs to try the recorder with. They need no API key."""

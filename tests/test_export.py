@@ -1,0 +1,131 @@
+import json
+import shutil
+
+import pytest
+from opentraces_schema import TraceRecord
+from polars.testing import assert_frame_equal
+
+from tests.builders import lm_call, native, tool_row, write_store
+from tests.support import FIXTURES, SAMPLES, cli, run_fleet
+
+WHERE_FROM = ("source_file", "source_line", "source_pointer", "format")
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sessions = []
+    for id, day, state in (("aa1", 1, "completed"), ("bb1", 3, None), ("aa2", 2, "errored")):
+        sessions.append(native(lm_call("text"), id=id, state=state))
+        sessions[-1]["session"]["started_at"] = f"2026-04-0{day}T18:00:00+00:00"
+    return write_store(tmp_path / "ctxrot.db", *sessions)
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("all")
+    traces = shutil.copytree(SAMPLES, folder / "traces")
+    shutil.copy(FIXTURES / "store-1.db", traces)
+    return traces, run_fleet(traces, folder / "out")
+
+
+@pytest.mark.parametrize("export_format", ["opentraces", "ctxrot"])
+def test_every_format_reads_back_to_the_same_figures(everything, tmp_path, export_format):
+    traces, original = everything
+    path = tmp_path / "export.jsonl"
+    assert cli("export", "-i", traces, "--all", "-f", export_format, "-o", path).exit_code == 0
+    again = run_fleet(path, tmp_path / "out")
+    assert again.problems.is_empty()
+    for name in ("sessions", "steps", "tool_calls", "tools"):
+        frames = (getattr(out, name).drop(WHERE_FROM, strict=False) for out in (again, original))
+        assert_frame_equal(*frames)
+
+
+def test_opentraces_output_is_valid_and_consistent_under_the_strict_schema(everything):
+    result = cli("export", "-i", everything[0], "--all")
+    for line in result.stdout.splitlines():
+        TraceRecord.model_validate_json(line, strict=True)
+    assert json.loads(cli("validate", "-", "--json", stdin=result.stdout).stdout)["problems"] == []
+    assert result.stderr.count("Warning: the export holds raw") == 1
+
+
+def test_an_export_beside_its_source_counts_once(everything, traces, tmp_path):
+    (traces / "original").symlink_to(everything[0])
+    cli("export", "-i", everything[0], "--all", "-o", traces / "z.jsonl")
+    assert run_fleet(traces, tmp_path / "out").totals == pytest.approx(everything[1].totals)
+
+
+def test_an_rlm_tree_and_a_failure_use_the_schemas_own_words(tmp_path):
+    calls = (
+        lm_call("act\u2028now", call_type="action", cost=0.5),
+        lm_call("ask", call_type="sub_query", parent_seq=1, cost=0.25),
+        lm_call("ask", call_type="action", cost=0.25, error="HTTP 500"),
+    )
+    session = native(
+        *calls, tools=[tool_row(1, "grep", {"a": 1}, "hit")], mode="rlm", state="errored"
+    )
+    (line,) = cli("export", "--db", write_store(tmp_path / "a.db", session)).stdout.splitlines()
+    record = json.loads(line)
+    steps = [
+        (s["role"], s["call_type"], s.get("parent_step"), s.get("content")) for s in record["steps"]
+    ]
+    assert steps == [
+        ("agent", "main", None, "act\u2028now"),
+        ("agent", "subagent", 1, "ask"),
+        ("agent", "main", None, None),
+    ]
+    assert record["steps"][0]["tool_calls"][0]["input"] == {"a": 1}
+    assert record["outcome"] == {"success": False, "terminal_state": "error"}
+    assert record["metrics"]["estimated_cost_usd"] == 0.75
+    assert record["metadata"]["ctxrot_pipeline"]["steps"]["3"]["error"] == "HTTP 500"
+
+
+@pytest.mark.parametrize(
+    ("options", "ids"),
+    [
+        ([], ["bb1"]),
+        (["--all"], ["aa1", "aa2", "bb1"]),
+        (["-s", "b", "-s", "aa1", "-s", "bb1", "--only-errored"], ["bb1", "aa1"]),
+        (["--since", "2026-04-02"], ["aa2", "bb1"]),
+        (["--until", "2026-04-02"], ["aa1", "aa2"]),
+        (["--until", "2026-04-02T12:00"], ["aa1"]),
+        (["--only-errored"], ["aa2"]),
+        (["--only-completed", "--since", "2026-04-02"], []),
+    ],
+)
+def test_filters(store, options, ids):
+    result = cli("export", *options)
+    assert [json.loads(line)["session_id"] for line in result.stdout.splitlines()] == ids
+    assert result.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--only-errored", "--only-completed"], "exclude each other"),
+        (["--since", "soon"], "--since takes a date"),
+        (["-s", "aa"], "matches 2 sessions; give one of aa1, aa2"),
+        (["-o", "./ctxrot.db"], "would overwrite the input"),
+        (["-o", "no/folder.jsonl"], "can't be written"),
+    ],
+)
+def test_wrong_usage(store, options, words):
+    before = store.read_bytes()
+    result = cli("export", *options)
+    (line,) = result.stderr.splitlines()
+    assert (result.exit_code, result.stdout, words in line) == (2, "", True)
+    assert store.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "name", ["store-1.db", "export-1.ctxrot.jsonl.gz", "export-1.opentraces.jsonl.gz"]
+)
+def test_what_earlier_releases_stored_still_opens_whole(tmp_path, name):
+    out = run_fleet(FIXTURES / name, tmp_path / "out")
+    figures = ("steps", "context_tokens", "onset_iteration", "out_of_iterations", "tags")
+    assert out.sessions.select(figures).rows() == [
+        (3, 8167, None, False, '{"environment": "example"}'),
+        (11, 137_193, 5, True, '{"environment": "example"}'),
+    ]
+    assert out.messages.filter(role="tool", left_step=None)["entered_step"].count() == 12
+    assert out.problems.is_empty()
