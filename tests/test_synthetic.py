@@ -15,11 +15,12 @@ from opentraces_schema import TraceRecord
 from pydantic import ValidationError
 
 from benchmarks.synthetic import DEFAULT_SEED, DEFAULT_SESSIONS, write_fleet
-from benchmarks.synthetic.roster import assign
+from benchmarks.synthetic.roster import ROSTER, assign
 from benchmarks.synthetic.simulation import simulate
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_traces"
+SMALL = len(ROSTER)  # The smallest fleet with every format.
 
 
 def content(path):
@@ -40,6 +41,53 @@ def contents(folder):
     return {path.relative_to(folder): content(path) for path in files}
 
 
+def json_lines(path):
+    return [json.loads(line) for line in content(path).splitlines()]
+
+
+def ledger(truths, folder):
+    return {
+        truth.session_id: (truth.calls, truth.context_tokens, truth.output_tokens)
+        for truth in truths
+        if truth.folder == folder
+    }
+
+
+def anthropic_counts(usage):
+    context = sum(count for name, count in usage.items() if name.endswith("input_tokens"))
+    return context, usage["output_tokens"]
+
+
+def claude_code_calls(folder):
+    for path in folder.rglob("*.jsonl"):
+        replies = [line for line in json_lines(path) if line["type"] == "assistant"]
+        for last in {line["message"]["id"]: line for line in replies}.values():
+            yield last["sessionId"], *anthropic_counts(last["message"]["usage"])
+
+
+def anthropic_calls(folder):
+    for record in json_lines(folder / "conversations.jsonl"):
+        for message in record["messages"]:
+            if message["role"] == "assistant":
+                yield record["session_id"], *anthropic_counts(message["usage"])
+
+
+def atif_calls(folder):
+    for path in folder.glob("*/trajectory.json"):
+        trajectory = json.loads(content(path))
+        for used in (step["metrics"] for step in trajectory["steps"] if step["source"] == "agent"):
+            yield trajectory["session_id"], used["prompt_tokens"], used["completion_tokens"]
+
+
+def otel_calls(folder):
+    for path in folder.iterdir():
+        for span in json.loads(content(path))["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+            values = {pair["key"]: pair["value"].popitem()[1] for pair in span["attributes"]}
+            if values["gen_ai.operation.name"] == "chat":
+                used = (int(values[f"gen_ai.usage.{way}_tokens"]) for way in ("input", "output"))
+                yield values["gen_ai.conversation.id"], *used
+
+
 def trigrams(text):
     words = text.lower().split()
     return set(zip(words, words[1:], words[2:], strict=False))
@@ -52,9 +100,9 @@ def fleet(tmp_path_factory):
 
 
 def test_the_seed_decides_the_fleet(tmp_path):
-    first = write_fleet(tmp_path / "first", sessions=11, seed=5)
-    assert write_fleet(tmp_path / "again", sessions=11, seed=5) == first
-    assert write_fleet(tmp_path / "other", sessions=11, seed=6) != first
+    first = write_fleet(tmp_path / "first", sessions=SMALL, seed=5)
+    assert write_fleet(tmp_path / "again", sessions=SMALL, seed=5) == first
+    assert write_fleet(tmp_path / "other", sessions=SMALL, seed=6) != first
     assert contents(tmp_path / "again") == contents(tmp_path / "first")
 
 
@@ -81,11 +129,40 @@ def test_opentraces_records_pass_the_reference_model_and_match_the_truth(fleet):
         context = sum(u.input_tokens + u.cache_read_tokens + u.cache_write_tokens for u in used)
         found[record.session_id] = (len(used), context, sum(u.output_tokens for u in used))
     assert len(records) == len(found) + 1
-    assert found == {
-        truth.session_id: (truth.calls, truth.context_tokens, truth.output_tokens)
-        for truth in fleet[1]
-        if truth.folder == "opentraces"
-    }
+    assert found == ledger(fleet[1], "opentraces")
+
+
+@pytest.mark.parametrize(
+    ("folder", "calls"),
+    [
+        ("claude-code", claude_code_calls),
+        ("anthropic-messages", anthropic_calls),
+        ("atif", atif_calls),
+        ("otel", otel_calls),
+    ],
+)
+def test_the_calls_in_the_files_match_the_truth(fleet, folder, calls):
+    found = {}
+    for session_id, context, output in calls(fleet[0] / folder):
+        before = found.get(session_id, (0, 0, 0))
+        found[session_id] = (before[0] + 1, before[1] + context, before[2] + output)
+    assert found
+    assert found == ledger(fleet[1], folder)
+
+
+def test_a_claude_code_sub_agent_is_linked_to_its_parent(fleet):
+    (path,) = (fleet[0] / "claude-code").glob("*/*/subagents/agent-*.jsonl")
+    session, agent_id = path.parent.parent, path.stem.removeprefix("agent-")
+    snapshot, *main = json_lines(session.with_suffix(".jsonl"))
+    helper = json_lines(path)
+    assert snapshot["type"] == "file-history-snapshot"
+    reports = [line["toolUseResult"] for line in main if "toolUseResult" in line]
+    assert [report["agentId"] for report in reports] == [agent_id]
+    assert {(line["isSidechain"], line["agentId"]) for line in helper} == {(True, agent_id)}
+    for lines in (main, helper):
+        assert {line["sessionId"] for line in lines} == {session.name}
+        uuids = [line["uuid"] for line in lines]
+        assert [line["parentUuid"] for line in lines] == [None, *uuids[:-1]]
 
 
 def test_the_store_matches_the_truth_without_its_failed_call(fleet):
@@ -96,11 +173,7 @@ def test_the_store_matches_the_truth_without_its_failed_call(fleet):
             "FROM lm_calls WHERE error IS NULL GROUP BY session_id"
         ).fetchall()
     assert len(failed) == 1
-    assert set(found) == {
-        (truth.session_id, truth.calls, truth.context_tokens, truth.output_tokens)
-        for truth in fleet[1]
-        if truth.folder == "ctxrot-store"
-    }
+    assert {row[0]: row[1:] for row in found} == ledger(fleet[1], "ctxrot-store")
 
 
 def test_only_the_first_record_of_the_invalid_file_is_valid():
@@ -146,7 +219,7 @@ def test_a_larger_fleet_keeps_ids_unique(tmp_path):
 
 
 def test_a_small_fleet_from_the_command_line_has_every_folder(tmp_path):
-    command = ["-m", "benchmarks.synthetic", "--output", str(tmp_path), "--sessions", "11"]
+    command = ["-m", "benchmarks.synthetic", "--output", str(tmp_path), "--sessions", str(SMALL)]
     subprocess.run([sys.executable, *command], cwd=ROOT, check=True)
     expected = {path.name for path in SAMPLES.iterdir()} - {"README.md"}
     assert {path.name for path in tmp_path.iterdir()} == expected

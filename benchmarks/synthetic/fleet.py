@@ -7,7 +7,7 @@ from pathlib import Path
 from .model import Run
 from .roster import ROSTER, Destination, Plan, assign
 from .simulation import simulate
-from .writers import MINI_SWE, Format
+from .writers import Format
 from .writers.files import write_text
 
 DEFAULT_SEED = 1
@@ -69,10 +69,12 @@ def _truth(run: Run, plan: Plan, format: Format) -> SessionTruth:
 
 
 def _write_outcomes(path: Path, truths: list[SessionTruth]) -> None:
-    """A mini-swe-agent trajectory does not say whether its patch worked."""
+    folders = {
+        destination.format.folder for destination in ROSTER if destination.format.in_outcomes
+    }
     rows = [
         f"{truth.session_id},{str(truth.success).lower()}\n"
         for truth in truths
-        if truth.folder == MINI_SWE.folder
+        if truth.folder in folders
     ]
     write_text(path, ["session_id,success\n", *sorted(rows)])

@@ -65,6 +65,10 @@ class Call:
     parent_id: str | None = None  # The call that started this call's thread.
     opening_prompt: str = ""  # Set on the first call of a helper's thread.
 
+    @property
+    def tool_call_id(self) -> str:
+        return f"call_{self.id[:12]}"
+
 
 class Quirk(Enum):
     """Something about a session that a reader of traces has to get right."""
@@ -86,6 +90,15 @@ class Run:
     script: Script
     calls: tuple[Call, ...]
     success: bool
+
+    @property
+    def provider(self) -> str:
+        return self.model.partition("/")[0]
+
+    @property
+    def model_id(self) -> str:
+        """The model as its provider's own API names it."""
+        return self.model.partition("/")[2]
 
     @property
     def started_at(self) -> datetime:

@@ -29,7 +29,7 @@ class Plan:
 @dataclass(frozen=True)
 class Destination:
     format: writers.Format
-    file_name: str
+    file_name: str  # A `*` stands for the session's id.
     result_size: int  # Typical characters of a tool result. Only compressed files afford many.
     plans: tuple[Plan, ...]
 
@@ -46,9 +46,6 @@ ROSTER = (
         Plan(Coding, SONNET, 9, quirk=Quirk.SUBAGENT),
         Plan(Research, HAIKU, 10, quirk=Quirk.TWO_GENERATIONS),
         Plan(Analytics, HAIKU, 2),
-        Plan(Coding, HAIKU, 7),
-        Plan(Analytics, SONNET, 12, does.PAGING),
-        Plan(Support, HAIKU, 6),
     ),
     _file(
         writers.OPENTRACES,
@@ -56,16 +53,11 @@ ROSTER = (
         9_000,
         Plan(Coding, SONNET, 68, does.EXACT_LOOP),
         Plan(Coding, SONNET, 58),
-        Plan(Coding, HAIKU, 60, does.CYCLE),
-        Plan(Coding, SONNET, 56, does.REREADING),
         Plan(Research, SONNET, 64),
         Plan(Research, HAIKU, 62, does.COLLAPSE),
         Plan(Coding, SONNET, 30, does.BLOAT),
-        Plan(Coding, HAIKU, 24),
         Plan(Research, SONNET, 60, does.PARAPHRASED_LOOP),
         Plan(Analytics, SONNET, 30),
-        Plan(Analytics, HAIKU, 56, does.FAILING_RETRIES),
-        Plan(Research, HAIKU, 18),
     ),
     _file(
         writers.OPENAI,
@@ -74,8 +66,6 @@ ROSTER = (
         Plan(Support, PRIVATE, 6),
         Plan(Support, PRIVATE, 12),
         Plan(Support, PRIVATE, 26, does.POLLING),
-        Plan(Support, GPT_4O_MINI, 3),
-        Plan(Support, GPT_4O_MINI, 9),
         Plan(Support, PRIVATE, 3),
     ),
     _file(
@@ -84,20 +74,15 @@ ROSTER = (
         8_000,
         Plan(Analytics, GPT_5_MINI, 24, does.BLOAT),
         Plan(Analytics, GPT_5_MINI, 52),
-        Plan(Research, GPT_4O_MINI, 64, does.EXACT_LOOP),
         Plan(Research, GPT_5_MINI, 28, does.PAGING),
         Plan(Analytics, GPT_5_MINI, 62, does.POLLING),
-        Plan(Analytics, GPT_4O_MINI, 14),
         Plan(Research, GPT_4O_MINI, 44, does.REREADING),
-        Plan(Research, GPT_5_MINI, 20),
     ),
     _file(
         writers.MINI_SWE,
         "*.traj.json",
         900,
         Plan(Coding, GPT_5_MINI, 6),
-        Plan(Coding, GPT_5_MINI, 13),
-        Plan(Coding, GPT_4O_MINI, 9),
         Plan(Coding, GPT_5_MINI, 11, does.PAGING),
     ),
     _file(
@@ -149,6 +134,42 @@ ROSTER = (
         Plan(Support, GPT_4O_MINI, 6),
     ),
     _file(writers.INVALID, "faulty-records.jsonl", 300, Plan(Analytics, HAIKU, 2)),
+    _file(
+        writers.CLAUDE_CODE,
+        f"{writers.claude_code.PROJECT}/*.jsonl",
+        2_500,
+        Plan(Coding, SONNET, 13, quirk=Quirk.SUBAGENT),
+        Plan(Coding, HAIKU, 60, does.CYCLE),
+        Plan(Coding, HAIKU, 7),
+        Plan(Coding, SONNET, 56, does.REREADING),
+        Plan(Coding, HAIKU, 24),
+        Plan(Research, HAIKU, 18),
+    ),
+    _file(
+        writers.ATIF,
+        "*/trajectory.json",
+        2_000,
+        Plan(Coding, GPT_4O_MINI, 9),
+        Plan(Research, GPT_4O_MINI, 64, does.EXACT_LOOP),
+        Plan(Research, GPT_5_MINI, 20),
+    ),
+    # Short, because every chat span repeats the whole history.
+    _file(
+        writers.OTEL,
+        "*.json",
+        400,
+        Plan(Support, GPT_4O_MINI, 3),
+        Plan(Analytics, GPT_4O_MINI, 6),
+        Plan(Support, GPT_4O_MINI, 9),
+    ),
+    _file(
+        writers.ANTHROPIC,
+        "conversations.jsonl",
+        1_500,
+        Plan(Support, HAIKU, 6),
+        Plan(Analytics, HAIKU, 56, does.FAILING_RETRIES),
+        Plan(Analytics, SONNET, 12, does.PAGING),
+    ),
 )
 
 

@@ -7,6 +7,9 @@ from pathlib import Path
 from ..harnesses import NATIVE, REACT, SHELL, Harness
 from ..model import Run
 from . import (
+    anthropic_messages,
+    atif,
+    claude_code,
     ctxrot_dialect,
     ctxrot_native,
     ctxrot_rows,
@@ -15,6 +18,7 @@ from . import (
     mini_swe_agent,
     openai_messages,
     opentraces,
+    otel,
     tau_bench,
 )
 
@@ -27,6 +31,7 @@ class Format:
     session_id: Callable[[Run], str] = lambda run: run.id
     success: Callable[[Run], bool | None] = lambda run: run.success
     has_usage: bool = True
+    in_outcomes: bool = False  # The trace does not say whether it worked, so `outcomes.csv` does.
 
 
 OPENTRACES = Format("opentraces", opentraces.write)
@@ -34,6 +39,14 @@ DIALECT = Format("ctxrot-opentraces", ctxrot_dialect.write, REACT, success=ctxro
 STORE = Format("ctxrot-store", ctxrot_store.write, REACT, success=ctxrot_rows.success)
 NATIVE_EXPORT = Format("ctxrot-native", ctxrot_native.write, REACT, success=ctxrot_rows.success)
 OPENAI = Format("openai-messages", openai_messages.write)
-MINI_SWE = Format("mini-swe-agent", mini_swe_agent.write, SHELL, mini_swe_agent.session_id)
+MINI_SWE = Format(
+    "mini-swe-agent", mini_swe_agent.write, SHELL, mini_swe_agent.session_id, in_outcomes=True
+)
 TAU_BENCH = Format("tau-bench", tau_bench.write, session_id=tau_bench.session_id, has_usage=False)
+CLAUDE_CODE = Format(
+    "claude-code", claude_code.write, session_id=claude_code.session_id, in_outcomes=True
+)
+ATIF = Format("atif", atif.write, in_outcomes=True)
+OTEL = Format("otel", otel.write, success=lambda run: None)
+ANTHROPIC = Format("anthropic-messages", anthropic_messages.write)
 INVALID = Format("invalid-on-purpose", invalid.write)

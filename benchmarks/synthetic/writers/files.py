@@ -11,6 +11,12 @@ import zstandard
 from ..model import Json
 
 
+def named(pattern: Path, name: str) -> Path:
+    """`pattern` with `name` in place of its last `*`, for formats with a file per run."""
+    before, _, after = str(pattern).rpartition("*")
+    return Path(before + name + after)
+
+
 def write_text(path: Path, pieces: Iterable[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     chunks = (piece.encode() for piece in pieces)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..harnesses import SHELL
 from ..model import Call, Json, Run
-from .files import total_cost, write_text
+from .files import named, total_cost, write_text
 from .openai_messages import usage
 
 
@@ -15,10 +15,8 @@ def session_id(run: Run) -> str:
 
 
 def write(pattern: Path, runs: Iterable[Run]) -> None:
-    """Writes each run to `pattern`, with its id in place of the `*`."""
     for run in runs:
-        path = pattern.with_name(pattern.name.replace("*", session_id(run)))
-        write_text(path, [json.dumps(_trajectory(run)), "\n"])
+        write_text(named(pattern, session_id(run)), [json.dumps(_trajectory(run)), "\n"])
 
 
 def _trajectory(run: Run) -> Json:

@@ -13,13 +13,16 @@ def write(path: Path, runs: Iterable[Run]) -> None:
 
 
 def _record(run: Run) -> Json:
+    return header(run) | {"messages": messages(run, metered=True)}
+
+
+def header(run: Run) -> Json:
     return {
         "session_id": run.id,
         "agent": run.agent,
         "model": run.model,
         "started_at": iso(run.started_at),
         "success": run.success,
-        "messages": messages(run, metered=True),
     }
 
 
@@ -48,10 +51,9 @@ def usage(counts: Usage) -> Json:
 def _exchange(call: Call) -> list[Json]:
     reply: Json = {"role": "assistant", "content": call.turn.text or None}
     if action := call.turn.action:
-        call_id = f"call_{call.id[:12]}"
         function = {"name": action.tool, "arguments": json.dumps(action.arguments)}
-        reply["tool_calls"] = [{"id": call_id, "type": "function", "function": function}]
-        result = {"tool_call_id": call_id, "name": action.tool, "content": action.result}
+        reply["tool_calls"] = [{"id": call.tool_call_id, "type": "function", "function": function}]
+        result = {"tool_call_id": call.tool_call_id, "name": action.tool, "content": action.result}
         return [reply, {"role": "tool", **result}]
     if call.turn.user_reply:
         return [reply, {"role": "user", "content": call.turn.user_reply}]

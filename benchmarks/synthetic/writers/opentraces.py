@@ -85,10 +85,9 @@ def _agent_step(call: Call, model: str) -> Json:
         },
     }
     if action := call.turn.action:
-        tool_call_id = f"call_{call.id[:12]}"
         step["tool_calls"] = [
             {
-                "tool_call_id": tool_call_id,
+                "tool_call_id": call.tool_call_id,
                 "tool_name": action.tool,
                 "input": action.arguments,
                 "duration_ms": milliseconds(call.replied_at, call.ended_at),
@@ -96,7 +95,7 @@ def _agent_step(call: Call, model: str) -> Json:
         ]
         error = action.result.splitlines()[-1] if action.failed else None
         step["observations"] = [
-            {"source_call_id": tool_call_id, "content": action.result, "error": error}
+            {"source_call_id": call.tool_call_id, "content": action.result, "error": error}
         ]
     return step
 
