@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER, Filters, Limits, Thresholds
+from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.ingest.batch import measure
 from ctxrot_pipeline.ingest.rows import RowBuffer
 from ctxrot_pipeline.ledger.outcomes import Outcomes
@@ -18,10 +18,10 @@ from ctxrot_pipeline.trace import Session
 
 
 def finish_tables(
-    batches: Tables, outcomes: Outcomes, filters: Filters, thresholds: Thresholds
+    batches: Tables, outcomes: Outcomes, config: RunConfig
 ) -> tuple[FleetTables, Tally]:
-    ledger, tally = reconcile(batches, outcomes, filters)
-    sessions = with_session_metrics(ledger.sessions, ledger.steps, thresholds)
+    ledger, tally = reconcile(batches, outcomes, config)
+    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
     tools = tool_impact(sessions, ledger.tool_calls, ledger.messages)
     sessions = sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
     tables = FleetTables(
@@ -30,15 +30,13 @@ def finish_tables(
     return tables, tally
 
 
-def measure_sessions(
-    sessions: Iterable[Session], tokenizer: str = DEFAULT_TOKENIZER
-) -> FleetTables:
+def measure_sessions(sessions: Iterable[Session], config: RunConfig) -> FleetTables:
     """In memory, so for a few sessions only."""
     rows = RowBuffer()
     for position, session in enumerate(sessions):
-        rows.add(session, key=str(position))
-    batch = measure(rows.tables(counter_for(tokenizer), []), Limits())
-    return finish_tables(batch, Outcomes(), Filters(), Thresholds())[0]
+        rows.add(session, key=f"{position:06x}")
+    batch = measure(rows.tables(counter_for(config.tokenizer), []), config)
+    return finish_tables(batch, Outcomes(), config)[0]
 
 
 @cache

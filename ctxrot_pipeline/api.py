@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ctxrot_pipeline.analysis import analysis_result, measure_sessions
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Filters, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config_file import with_config_file, with_filters
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.ingest.lookup import store_session
@@ -17,7 +18,6 @@ from ctxrot_pipeline.recorder.store import CtxRotStore
 from ctxrot_pipeline.recorder.writer import flush_writers
 from ctxrot_pipeline.summary import Summary
 from ctxrot_pipeline.tables import FleetTables
-from ctxrot_pipeline.times import parse_bound
 
 PathLike = str | os.PathLike[str]
 
@@ -40,24 +40,25 @@ def run_pipeline(
     agents: str | Iterable[str] = (),
     models: str | Iterable[str] = (),
     tokenizer: str = DEFAULT_TOKENIZER,
+    config_file: PathLike | None = None,
+    context_window: int | None = None,
+    timezone: str | None = None,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not paths:
         raise UsageError("No input was given.")
-    filters = Filters(
-        parse_bound(None if since is None else str(since), "since"),
-        parse_bound(None if until is None else str(until), "until", end_of_day=True),
-        _names(agents),
-        _names(models),
-    )
     config = RunConfig(
         tuple(map(Path, paths)),
         Path(output),
         Path(outcomes) if outcomes else None,
         tokenizer,
-        filters,
+        timezone=timezone,
+        context_window=context_window,
     )
+    config = with_config_file(config, Path(config_file) if config_file else None)
+    first, last = (None if bound is None else str(bound) for bound in (since, until))
+    config = with_filters(config, first, last, _names(agents), _names(models))
     flush_writers()
     result = pipeline(config, LocalExecutor())
     tables = FleetTables.read(result.output / "tables")
@@ -67,7 +68,7 @@ def run_pipeline(
 def analyze_session(store: CtxRotStore, session_id: str) -> dict[str, Any]:
     """Repetition and efficiency at each step, under the keys of ctxrot's result."""
     flush_writers(store.path)
-    return analysis_result(measure_sessions([store_session(store.path, session_id)]))
+    return analysis_result(measure_sessions([store_session(store.path, session_id)], RunConfig(())))
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,13 +1,15 @@
 """Prices and context windows, from the data that genai-prices ships."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+
+from ctxrot_pipeline.config import ModelSettings
 
 Price = Decimal | TieredPrices | None
 
@@ -30,10 +32,21 @@ def context_window(model: str) -> int | None:
     return info.context_window if info else None
 
 
-def rates(model: str, moment: datetime) -> tuple[Rates, ...]:
+def rates(model: str, period: datetime, service_tier: str = "") -> tuple[Rates, ...]:
     """One entry a tier, from the lowest; none where the model has no price."""
     info = _find(model)
-    return _tiers(info.get_prices(moment)) if info else ()
+    # Providers file their service tiers under different names.
+    context = dict.fromkeys(("service_tier", "speed", "processing"), service_tier)
+    return _tiers(info.get_prices(period, context if service_tier else None)) if info else ()
+
+
+def configured_rates(settings: ModelSettings) -> tuple[Rates, ...]:
+    prices = {
+        f"{name}_mtok": None if price is None else Decimal(str(price))
+        for name, price in asdict(settings).items()
+        if name != "context_window"
+    }
+    return _tiers(ModelPrice(**prices))
 
 
 @lru_cache(maxsize=4096)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 MEGABYTE = 1024 * 1024
@@ -29,6 +30,8 @@ class Thresholds:
     repetition: float = 0.4
     # A session is flagged when this many steps in a row repeat the one before.
     flagged_streak: int = 3
+    # Claude Code's output count is a placeholder where its text is this many times longer.
+    placeholder_factor: int = 3
     # The rot curve compares halves of sessions, so it needs long ones, and enough of them.
     rot_curve_min_steps: int = 10
     rot_curve_min_sessions: int = 20
@@ -38,6 +41,11 @@ class Thresholds:
 class Limits:
     record_bytes: int = 256 * MEGABYTE
     nesting_depth: int = 200
+    # Of one compressed file.
+    unpacked_bytes: int = 16_384 * MEGABYTE
+    broken_lines_in_a_row: int = 100_000
+    # A transcript with more text is measured in pieces, cut at compactions where it has them.
+    transcript_piece_bytes: int = 48 * MEGABYTE
     batch_bytes: int = 16 * MEGABYTE
     tokenizer_wait_seconds: float = 6.0
     # Exact scores cost the square of the size, so past these they become marked lower bounds.
@@ -52,8 +60,12 @@ class RecorderLimits:
     backlog_bytes: int = 64 * MEGABYTE
     # How long an exiting program waits for a locked store.
     exit_wait_seconds: float = 10.0
-    # How long a query waits for its own process's rows to be written.
-    read_wait_seconds: float = 2.0
+    # How long a query waits for its own process's rows: while they are being written, and
+    # while the store refuses them.
+    read_wait_seconds: float = 60.0
+    locked_read_wait_seconds: float = 2.0
+    # How long a pool's worker, which is ended without warning, waits after each session.
+    worker_wait_seconds: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,18 @@ class Filters:
     until: datetime | None = None
     agents: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Prices are in dollars per million tokens. Cache prices default to `input`."""
+
+    input: float | None = None
+    output: float | None = None
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_1h: float | None = None
+    context_window: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,3 +102,23 @@ class RunConfig:
     limits: Limits = field(default_factory=Limits)
     # The `session_key` of a session that the report must show, whatever its rank.
     focus: str | None = None
+    # An IANA name, for day boundaries. UTC if None.
+    timezone: str | None = None
+    # For every model, above `models` and the catalogue.
+    context_window: int | None = None
+    # By name or wildcard pattern.
+    models: dict[str, ModelSettings] = field(default_factory=dict)
+    # Where those came from, so that it is not taken for a trace.
+    config_file: Path | None = None
+
+    def settings_for(self, model: str) -> ModelSettings:
+        """Those under its very name, or else under the first pattern that matches."""
+        matching = (each for pattern, each in self.models.items() if name_matches(model, pattern))
+        return self.models.get(model) or next(matching, ModelSettings())
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    """In any letter case, with or without a provider's prefix, literally or with wildcards."""
+    name, pattern = name.lower(), pattern.lower()
+    forms = (name, name.partition("/")[2], name.rpartition("/")[2])
+    return any(form == pattern or fnmatchcase(form, pattern) for form in forms if form)

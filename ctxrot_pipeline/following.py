@@ -1,14 +1,13 @@
 """Watching an input for new calls, measured as a run would measure them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ctxrot_pipeline.analysis import measure_sessions
+from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.ingest.lookup import Entry, SessionIndex
 
 _SESSIONS_AT_ONCE = 50
@@ -27,16 +26,18 @@ class Update:
 class Follower:
     """Starts with the latest session so far, or with the one asked for and then only that."""
 
-    def __init__(self, inputs: Sequence[Path], wanted: str | None, tokenizer: str) -> None:
-        self._index = index = SessionIndex(inputs)
+    def __init__(self, config: RunConfig, wanted: str | None) -> None:
+        self._index = index = SessionIndex(config)
         if index.problems:
             index.require_sessions()
-        self._tokenizer = tokenizer
+        self._config = config
         self._only = None if wanted is None else index.find(wanted).key
         self._seen = {entry.key: _progress(entry) for entry in index.entries}
         self._shown: set[str] = set()
         if index.entries:
             del self._seen[index.find(wanted).key]
+        # What the index said, which counts a call in two of a session's files twice.
+        self._progress = dict(self._seen)
         self.is_done = False
 
     def poll(self) -> Iterator[Update]:
@@ -44,11 +45,12 @@ class Follower:
         changed = [
             entry
             for entry in self._index.entries
-            if self._only in (None, entry.key) and self._seen.get(entry.key) != _progress(entry)
+            if self._only in (None, entry.key) and self._progress.get(entry.key) != _progress(entry)
         ]
-        sessions = self._index.sessions(changed)
-        while group := list(islice(sessions, _SESSIONS_AT_ONCE)):
-            tables = measure_sessions(group, self._tokenizer)
+        for start in range(0, len(changed), _SESSIONS_AT_ONCE):
+            group = changed[start : start + _SESSIONS_AT_ONCE]
+            tables = measure_sessions(self._index.sessions(group), self._config)
+            self._progress.update((entry.key, _progress(entry)) for entry in group)
             for session in tables.sessions.iter_rows(named=True):
                 yield self._update(session, tables.steps)
 

@@ -23,6 +23,7 @@ from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.summary import FORMAT_VERSION, RecordCounts, Summary, TokenizerUsed
 from ctxrot_pipeline.tables import FleetTables, Tables, problems_in
+from ctxrot_pipeline.times import time_zone
 from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
 from ctxrot_pipeline.version import __version__
 from ctxrot_pipeline.workspace import Workspace, open_workspace
@@ -47,12 +48,11 @@ def pipeline(config: RunConfig, executor: Executor) -> RunResult:
         if not batches:
             raise UsageError(f"There are no files in {', '.join(map(path_text, config.inputs))}.")
         counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
-        read = partial(process_batch, counter=counter, limits=config.limits, into=workspace.batches)
+        read = partial(process_batch, counter=counter, config=config, into=workspace.batches)
         results = executor.run_all("read", [partial(read, batch) for batch in batches])
         tally = executor.run("reconcile", partial(_reconcile, results, outcomes, config, workspace))
-        rejected = sum(result.rejected for result in results)
         summary = executor.run(
-            "summarise", partial(_summarise, tally, rejected, counter, config, workspace)
+            "summarise", partial(_summarise, tally, results, counter, config, workspace)
         )
         report = executor.run("report", partial(_report, summary, config, workspace))
         executor.run("publish", workspace.publish)
@@ -76,6 +76,7 @@ def checked(config: RunConfig) -> RunConfig:
         config,
         inputs=tuple(path.resolve() for path in config.inputs),
         output=output,
+        timezone=time_zone(config.timezone).key,
         outcomes=config.outcomes and config.outcomes.absolute(),
         tokenizer=config.tokenizer if is_named else str(Path(config.tokenizer).absolute()),
     )
@@ -88,28 +89,35 @@ def _reconcile(
     if batches.sessions.is_empty():
         causes = problems_in(batches.problems)
         raise UsageError(nothing_readable(map(path_text, config.inputs), causes))
-    tables, tally = finish_tables(batches, outcomes, config.filters, config.thresholds)
+    tables, tally = finish_tables(batches, outcomes, config)
     tables.write(workspace.tables)
     return tally
 
 
 def _summarise(
-    tally: Tally, rejected: int, counter: TokenCounter, config: RunConfig, workspace: Workspace
+    tally: Tally,
+    results: list[BatchResult],
+    counter: TokenCounter,
+    config: RunConfig,
+    workspace: Workspace,
 ) -> Summary:
     tables = FleetTables.read(workspace.tables)
-    read = tally.accepted + rejected + tally.duplicate
+    accepted = tally.accepted + sum(result.sessionless for result in results)
+    rejected = sum(result.rejected for result in results)
     return Summary(
         FORMAT_VERSION,
         f"ctxrot-pipeline {__version__}",
         datetime.now(UTC).replace(microsecond=0),
         [path_text(path) for path in config.inputs],
-        RecordCounts(read, tally.accepted, rejected, tally.duplicate),
+        RecordCounts(accepted + rejected + tally.duplicate, accepted, rejected, tally.duplicate),
         fleet.fleet_totals(tables.sessions, tables.steps),
         fleet.cost_sources(tables.steps),
         rot_curve(tables.steps, tables.tool_calls, config.thresholds),
         fleet.problem_counts(tables.problems),
         fleet.left_out(tables.problems, tally.filtered_sessions),
         TokenizerUsed(counter.name, counter.fallback_reason),
+        time_zone(config.timezone).key,
+        fleet.days(tables.steps),
     )
 
 

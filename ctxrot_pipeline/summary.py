@@ -1,7 +1,7 @@
 """The figures of a run, as summary.json holds them; schemas/ describes each field."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal
 
 FORMAT_VERSION = 1
@@ -30,7 +30,20 @@ class Totals:
     estimated_calls: int
     estimated_context_tokens: int
     uncounted_calls: int
+    output_floor_calls: int
     cache_hit_rate: float | None
+    cost_per_turn_usd: float | None
+    cost_per_hour_usd: float | None
+
+
+@dataclass(frozen=True)
+class Day:
+    day: date
+    calls: int
+    context_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    unpriced_calls: int
 
 
 @dataclass(frozen=True)
@@ -82,3 +95,5 @@ class Summary:
     problems: ProblemCounts
     left_out: LeftOut
     tokenizer: TokenizerUsed
+    timezone: str
+    days: list[Day]

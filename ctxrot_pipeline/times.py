@@ -1,7 +1,8 @@
 """Reading the ways that traces and people write a moment in time."""
 
 import re
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from ctxrot_pipeline.errors import UsageError
 
@@ -10,14 +11,15 @@ _EPOCH_TEXT = re.compile(r"\d{9,19}(\.\d+)?", re.ASCII)
 _LARGEST_EPOCH_SECONDS = 1e11
 
 
-def parse_time(value: object) -> datetime | None:
-    """ISO 8601 (UTC where it names no zone) or an epoch number, in UTC; None if neither."""
+def parse_time(value: object, zone: tzinfo = UTC) -> datetime | None:
+    """ISO 8601 (in `zone` where it names none) or an epoch number, in UTC; None if neither."""
     try:
         if isinstance(value, str):
             text = value.strip()
             if _EPOCH_TEXT.fullmatch(text):
                 return _from_epoch(float(text))
-            return as_utc(datetime.fromisoformat(text.upper().removesuffix(" UTC")))
+            moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+            return as_utc(moment.replace(tzinfo=moment.tzinfo or zone))
         if isinstance(value, int | float) and not isinstance(value, bool):
             return _from_epoch(value)
     except (ValueError, OverflowError, OSError):
@@ -29,20 +31,29 @@ def as_utc(moment: datetime) -> datetime:
     return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
 
 
-def parse_bound(text: str | None, option: str, *, end_of_day: bool = False) -> datetime | None:
+def parse_bound(
+    text: str | None, option: str, *, end_of_day: bool = False, zone: tzinfo = UTC
+) -> datetime | None:
     """One end of a time range. A bare date stands for its first or its last instant."""
     if text is None:
         return None
     try:
         day = date.fromisoformat(text.strip())
     except ValueError:
-        if moment := parse_time(text):
+        if moment := parse_time(text, zone):
             return moment
         raise UsageError(
             f"{option} takes a date such as 2026-10-31 or a time such as 2026-10-31T14:30Z, "
             f"not {text!r}."
         ) from None
-    return datetime.combine(day, time.max if end_of_day else time.min, UTC)
+    return datetime.combine(day, time.max if end_of_day else time.min, zone)
+
+
+def time_zone(name: str | None) -> ZoneInfo:
+    known = {each.lower(): each for each in available_timezones()} if name else {}
+    if name and name.lower() not in known:
+        raise UsageError(f"The time zone {name!r} is unknown; give a name such as Europe/Paris.")
+    return ZoneInfo(known[name.lower()] if name else "UTC")
 
 
 def is_within(moment: datetime | None, since: datetime | None, until: datetime | None) -> bool:

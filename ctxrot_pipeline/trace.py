@@ -8,9 +8,11 @@ from typing import Any, Literal
 
 import xxhash
 
+from ctxrot_pipeline.pieces import Piece
 from ctxrot_pipeline.problems import Location
 
 MAIN_THREAD = "main"
+CLAUDE_CODE = "claude-code"
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -26,6 +28,8 @@ class Usage:
     # Parts of `cache_write_tokens` and of `output_tokens`.
     cache_write_1h_tokens: int | None = None
     reasoning_tokens: int | None = None
+    # Such as batch, flex or fast, where it isn't the standard one.
+    service_tier: str | None = None
 
 
 @dataclass(slots=True)
@@ -40,6 +44,8 @@ class ToolCall:
     duration_ms: int | None = None
     # Set where the call was written inside the reply's text, or made by code in that text.
     in_text: bool = False
+    # The sub-agent that this call started.
+    started_thread: str | None = None
     source: Mapping[str, Any] = field(default_factory=dict)
 
     def arguments_text(self) -> str | None:
@@ -71,6 +77,8 @@ class Step:
     failed: bool = False
     # Answered from the program's own cache, so no provider was called or paid.
     cache_hit: bool = False
+    scored: bool = True
+    after_compaction: bool = False
     provider_call_id: str | None = None
     parent_step: int | None = None
     location: Location | None = None
@@ -90,6 +98,7 @@ class Message:
     text: str | None = None
     reply: Step | None = None
     result_of: ToolCall | None = None
+    images: int = 0
     # The first call that read it, and the first later one that no longer did.
     entered_step: int | None = None
     left_step: int | None = None
@@ -112,6 +121,13 @@ class Session:
     terminal_state: str | None = None
     out_of_iterations: bool | None = None
     tags: dict[str, str] = field(default_factory=dict)
+    project: str | None = None
+    working_directory: str | None = None
+    # Whether the format says when a context was compacted, and at what size that came by itself.
+    marks_compactions: bool = False
+    compacts_at: int | None = None
+    # Set where the session may go on in other files.
+    piece: Piece | None = None
     dspy: bool = False
     # What the calls cost together, where the source kept the sum but not its terms.
     recorded_total_usd: float | None = None

@@ -36,6 +36,8 @@ def replaced(value, path, replacement):
 
 def mutated(value, dice, times):
     for _ in range(times):
+        if not value:
+            break
         value = replaced(
             value, dice.choice(list(paths(value))), dice.choice([*REPLACEMENTS, REMOVE])
         )

@@ -106,6 +106,7 @@ def test_filters(store, options, ids):
         (["--since", "soon"], "--since takes a date"),
         (["-s", "aa"], "matches 2 sessions; give one of aa1, aa2"),
         (["-o", "./ctxrot.db"], "would overwrite the input"),
+        (["-i", ".", "-o", "ctxrot.db"], "would overwrite the input"),
         (["-o", "no/folder.jsonl"], "can't be written"),
     ],
 )
@@ -127,5 +128,5 @@ def test_what_earlier_releases_stored_still_opens_whole(tmp_path, name):
         (3, 8167, None, False, '{"environment": "example"}'),
         (11, 137_193, 5, True, '{"environment": "example"}'),
     ]
-    assert out.messages.filter(role="tool", left_step=None)["entered_step"].count() == 12
+    assert out.messages.filter(role="tool")["entered_step"].count() == 12
     assert out.problems.is_empty()

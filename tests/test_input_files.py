@@ -1,5 +1,6 @@
 import codecs
 import gzip
+import itertools
 import json
 import os
 
@@ -7,6 +8,8 @@ import pytest
 import zstandard
 
 from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.ingest.plan import WholeFile
+from ctxrot_pipeline.ingest.reading import PartReader
 from ctxrot_pipeline.sources import json_documents
 from ctxrot_pipeline.times import parse_time
 from tests.builders import record, simple, step
@@ -197,3 +200,44 @@ def test_a_cut_first_line_among_arrays_costs_only_itself(run, traces):
     chat = json.dumps([{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ho"}])
     (traces / "a.jsonl").write_text("\n".join([chat[:-20], chat, chat]))
     assert run().records == {"read": 3, "accepted": 2, "rejected": 1, "duplicate": 0}
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_a_file_that_unpacks_past_the_limit_gives_up_what_came_before(run, traces, compress):
+    (traces / "a.jsonl").write_bytes(compress(CLEAN.encode() + b"\n" * 20_000_000 + b"{}"))
+    out = run(limits=Limits(unpacked_bytes=10_000_000))
+    assert out.records["accepted"] == 3
+    assert out.found("error") == [("limit_exceeded",)]
+
+
+def test_a_flood_of_broken_lines_is_cut_short(run, traces):
+    (traces / "a.jsonl").write_text(CLEAN + "\n\n\n" + "x\n" * 1000, "utf-8")
+    out = run(limits=Limits(broken_lines_in_a_row=5))
+    assert out.found("error", "line", "code")[-1] == (12, "limit_exceeded")
+    assert out.records == {"read": 9, "accepted": 3, "rejected": 6, "duplicate": 0}
+
+
+def test_a_file_that_grows_is_read_as_it_was_when_it_was_opened(traces):
+    path = write_jsonl(traces / "a.jsonl", [simple(f"s{number}") for number in range(2000)])
+    sessions = 0
+    with path.open("a") as file:
+        for _ in itertools.islice(PartReader(Limits()).sessions(WholeFile(path)), 5000):
+            sessions += 1
+            print(LINES[0], file=file, flush=True)
+    assert sessions == 2000
+
+
+def test_a_file_that_may_not_be_read_is_reported(run, traces, monkeypatch):
+    secret = write_jsonl(traces / "secret.jsonl", RECORDS)
+    real_open = type(secret).open
+
+    # Permissions don't bind root, as whom tests often run.
+    def guarded_open(path, *arguments, **options):
+        if path == secret:
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(type(secret), "open", guarded_open)
+    out = run(simple())
+    assert out.found("error", "message") == [("The file can't be read: Permission denied.",)]
+    assert out.summary["left_out"]["unreadable_files"] == 1

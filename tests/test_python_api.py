@@ -92,7 +92,7 @@ def test_analyze_session_has_ctxrots_keys_and_rounding(tmp_path):
         "session": {
             "id": "s1",
             "started_at": STARTED,
-            "ended_at": STARTED,
+            "ended_at": None,
             "model": MODEL,
             "mode": "react",
             "terminal_state": "completed",

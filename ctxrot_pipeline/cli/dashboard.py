@@ -1,21 +1,24 @@
 """`ctxrot-pipeline dashboard`."""
 
 import webbrowser
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from ctxrot_pipeline.cli.options import (
+    ConfigOption,
     DbOption,
     InputOption,
     OutputFolderOption,
     SessionOption,
     TokenizerOption,
+    settings,
     sources,
 )
 from ctxrot_pipeline.cli.run import execute, print_summary
 from ctxrot_pipeline.cli.terminal import say
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER
 
 
 def dashboard(
@@ -24,15 +27,16 @@ def dashboard(
     session: SessionOption = None,
     output: OutputFolderOption = DEFAULT_OUTPUT,
     tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
     open_page: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
 ) -> None:
     """Build the HTML report for a store, and open it."""
-    paths = sources(db, inputs)
+    config = replace(settings(sources(db, inputs), config_file, tokenizer), output=output)
     from ctxrot_pipeline.ingest.lookup import SessionIndex
     from ctxrot_pipeline.report.model import session_anchor
 
-    focus = None if session is None else SessionIndex(paths, [output]).find(session).key
-    result = execute(RunConfig(tuple(paths), output, tokenizer=tokenizer, focus=focus))
+    focus = None if session is None else SessionIndex(config).find(session).key
+    result = execute(replace(config, focus=focus))
     print_summary(result, output)
     address = (result.output / "report.html").as_uri()
     address += f"#{session_anchor(focus)}" if focus else ""

@@ -8,7 +8,14 @@ from typing import IO, Annotated
 
 import typer
 
-from ctxrot_pipeline.cli.options import DbOption, InputOption, sources, warn_of_errors
+from ctxrot_pipeline.cli.options import (
+    ConfigOption,
+    DbOption,
+    InputOption,
+    settings,
+    sources,
+    warn_of_errors,
+)
 from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import ExportFormat
 from ctxrot_pipeline.display import counted
@@ -43,6 +50,7 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", show_default="standard output")
     ] = None,
+    config_file: ConfigOption = None,
 ) -> None:
     """Write sessions as JSONL, one to a line. Without a filter, the latest."""
     if only_errored and only_completed:
@@ -50,30 +58,43 @@ def export(
     first, last = parse_bound(since, "--since"), parse_bound(until, "--until", end_of_day=True)
     state = "errored" if only_errored else "completed" if only_completed else None
     paths = sources(db, inputs)
-    if (
-        output
-        and output.exists()
-        and any(path.exists() and output.samefile(path) for path in paths)
-    ):
+    if output and output.is_file() and _is_a_trace(output, paths):
         raise UsageError(f"--output would overwrite the input {output}.")
     from ctxrot_pipeline.export.lines import export_line
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
-    index = SessionIndex(paths, exclude=[output] if output else [])
+    index = SessionIndex(settings(paths, config_file), exclude=[output] if output else [])
     if sessions:
         entries = [index.find(wanted) for wanted in sessions]
     elif everything or first or last or state:
         entries = index.matching(first, last, state)
     else:
         entries = [index.find(None)]
-    written = 0
+    written: set[str] = set()
     with _opened(output) as stream:
         say((_PRIVACY_WARNING, "yellow"), error=True)
         for session in index.sessions(entries):
             stream.write(export_line(session, export_format))
-            written += 1
+            written.add(session.key)
     warn_of_errors(index)
-    say(f"Exported {counted(written, 'session')}{f' to {output}' if output else ''}.", error=True)
+    say(
+        f"Exported {counted(len(written), 'session')}{f' to {output}' if output else ''}.",
+        error=True,
+    )
+
+
+def _is_a_trace(output: Path, inputs: list[Path]) -> bool:
+    """Any store, any input named, and any file in an input folder but an earlier export."""
+    from ctxrot_pipeline.sources.sqlite import is_plain_database
+    from ctxrot_pipeline.store.rows import EXPORT_METADATA_KEY
+
+    if is_plain_database(output) or any(p.exists() and output.samefile(p) for p in inputs):
+        return True
+    if not any(output.resolve().is_relative_to(path.resolve()) for path in inputs):
+        return False
+    with output.open("rb") as file:
+        first_line = file.readline()
+    return bool(first_line) and f'"{EXPORT_METADATA_KEY}":'.encode() not in first_line
 
 
 @contextmanager

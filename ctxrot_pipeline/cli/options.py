@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ctxrot_pipeline.cli.terminal import say
-from ctxrot_pipeline.config import DEFAULT_STORE
+from ctxrot_pipeline.config import DEFAULT_STORE, DEFAULT_TOKENIZER, RunConfig
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.errors import UsageError
 
@@ -36,10 +36,29 @@ SessionOption = Annotated[
 OutputFolderOption = Annotated[
     Path, typer.Option("--output", "-o", help="The folder to write the report to.")
 ]
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", help="A TOML file of prices, windows and limits.")
+]
+ContextWindowOption = Annotated[
+    int | None,
+    typer.Option(min=1, max=10**12, help="The context window of every model, in tokens."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 TokenizerOption = Annotated[
     str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")
 ]
+
+
+def settings(
+    inputs: list[Path],
+    config_file: Path | None,
+    tokenizer: str = DEFAULT_TOKENIZER,
+    context_window: int | None = None,
+) -> RunConfig:
+    from ctxrot_pipeline.config_file import with_config_file
+
+    config = RunConfig(tuple(inputs), tokenizer=tokenizer, context_window=context_window)
+    return with_config_file(config, config_file)
 
 
 def sources(db: Path | None, inputs: list[Path] | None) -> list[Path]:

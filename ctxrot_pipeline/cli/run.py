@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxrot_pipeline.cli.options import OutputFolderOption, TokenizerOption
+from ctxrot_pipeline.cli.options import (
+    ConfigOption,
+    ContextWindowOption,
+    OutputFolderOption,
+    TokenizerOption,
+)
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Filters, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, RunConfig
 from ctxrot_pipeline.display import counted
-from ctxrot_pipeline.errors import UsageError
-from ctxrot_pipeline.times import parse_bound
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.pipeline import RunResult
@@ -51,21 +54,25 @@ def run(
         ),
     ] = None,
     tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
+    context_window: ContextWindowOption = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option(help="Where days begin, such as America/Los_Angeles.", show_default="UTC"),
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 if any input is invalid.")
     ] = False,
     prefect: Annotated[bool, typer.Option("--prefect", help="Run as a Prefect flow.")] = False,
 ) -> None:
     """Read agent traces and write a fleet report."""
-    filters = Filters(
-        parse_bound(since, "--since"),
-        parse_bound(until, "--until", end_of_day=True),
-        tuple(agent or ()),
-        tuple(model or ()),
+    from ctxrot_pipeline.config_file import with_config_file, with_filters
+
+    config = RunConfig(
+        tuple(inputs), output, outcomes, tokenizer, timezone=timezone, context_window=context_window
     )
-    if filters.since and filters.until and filters.since > filters.until:
-        raise UsageError("--since is later than --until, so no session could match.")
-    result = execute(RunConfig(tuple(inputs), output, outcomes, tokenizer, filters), prefect)
+    config = with_filters(with_config_file(config, config_file), since, until, agent, model)
+    result = execute(config, prefect)
     print_summary(result, output)
     if strict and (errors := result.summary.problems.errors):
         say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)

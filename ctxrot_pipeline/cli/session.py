@@ -3,20 +3,22 @@
 import json
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxrot_pipeline.cli.options import (
+    ConfigOption,
+    ContextWindowOption,
     DbOption,
     InputOption,
     JsonOption,
     SessionOption,
     TokenizerOption,
+    settings,
     sources,
     warn_of_errors,
 )
 from ctxrot_pipeline.cli.terminal import console, say
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER
+from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.tables import FleetTables
@@ -30,9 +32,13 @@ def analyze(
     session: SessionOption = None,
     as_json: JsonOption = False,
     tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
+    context_window: ContextWindowOption = None,
 ) -> None:
     """Show one session's repetition, growth and tools, step by step."""
-    tables = _measured(db, inputs, session, tokenizer)
+    tables = _measured(
+        settings(sources(db, inputs), config_file, tokenizer, context_window), session
+    )
     from ctxrot_pipeline.analysis import analysis_result
     from ctxrot_pipeline.cli import session_view
 
@@ -48,9 +54,13 @@ def summary(
     session: SessionOption = None,
     as_json: JsonOption = False,
     tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
+    context_window: ContextWindowOption = None,
 ) -> None:
     """Print one session's figures."""
-    tables = _measured(db, inputs, session, tokenizer)
+    tables = _measured(
+        settings(sources(db, inputs), config_file, tokenizer, context_window), session
+    )
     from ctxrot_pipeline.cli import session_view
 
     if as_json:
@@ -65,6 +75,8 @@ def tail(
     inputs: InputOption = None,
     session: SessionOption = None,
     tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
+    context_window: ContextWindowOption = None,
 ) -> None:
     """Follow calls as they are recorded, until Ctrl-C or, with --session, until it ends."""
     paths = sources(db, inputs)
@@ -72,25 +84,22 @@ def tail(
         from ctxrot_pipeline.cli import session_view
         from ctxrot_pipeline.following import Follower
 
-        follower = Follower(paths, session, tokenizer)
+        follower = Follower(settings(paths, config_file, tokenizer, context_window), session)
         say((f"Following {', '.join(map(str, paths))}. Ctrl-C stops.", "dim"), error=True)
         while not follower.is_done:
             for update in follower.poll():
-                for line in session_view.feed(update):
+                for line in session_view.feed(update, console().width):
                     console().print(line, soft_wrap=True)
             time.sleep(_POLL_SECONDS)
 
 
-def _measured(
-    db: Path | None, inputs: list[Path] | None, wanted: str | None, tokenizer: str
-) -> "FleetTables":
-    paths = sources(db, inputs)
+def _measured(config: RunConfig, wanted: str | None) -> "FleetTables":
     from ctxrot_pipeline.analysis import counter_for, measure_sessions
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
-    index = SessionIndex(paths)
-    tables = measure_sessions([index.session(index.find(wanted))], tokenizer)
+    index = SessionIndex(config)
+    tables = measure_sessions(index.pieces(index.find(wanted)), config)
     warn_of_errors(index)
-    if reason := counter_for(tokenizer).fallback_reason:
+    if reason := counter_for(config.tokenizer).fallback_reason:
         say((f"Text was counted as characters / 4, since {reason}.", "yellow"), error=True)
     return tables

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import polars as pl
@@ -26,6 +27,7 @@ _ALERT = "bold red"
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 6
 _AXIS_WIDTH = 11
+_NARROW = 76
 
 
 def analysis(tables: FleetTables, width: int) -> Iterator[RenderableType]:
@@ -38,7 +40,7 @@ def analysis(tables: FleetTables, width: int) -> Iterator[RenderableType]:
     if len(sized) > 1:
         yield _titled("Context growth", _growth_chart(sized, width - _AXIS_WIDTH - 1))
     if steps:
-        yield _titled("Steps", _step_table(steps, tools))
+        yield _titled("Steps", _step_table(steps, tools, width))
     if not tables.tools.is_empty():
         yield _titled("Tool impact", _tool_table(tables.tools))
     if any(step["thread"] != MAIN_THREAD for step in steps):
@@ -63,6 +65,7 @@ def overview(tables: FleetTables) -> RenderableType:
         "Efficiency": None
         if None in efficiency
         else "{:.4f} at first, {:.4f} at last".format(*efficiency),
+        "Compactions": whole(session["compactions"]),
         "Cost": dollars(session["cost_usd"], session["unpriced_calls"], session["cost_estimated"]),
     }
     grid = Table.grid(padding=(0, 2))
@@ -72,18 +75,21 @@ def overview(tables: FleetTables) -> RenderableType:
     return Group(_heading(session), _verdict(session), "", grid, *legend)
 
 
-def feed(update: Update) -> Iterator[Text]:
+def feed(update: Update, width: int) -> Iterator[Text]:
     session = update.session
-    prefix = (f"{session['session_id']}  ", "cyan")
+    gap, unit = ("  ", " tokens") if width >= _NARROW else (" ", "")
+    name = session["session_id"] if width >= _NARROW else session["session_id"][:6]
+    prefix = (name + gap, "cyan")
     if update.is_first:
         yield _heading(session)
     for step in update.steps:
         fill = percent(step["window_fill"])
         yield literal(
             prefix,
-            f"step {step['step']:>3}  ",
-            f"{whole(step['context_tokens'], step['context_estimated']) or _UNKNOWN:>8} tokens  ",
-            f"window {fill or _UNKNOWN:>4}  overlap {score(step['ngram_jaccard']) or _UNKNOWN:>4}",
+            f"step {step['step']:>3}{gap}",
+            f"{whole(step['context_tokens'], step['context_estimated']) or _UNKNOWN:>8}{unit}{gap}",
+            f"window {fill or _UNKNOWN:>4}{gap}",
+            f"overlap {score(step['ngram_jaccard']) or _UNKNOWN:>4}",
             ("  repeats" * _repeats(step) + "  failed" * step["failed"], _ALERT),
             ("" if step["thread"] == MAIN_THREAD else f"  {step['thread']}", "dim"),
         )
@@ -106,7 +112,11 @@ def _state(session: Row) -> str | None:
 def _verdict(session: Row) -> Text:
     highest = score(session["max_repetition"])
     if highest is None:
-        return literal(("Repetition is not available: record with store_content=True.", "yellow"))
+        needs_content = session["format"].startswith("ctxrot") and session["context_tokens"]
+        cause = (
+            "record with store_content=True" if needs_content else "there is no reply to compare"
+        )
+        return literal((f"Repetition is not available: {cause}.", "yellow"))
     if session["onset_iteration"] is None:
         return literal((f"No repetition (highest overlap {highest}).", "green"))
     repeating = counted(session["repeating_steps"], "repeating step")
@@ -130,9 +140,10 @@ def _table(*titles: str, left: tuple[str, ...]) -> Table:
     return table
 
 
-def _step_table(steps: list[Row], tools: dict[int | None, list[str]]) -> Table:
+def _step_table(steps: list[Row], tools: dict[int | None, list[str]], width: int) -> Table:
     titles = ("Step", "Context", "Output", "Ratio", "Overlap", "Similar", "Cumul.", "Notes")
-    table = _table(*titles, left=("Notes",))
+    shown = [width >= _NARROW or title not in ("Output", "Ratio") for title in titles]
+    table = _table(*compress(titles, shown), left=("Notes",))
     table.caption_justify = "left"
     table.caption = (
         "Ratio: output over context. Overlap (ngram_jaccard) and Similar (sequence_similarity): "
@@ -149,7 +160,7 @@ def _step_table(steps: list[Row], tools: dict[int | None, list[str]]) -> Table:
             *(score(step[n]) for n in ("ngram_jaccard", "sequence_similarity", "cumulative_max")),
             ", ".join([*notes, *tools[step["step"]]]),
         )
-        row = (literal(_UNKNOWN if cell is None else cell) for cell in cells)
+        row = (literal(_UNKNOWN if cell is None else cell) for cell in compress(cells, shown))
         table.add_row(*row, style=_ALERT if _repeats(step) else None)
     return table
 

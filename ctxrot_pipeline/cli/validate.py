@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ctxrot_pipeline.cli.options import JsonOption
+from ctxrot_pipeline.cli.options import ConfigOption, JsonOption, settings
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
-from ctxrot_pipeline.config import Limits, Profile
+from ctxrot_pipeline.config import Profile
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Location, Severity
 
@@ -30,11 +30,12 @@ def validate(
         Profile, typer.Option(help="ctxrot also accepts the dialect that ctxrot exports.")
     ] = Profile.STRICT,
     as_json: JsonOption = False,
+    config_file: ConfigOption = None,
 ) -> None:
     """Check opentraces records against the 0.3.0 schema. Exits 1 if any is invalid."""
     from ctxrot_pipeline.validation.files import validate_paths
 
-    result = validate_paths(paths, profile, Limits())
+    result = validate_paths(paths, profile, settings([], config_file).limits)
     if as_json:
         print(json.dumps(_as_json(result), indent=2))
     else:

@@ -39,8 +39,10 @@ def native_record(session: Session) -> Row:
 
 
 def _session_row(session: Session, unread_inputs: list[Row]) -> Row:
+    piece = session.piece
     return {
-        "id": session.session_id,
+        # To other readers, records with one id replace each other.
+        "id": session.session_id + (f"/{piece.digest[:8]}" if piece and piece.order else ""),
         "started_at": _time(session.started_at),
         "ended_at": _time(session.ended_at),
         "model": session.model,
@@ -52,6 +54,11 @@ def _session_row(session: Session, unread_inputs: list[Row]) -> Row:
         **known(
             out_of_iterations=session.out_of_iterations,
             tags_json=json.dumps(session.tags, sort_keys=True) if session.tags else None,
+            project=session.project,
+            working_directory=session.working_directory,
+            marks_compactions=session.marks_compactions or None,
+            compacts_at=session.compacts_at,
+            piece=piece and known(digest=piece.digest, order=piece.order, thread=piece.thread),
             total_cost=session.recorded_total_usd,
             unread_inputs=unread_inputs or None,
         ),
@@ -87,6 +94,9 @@ def _call_row(step: Step, seq: int, prompt: Any, inputs: list[Row]) -> Row:
             reasoning_tokens=usage.reasoning_tokens,
             cache_write_1h_tokens=usage.cache_write_1h_tokens,
             cache_hit=step.cache_hit or None,
+            service_tier=usage.service_tier,
+            scored=None if step.scored else False,
+            after_compaction=step.after_compaction or None,
             response_id=step.provider_call_id,
             fallback_cost=step.fallback_cost_usd,
             inputs=inputs if inputs and not isinstance(prompt, list) else None,
@@ -109,7 +119,7 @@ def _tool_row(call: ToolCall, after_seq: int) -> Row:
         "output_text": call.output,
         "output_char_count": None if call.output is None else len(call.output),
         "in_text": call.in_text,
-        **known(error_unknown=call.error is None or None),
+        **known(error_unknown=call.error is None or None, started_thread=call.started_thread),
     }
 
 

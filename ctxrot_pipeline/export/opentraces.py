@@ -29,8 +29,8 @@ def opentraces_record(session: Session) -> Row:
     )
     return known(
         schema_version="0.3.0",
-        trace_id=session.session_id,
-        session_id=session.session_id,
+        trace_id=head["id"],
+        session_id=head["id"],
         timestamp_start=head["started_at"],
         timestamp_end=head["ended_at"],
         agent={"name": session.agent or "unknown", "model": session.model},

@@ -3,11 +3,16 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.ingest.plan import Batch
 from ctxrot_pipeline.ingest.reading import PartReader
 from ctxrot_pipeline.ingest.rows import RowBuffer
-from ctxrot_pipeline.metrics.context import with_estimates, with_growth, with_growth_shares
+from ctxrot_pipeline.metrics.context import (
+    with_efficiency,
+    with_estimates,
+    with_growth,
+    with_growth_shares,
+)
 from ctxrot_pipeline.metrics.repetition import with_repetition
 from ctxrot_pipeline.tables import Tables
 from ctxrot_pipeline.tokens import TokenCounter
@@ -17,16 +22,20 @@ from ctxrot_pipeline.tokens import TokenCounter
 class BatchResult:
     folders: tuple[Path, ...]
     rejected: int
+    sessionless: int
 
 
-def process_batch(batch: Batch, counter: TokenCounter, limits: Limits, into: Path) -> BatchResult:
+def process_batch(
+    batch: Batch, counter: TokenCounter, config: RunConfig, into: Path
+) -> BatchResult:
+    limits = config.limits
     reader = PartReader(limits)
     folders: list[Path] = []
     rows = RowBuffer()
 
     def flush(full: RowBuffer) -> None:
         folders.append(into / f"{batch.number}-{len(folders)}")
-        measure(full.tables(counter, reader.problems), limits).write(folders[-1])
+        measure(full.tables(counter, reader.problems), config).write(folders[-1])
         reader.problems.clear()
 
     sessions = (session for part in batch.parts for session in reader.sessions(part))
@@ -38,11 +47,12 @@ def process_batch(batch: Batch, counter: TokenCounter, limits: Limits, into: Pat
             flush(rows)
             rows = RowBuffer()
     flush(rows)
-    return BatchResult(tuple(folders), reader.rejected)
+    return BatchResult(tuple(folders), reader.rejected, reader.sessionless)
 
 
-def measure(tables: Tables, limits: Limits) -> Tables:
+def measure(tables: Tables, config: RunConfig) -> Tables:
     """Add the metrics that a session decides by itself."""
-    steps = with_repetition(tables.steps, limits)
+    steps = with_repetition(tables.steps, config.limits)
     steps = with_growth(with_estimates(steps, tables.messages))
+    steps = with_efficiency(steps, tables.sessions, config.thresholds)
     return replace(tables, steps=steps, messages=with_growth_shares(tables.messages, steps))

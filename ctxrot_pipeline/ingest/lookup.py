@@ -5,14 +5,15 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.ingest.plan import Part, StoreRange, parts_of
 from ctxrot_pipeline.ingest.reading import PartReader
+from ctxrot_pipeline.pieces import Piece, follow_claims
 from ctxrot_pipeline.problems import Location, Problem, Severity, nothing_readable
 from ctxrot_pipeline.readers import ctxrot_store
 from ctxrot_pipeline.readers.ctxrot_native import precedence
@@ -40,16 +41,19 @@ class Entry:
     precedence: tuple[int, int]
     location: Location
     part: Part
+    piece: Piece | None = None
 
 
 class SessionIndex:
     """The input's sessions, each once and the oldest first, without their text."""
 
-    def __init__(self, inputs: Sequence[Path], exclude: Sequence[Path] = ()) -> None:
-        require_paths(inputs)
-        self._inputs, self._exclude = inputs, exclude
+    def __init__(self, config: RunConfig, exclude: Sequence[Path] = ()) -> None:
+        require_paths(config.inputs)
+        self._inputs = config.inputs
+        self._exclude = [*exclude, *filter(None, [config.config_file])]
+        self._pieces: dict[str, list[Entry]] = {}
         self._files: dict[Path, tuple[object, list[Entry]]] = {}
-        self._reader = PartReader(Limits())
+        self._reader = PartReader(config.limits)
         self.entries: list[Entry] = []
         self.refresh()
 
@@ -73,9 +77,12 @@ class SessionIndex:
             if found not in self._files or self._files[found][0] != version:
                 self._files[found] = version, list(self._entries(found))
             for entry in self._files[found][1]:
-                if entry.key not in best or entry.precedence >= best[entry.key].precedence:
-                    best[entry.key] = entry
-        self.entries = sorted(best.values(), key=lambda entry: entry.started_at or _UNDATED)
+                identity = entry.piece.digest if entry.piece else entry.key
+                if identity not in best or entry.precedence >= best[identity].precedence:
+                    best[identity] = entry
+        self._pieces = _by_session(list(best.values()))
+        wholes = (replace(p[0], calls=sum(e.calls for e in p)) for p in self._pieces.values())
+        self.entries = sorted(wholes, key=lambda entry: entry.started_at or _UNDATED)
 
     def require_sessions(self) -> None:
         if not self.entries:
@@ -113,21 +120,21 @@ class SessionIndex:
         ]
 
     def sessions(self, entries: Iterable[Entry]) -> Iterator[Session]:
-        """One at a time, reading each part of the input once."""
-        by_part: dict[Part, set[tuple[Location, str]]] = defaultdict(set)
-        for entry in entries:
-            by_part[entry.part].add((entry.location, entry.session_id))
+        """Their pieces one at a time, reading each part of the input once."""
+        by_part: dict[Part, dict[tuple[Location, str], Entry]] = defaultdict(dict)
+        for entry in (piece for whole in entries for piece in self._pieces[whole.key]):
+            by_part[entry.part][entry.location, entry.session_id] = entry
         for part, wanted in by_part.items():
             for session in self._reader.sessions(part):
-                if (session.location, session.session_id) in wanted:
-                    wanted.remove((session.location, session.session_id))
+                if found := wanted.pop((session.location, session.session_id), None):
+                    session.key, session.piece = found.key, found.piece
                     yield session
                     if not wanted:
                         break
 
-    def session(self, entry: Entry) -> Session:
-        for session in self.sessions([entry]):
-            return session
+    def pieces(self, entry: Entry) -> list[Session]:
+        if sessions := list(self.sessions([entry])):
+            return sessions
         raise UsageError(nothing_readable([entry.location.file], self._reader.problems))
 
     def _entries(self, path: Path) -> Iterator[Entry]:
@@ -147,7 +154,23 @@ class SessionIndex:
                     session.precedence,
                     session.location,
                     part,
+                    session.piece,
                 )
+
+
+def _by_session(entries: list[Entry]) -> dict[str, list[Entry]]:
+    """Each session's pieces. The one that describes it comes first, and alone has order 0."""
+    sessions = {entry.key: [entry] for entry in entries if entry.piece is None}
+    parts = [(entry, entry.piece) for entry in entries if entry.piece]
+    placed = follow_claims([(entry.location.file, piece) for entry, piece in parts])
+    ranked = sorted(
+        zip(parts, placed, strict=True), key=lambda p: (p[1].order, p[0][0].started_at or _UNDATED)
+    )
+    for (entry, _), piece in ranked:
+        others = sessions.setdefault(piece.key, [])
+        piece = replace(piece, order=max(piece.order, 1) if others else 0)
+        others.append(replace(entry, key=piece.key, piece=piece))
+    return sessions
 
 
 def store_session(path: Path, session_id: str) -> Session:

@@ -53,7 +53,7 @@ class Batch:
 
 
 def plan_batches(config: RunConfig) -> list[Batch]:
-    not_traces = [config.output, *([config.outcomes] if config.outcomes else [])]
+    not_traces = filter(None, (config.output, config.outcomes, config.config_file))
     sized = (
         part
         for found in find_files(config.inputs, exclude=not_traces)

@@ -29,6 +29,8 @@ from ctxrot_pipeline.validation.records import check_for_run
 _STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 # A file is of another kind if none of this many records at its start is recognised.
 _RECORDS_TO_RECOGNISE = 1000
+# A transcript may start with lines that say nothing of their format; but they may be large.
+_UNRECOGNISED_KEPT = 50
 _LINES_TO_CONFIRM_A_TRANSCRIPT = 5
 
 
@@ -37,6 +39,8 @@ class PartReader:
     limits: Limits
     problems: list[Problem] = field(default_factory=list)
     rejected: int = 0
+    # Accepted records that are in no session, such as a transcript's bookkeeping lines.
+    sessionless: int = 0
 
     def sessions(self, part: Part) -> Iterator[Session]:
         if isinstance(part, Problem):
@@ -59,7 +63,7 @@ class PartReader:
 
     def _whole_file(self, path: Path, location: Location) -> Iterator[Session]:
         if not is_in_use(path):
-            with files.open_unpacked(path) as stream:
+            with files.open_unpacked(path, self.limits.unpacked_bytes) as stream:
                 if not stream.peek().startswith(files.SQLITE_MAGIC):
                     yield from self._text_file(stream, files.kind_suffix(path), location)
                     return
@@ -133,25 +137,32 @@ class PartReader:
     def _transcript(
         self, records: Iterable[Record], reader: TranscriptReader, location: Location
     ) -> Iterator[Session]:
-        unaccounted = 0
+        given = in_sessions = 0
         noticed: list[Problem] = []
 
         def usable() -> Iterator[Fields]:
-            nonlocal unaccounted
+            nonlocal given
             for record in records:
                 self.problems += record.problems
-                unaccounted += 1
+                self.rejected += record.broken
                 if not record.broken:
+                    given += 1
                     yield Fields(record.value, record.location, noticed)
 
         try:
-            for session in reader.read(usable()):
-                unaccounted -= session.records
+            for session in reader.read(usable(), self.limits):
+                in_sessions += session.records
                 yield session
+            left_out = sum(problem.code is Code.UNUSABLE_RECORD for problem in noticed)
         except Exception as error:
             noticed.append(_rejection(location, error))
-        self.rejected += unaccounted
+            left_out = given - in_sessions
+        self.rejected += left_out
+        self.sessionless += given - in_sessions - left_out
         self.problems += dict.fromkeys(noticed)
+        if not in_sessions and not left_out:
+            message = f"The file is {reader.format} data, but holds no conversation or model call."
+            self.problems.append(Problem(location, Code.NO_CALLS, message, Severity.NOTE))
 
     def _skip(self, location: Location, message: str) -> None:
         self.problems.append(Problem(location, Code.SKIPPED_FILE, message, Severity.NOTE))
@@ -167,8 +178,8 @@ def _recognise(
         head.append(record)
         if reader := reader_for(record.value):
             break
-        # It will only be counted now, and may be large.
-        record.value = None
+        if len(head) > _UNRECOGNISED_KEPT:
+            record.value = None
     if isinstance(reader, TranscriptReader):
         # One stray line must not turn a file of whole sessions into a transcript.
         following = list(itertools.islice(records, _LINES_TO_CONFIRM_A_TRANSCRIPT))

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import msgspec
 import xxhash
 
 from ctxrot_pipeline import tables
@@ -83,14 +84,17 @@ class RowBuffer:
             "cache_write_1h_tokens": usage.cache_write_1h_tokens,
             "output_tokens": usage.output_tokens,
             "reasoning_tokens": usage.reasoning_tokens,
+            "service_tier": usage.service_tier,
+            "after_compaction": step.after_compaction,
             "recorded_cost_usd": step.cost_usd,
             "fallback_cost_usd": step.fallback_cost_usd,
             "provider_call_id": step.provider_call_id,
             "text_tokens": None,
             "text_hash": _digest(emitted),
+            "source_file": location.file,
             "source_line": location.line,
             "source_pointer": location.pointer,
-            "text": compared,
+            "text": compared if step.scored else None,
         }
         self._keep(self._steps, row, "text_tokens", emitted)
         self.size += len(compared or "")
@@ -107,6 +111,7 @@ class RowBuffer:
             "output_characters": None if call.output is None else len(call.output),
             "error": call.error,
             "duration_ms": call.duration_ms,
+            "started_thread": call.started_thread,
             "arguments_hash": _digest(call.arguments_text()),
             "result_hash": _digest(call.output),
         }
@@ -125,6 +130,7 @@ class RowBuffer:
             "role": message.role,
             "tokens": recorded_tokens,
             "characters": None if text is None else len(text),
+            "images": message.images,
             "hash": _digest(text),
             "call_id": call.call_id if call else None,
             "tool_name": call.name if call else None,
@@ -162,7 +168,13 @@ def _session_row(session: Session, key: str, has_content: bool) -> Row:
         if session.tags
         else None,
         "has_content": has_content,
-        "identity": session.key,
+        "project": session.project,
+        "working_directory": session.working_directory,
+        "marks_compactions": session.marks_compactions,
+        "compacts_at": session.compacts_at,
+        "key": session.key,
+        "identity": session.piece.digest if session.piece else session.key,
+        "piece": session.piece and msgspec.json.encode(session.piece).decode(),
         "rank": session.precedence[0],
         "generation": session.precedence[1],
         "records": session.records,

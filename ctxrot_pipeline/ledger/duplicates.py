@@ -1,4 +1,4 @@
-"""Counting each session once, and each provider call once."""
+"""Counting each session once, however many records hold it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +11,7 @@ from ctxrot_pipeline.tables import Tables, problems_frame
 
 
 def resolve_duplicates(tables: Tables) -> Tables:
-    """Keep the best record of each session, under the session's lasting key."""
+    """Keep the best record of each session, or of each piece of one."""
     calls = tables.steps.group_by("session_key").agg(calls=pl.len())
     ranked = (
         tables.sessions.join(calls, on="session_key", how="left")
@@ -20,22 +20,16 @@ def resolve_duplicates(tables: Tables) -> Tables:
     )
     is_best = pl.col("identity").is_last_distinct()
     kept = ranked.filter(is_best)
-    keys = kept.select("session_key", "identity")
 
-    def rekeyed(table: pl.DataFrame) -> pl.DataFrame:
-        return (
-            table.join(keys, on="session_key", maintain_order="left")
-            .with_columns(session_key="identity")
-            .drop("identity")
-            .sort("session_key", maintain_order=True)
-        )
+    def of_kept(table: pl.DataFrame) -> pl.DataFrame:
+        return table.join(kept, on="session_key", how="semi", maintain_order="left")
 
     return replace(
         tables,
-        sessions=rekeyed(tables.sessions.drop("identity", "rank", "generation")),
-        steps=rekeyed(tables.steps),
-        tool_calls=rekeyed(tables.tool_calls),
-        messages=rekeyed(tables.messages),
+        sessions=of_kept(tables.sessions).drop("identity", "rank", "generation"),
+        steps=of_kept(tables.steps),
+        tool_calls=of_kept(tables.tool_calls),
+        messages=of_kept(tables.messages),
         problems=pl.concat(
             [
                 tables.problems,
@@ -43,21 +37,6 @@ def resolve_duplicates(tables: Tables) -> Tables:
                 problems_frame(_doubts(kept)),
             ]
         ),
-    )
-
-
-def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
-    """A call that two sessions hold belongs to the one that started first."""
-    order = sessions.sort("started_at", "session_key", nulls_last=True).select(
-        "session_key", order=pl.int_range(pl.len())
-    )
-    # Local servers and mocks reuse ids, so the call's time, size and text must agree too.
-    call = ("provider_call_id", "timestamp", "context_tokens", "text_hash")
-    is_identified = pl.col("provider_call_id").is_not_null() & ~pl.col("context_estimated")
-    return (
-        steps.join(order, on="session_key", maintain_order="left")
-        .with_columns(copied=is_identified & (pl.col("order") > pl.col("order").min().over(call)))
-        .drop("order")
     )
 
 
@@ -74,10 +53,12 @@ def _replacements(dropped: pl.DataFrame, kept: pl.DataFrame) -> Iterator[Problem
 
 
 def _doubts(kept: pl.DataFrame) -> Iterator[Problem]:
-    for row in kept.filter(pl.col("calls") == 0).iter_rows(named=True):
+    for row in kept.filter(pl.col("calls").sum().over("key") == 0).iter_rows(named=True):
         yield Problem(_place(row), Code.NO_CALLS, "The session has no model call.", Severity.NOTE)
     # Across files, equal ids are usually one task run again.
-    is_repeat = ~pl.struct("source_file", "session_id").is_first_distinct()
+    is_repeat = (
+        ~pl.struct("source_file", "session_id").is_first_distinct() & pl.col("piece").is_null()
+    )
     message = "An earlier record has this id. Both count, so a snapshot's calls count twice."
     for row in kept.filter(is_repeat).iter_rows(named=True):
         yield Problem(_place(row), Code.AMBIGUOUS_SESSION, message, Severity.WARNING)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 import polars as pl
 
-from ctxrot_pipeline.config import Filters
+from ctxrot_pipeline.config import Filters, name_matches
 from ctxrot_pipeline.tables import Tables
 from ctxrot_pipeline.times import as_utc
 
@@ -42,12 +41,6 @@ def _matching(table: pl.DataFrame, column: str, patterns: Sequence[str]) -> pl.D
     names = [
         name
         for name in table[column].drop_nulls().unique()
-        if any(_matches(name.lower(), pattern.lower()) for pattern in patterns)
+        if any(name_matches(name, pattern) for pattern in patterns)
     ]
     return table.filter(pl.col(column).is_in(pl.Series(names, dtype=pl.String).implode()))
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """With or without a provider's prefix, literally or as a wildcard pattern."""
-    forms = (name, name.partition("/")[2], name.rpartition("/")[2])
-    return any(form == pattern or fnmatchcase(form, pattern) for form in forms if form)

@@ -1,4 +1,4 @@
-"""Each call's cost and context window. Rates are looked up once, and applied in Polars."""
+"""Each call's cost. Rates are looked up once, and applied in Polars."""
 
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -6,25 +6,26 @@ from datetime import UTC, datetime
 import polars as pl
 
 from ctxrot_pipeline import catalog
-from ctxrot_pipeline.tables import TIME, frame, ratio
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.tables import TIME, Columns, frame, ratio
 
 # The catalogue's prices change at midnight, or on the half hour for off-peak rates.
 _PRICE_PERIOD = "30m"
+_RATE_KEY: Columns = {"model": pl.String, "period": TIME, "service_tier": pl.String}
 _RATE_COLUMNS = {
-    "model": pl.String,
-    "period": TIME,
+    **_RATE_KEY,
     **{rate.name: pl.Int64 if rate.type is int else pl.Float64 for rate in fields(catalog.Rates)},
 }
 
 
-def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
+def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
     """The recorded cost, else the computed one. `cost_source` says which, or that there is none."""
     joined = steps.join(
         sessions.select("session_key", "started_at", "recorded_total_usd"),
         on="session_key",
         maintain_order="left",
     )
-    joined = joined.with_columns(computed=_computed_costs(joined))
+    joined = joined.with_columns(computed=_computed_costs(joined, config))
     computed = pl.col("computed")
     # Recorders write 0 where they had no price.
     billed, fallback, total = (
@@ -57,30 +58,21 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def with_windows(steps: pl.DataFrame) -> pl.DataFrame:
-    models = steps["model"].drop_nulls().unique().to_list()
-    windows = {model: catalog.context_window(model) for model in models}
-    listed = pl.col("model").replace_strict(windows, default=None, return_dtype=pl.Int64)
-    # A session that outgrew the listed window had a larger one, of a size that we don't know.
-    fits = pl.col("context_tokens").max().over("session_key", "model").fill_null(0) <= listed
-    return steps.with_columns(context_window=pl.when(fits).then(listed)).with_columns(
-        window_fill=ratio(pl.col("context_tokens"), pl.col("context_window"))
-    )
-
-
-def _computed_costs(steps: pl.DataFrame) -> pl.Series:
+def _computed_costs(steps: pl.DataFrame, config: RunConfig) -> pl.Series:
     moment = pl.coalesce("timestamp", "started_at", pl.lit(datetime.now(UTC), TIME))
     calls = steps.select(
         "model",
         "context_tokens",
         "output_tokens",
         pl.col("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens").fill_null(0),
+        pl.col("service_tier").fill_null(""),
         period=moment.dt.truncate(_PRICE_PERIOD),
     ).with_row_index()
     rates = [
-        {"model": model, "period": period, **asdict(tier)}
-        for model, period in calls.select("model", "period").drop_nulls().unique().iter_rows()
-        for tier in catalog.rates(model, period)
+        {**asked, **asdict(tier)}
+        for asked in calls.select(*_RATE_KEY).drop_nulls().unique().iter_rows(named=True)
+        for tier in catalog.configured_rates(config.settings_for(asked["model"]))
+        or catalog.rates(**asked)
     ]
     read, write = pl.col("cache_read_tokens"), pl.col("cache_write_tokens")
     write_1h = pl.min_horizontal("cache_write_1h_tokens", write)
@@ -92,7 +84,7 @@ def _computed_costs(steps: pl.DataFrame) -> pl.Series:
         + pl.col("output_tokens") * pl.col("output")
     )
     priced = (
-        calls.join(frame(rates, _RATE_COLUMNS), on=("model", "period"))
+        calls.join(frame(rates, _RATE_COLUMNS), on=list(_RATE_KEY))
         .filter(pl.col("context_tokens") > pl.col("above"))
         .sort("above")
         .unique("index", keep="last")

@@ -4,12 +4,16 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from ctxrot_pipeline.config import Filters
-from ctxrot_pipeline.ledger.duplicates import resolve_duplicates, with_copied
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.ledger.copies import with_copied
+from ctxrot_pipeline.ledger.duplicates import resolve_duplicates
 from ctxrot_pipeline.ledger.filters import apply_filters
+from ctxrot_pipeline.ledger.joining import join_pieces
 from ctxrot_pipeline.ledger.outcomes import Outcomes, with_outcomes
-from ctxrot_pipeline.ledger.pricing import with_costs, with_windows
+from ctxrot_pipeline.ledger.pricing import with_costs
+from ctxrot_pipeline.ledger.windows import with_windows
 from ctxrot_pipeline.tables import Tables, problems_frame
+from ctxrot_pipeline.times import time_zone
 
 
 @dataclass(frozen=True)
@@ -19,19 +23,31 @@ class Tally:
     filtered_sessions: int
 
 
-def reconcile(batches: Tables, outcomes: Outcomes, filters: Filters) -> tuple[Tables, Tally]:
-    tables = resolve_duplicates(batches)
+def reconcile(batches: Tables, outcomes: Outcomes, config: RunConfig) -> tuple[Tables, Tally]:
+    tables = join_pieces(resolve_duplicates(batches))
     sessions, outcome_problems = with_outcomes(tables.sessions, outcomes)
     # Before filtering, so that a filter never changes which session owns a call.
-    steps = with_windows(with_costs(with_copied(tables.steps, sessions), sessions))
+    steps = with_costs(with_copied(tables.steps, sessions), sessions, config)
+    steps = _with_days(with_windows(steps, sessions, config), sessions, config)
     problems = pl.concat([tables.problems, problems_frame(outcome_problems)])
     tables = replace(
         tables,
-        sessions=sessions.drop("records", "recorded_total_usd"),
+        sessions=sessions.drop("records", "recorded_total_usd", "compacts_at"),
         steps=steps,
         problems=problems.sort("file", "line", maintain_order=True),
     )
-    tables = apply_filters(tables, filters)
+    tables = apply_filters(tables, config.filters)
     accepted = int(sessions["records"].sum())
     duplicate = int(batches.sessions["records"].sum()) - accepted
     return tables, Tally(accepted, duplicate, sessions.height - tables.sessions.height)
+
+
+def _with_days(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
+    moment = pl.coalesce("timestamp", "started_at")
+    return (
+        steps.join(
+            sessions.select("session_key", "started_at"), on="session_key", maintain_order="left"
+        )
+        .with_columns(day=moment.dt.convert_time_zone(time_zone(config.timezone).key).dt.date())
+        .drop("started_at")
+    )

@@ -2,7 +2,9 @@
 
 import polars as pl
 
+from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.tables import THREAD_KEY, ratio
+from ctxrot_pipeline.trace import CLAUDE_CODE
 
 _STEP_KEY = ("session_key", "step")
 
@@ -54,8 +56,19 @@ def with_growth(steps: pl.DataFrame) -> pl.DataFrame:
         context_growth=pl.when(estimated == at_last_known(estimated)).then(
             context - at_last_known(context)
         ),
-        efficiency_ratio=ratio(pl.col("output_tokens"), context),
     )
+
+
+def with_efficiency(
+    steps: pl.DataFrame, sessions: pl.DataFrame, thresholds: Thresholds
+) -> pl.DataFrame:
+    """Claude Code often logs a reply's output count before it is final; its text then says more."""
+    by_claude = sessions.filter(pl.col("agent") == CLAUDE_CODE)["session_key"].implode()
+    is_too_low = pl.col("text_tokens") > thresholds.placeholder_factor * pl.col("output_tokens")
+    output = pl.when("output_is_floor").then("text_tokens").otherwise("output_tokens")
+    return steps.with_columns(
+        output_is_floor=(pl.col("session_key").is_in(by_claude) & is_too_low).fill_null(False)
+    ).with_columns(efficiency_ratio=ratio(output, pl.col("context_tokens")))
 
 
 def with_growth_shares(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

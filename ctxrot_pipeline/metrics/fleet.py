@@ -1,24 +1,32 @@
 """The figures of a whole fleet."""
 
+from dataclasses import fields
+
 import polars as pl
 
+from ctxrot_pipeline.metrics.sessions import session_hours
 from ctxrot_pipeline.problems import Code, Severity
-from ctxrot_pipeline.summary import CostSource, LeftOut, ProblemCounts, Totals
-from ctxrot_pipeline.tables import known_sum, ledger_totals
+from ctxrot_pipeline.summary import CostSource, Day, LeftOut, ProblemCounts, Totals
+from ctxrot_pipeline.tables import known_sum, ledger_totals, ratio
 
 _FILE_FAULTS = (Code.UNREADABLE_FILE, Code.DAMAGED_STORE, Code.TRUNCATED)
 
 
 def fleet_totals(sessions: pl.DataFrame, steps: pl.DataFrame) -> Totals:
     own, context = ~pl.col("copied"), pl.col("context_tokens")
+    is_timed = pl.col("cost_per_hour_usd").is_not_null()
     of_sessions = sessions.select(
         sessions=pl.len(),
+        cost_per_hour_usd=ratio(
+            pl.col("cost_usd").filter(is_timed).sum(), session_hours().filter(is_timed).sum()
+        ),
         flagged=pl.col("flagged").sum(),
         scored_sessions=pl.col("max_repetition").count(),
     )
     of_steps = steps.select(
         **ledger_totals(),
         calls=own.sum(),
+        output_floor_calls=(own & pl.col("output_is_floor")).sum(),
         copied_calls=pl.col("copied").sum(),
         failed_calls=(own & pl.col("failed")).sum(),
         uncounted_calls=(own & ~pl.col("failed") & context.is_null()).sum(),
@@ -35,6 +43,16 @@ def cost_sources(steps: pl.DataFrame) -> dict[str, CostSource]:
         .sort("cost_source")
     )
     return {source: CostSource(calls, cost) for source, calls, cost in groups.iter_rows()}
+
+
+def days(steps: pl.DataFrame) -> list[Day]:
+    groups = (
+        steps.filter(~pl.col("copied"), pl.col("day").is_not_null())
+        .group_by("day")
+        .agg(**ledger_totals(), calls=pl.len())
+        .sort("day")
+    )
+    return [Day(*row) for row in groups.select(each.name for each in fields(Day)).iter_rows()]
 
 
 def problem_counts(problems: pl.DataFrame) -> ProblemCounts:

@@ -7,6 +7,10 @@ from ctxrot_pipeline.tables import THREAD_KEY, known_sum, ledger_totals, ratio
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 
+def session_hours() -> pl.Expr:
+    return (pl.col("ended_at") - pl.col("started_at")).dt.total_milliseconds() / 3_600_000
+
+
 def with_session_metrics(
     sessions: pl.DataFrame, steps: pl.DataFrame, thresholds: Thresholds
 ) -> pl.DataFrame:
@@ -17,6 +21,8 @@ def with_session_metrics(
         .group_by("session_key")
         .agg(
             main_model=pl.col("model").filter(is_main).drop_nulls().mode().min(),
+            any_model=pl.col("model").drop_nulls().mode().min(),
+            compactions=pl.col("after_compaction").sum().cast(pl.Int64),
             steps=pl.len().cast(pl.Int64),
             peak_context_tokens=pl.col("context_tokens").max(),
             peak_window_fill=pl.col("window_fill").max(),
@@ -35,10 +41,12 @@ def with_session_metrics(
         .with_columns(
             pl.col("steps", "unpriced_calls", "estimated_calls").fill_null(0),
             pl.col("cost_estimated").fill_null(False),
-            model=pl.coalesce("main_model", "model"),
+            model=pl.coalesce("main_model", "model", "any_model"),
+            compactions=pl.when("marks_compactions").then(pl.col("compactions").fill_null(0)),
+            cost_per_hour_usd=ratio(pl.col("cost_usd"), session_hours()),
             flagged=(pl.col("longest_streak") >= thresholds.flagged_streak).fill_null(False),
         )
-        .drop("main_model")
+        .drop("main_model", "any_model", "marks_compactions")
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.trace import Session
 
@@ -25,9 +26,10 @@ class RecordReader:
 class TranscriptReader:
     """For formats in which a session spans the records of a file.
 
-    The sessions' `records` must add up to the number of records given.
+    It calls `leave_out` on each record that it can't use, and gives each session the number of
+    `records` that went into it.
     """
 
     format: str
     recognises: Callable[[Any], bool]
-    read: Callable[[Iterable[Fields]], Iterator[Session]]
+    read: Callable[[Iterable[Fields], Limits], Iterator[Session]]

@@ -18,6 +18,7 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_IMAGE_PARTS = ("image", "image_url", "input_image")
 _CALL_PARTS = ("tool_use", "server_tool_use", "tool_call", "function_call")
 
 
@@ -26,6 +27,7 @@ class ToolResult:
     call_id: str | None
     text: str | None
     error: bool | None = None
+    images: int = 0
 
 
 @dataclass(slots=True)
@@ -34,6 +36,7 @@ class ChatMessage:
     text: str | None = None
     tool_calls: list[ToolCall] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
+    images: int = 0
 
 
 def is_message(value: Any) -> bool:
@@ -49,13 +52,13 @@ def parse_message(message: Fields) -> ChatMessage | None:
     """None for hidden reasoning and, with a problem, for a role that no conversation has."""
     # The Responses API's items carry a type in place of a role.
     if message.raw("object") == "response":
-        return _with_content(ChatMessage("assistant"), message, "output")
+        return parse_content("assistant", message, "output")
     if message.raw("type") == "function_call":
         return ChatMessage("assistant", tool_calls=[_tool_call(message)])
     if message.raw("type") == "reasoning":
         return None
     if message.raw("type") == "function_call_output":
-        text = _with_content(ChatMessage("tool"), message, "output").text
+        text = parse_content("tool", message, "output").text
         return ChatMessage("tool", results=[ToolResult(message.name("call_id"), text)])
     name = message.raw("role")
     role = ROLES.get(name.lower()) if isinstance(name, str) else None
@@ -65,19 +68,22 @@ def parse_message(message: Fields) -> ChatMessage | None:
     if role == "tool" and isinstance(message.raw("content"), dict):
         parsed = ChatMessage(role, ToolCall("", arguments=message.raw("content")).arguments_text())
     else:
-        parsed = _with_content(ChatMessage(role), message, "content")
+        parsed = parse_content(role, message)
     parsed.tool_calls += map(_tool_call, message.children("tool_calls"))
     if message.raw("function_call"):
         parsed.tool_calls.append(_tool_call(message.child("function_call")))
     if role == "tool" and not parsed.results:
         call_id = message.name("tool_call_id")
-        parsed.results.append(ToolResult(call_id, parsed.text, message.flag("is_error")))
+        parsed.results.append(
+            ToolResult(call_id, parsed.text, message.flag("is_error"), parsed.images)
+        )
         parsed.text = None
     return parsed
 
 
-def _with_content(parsed: ChatMessage, holder: Fields, key: str) -> ChatMessage:
-    content = holder.raw(key)
+def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessage:
+    """A string, or a list of content blocks."""
+    parsed, content = ChatMessage(role), holder.raw(key)
     if not isinstance(content, list):
         parsed.text = holder.text(key)
         return parsed
@@ -90,15 +96,17 @@ def _with_content(parsed: ChatMessage, holder: Fields, key: str) -> ChatMessage:
         if kind in _CALL_PARTS:
             parsed.tool_calls.append(_tool_call(part))
         elif kind == "tool_result":
-            text = _with_content(ChatMessage("tool"), part, "content").text
+            inner, failed = parse_content("tool", part), bool(part.flag("is_error"))
             call_id = part.name("tool_use_id", "id")
-            parsed.results.append(ToolResult(call_id, text, bool(part.flag("is_error"))))
+            parsed.results.append(ToolResult(call_id, inner.text, failed, inner.images))
+        elif kind in _IMAGE_PARTS:
+            parsed.images += 1
         elif kind == "message":
-            texts.append(_with_content(ChatMessage(parsed.role), part, "content").text)
+            texts.append(parse_content(parsed.role, part).text)
         elif kind not in ("thinking", "reasoning"):
             texts.append(part.text("text"))
     known = [text for text in texts if text is not None]
-    parsed.text = "\n".join(known) if known else None
+    parsed.text = "\n".join(known) if known or parsed.images else None
     return parsed
 
 

@@ -12,7 +12,8 @@ from ctxrot_pipeline.readers.chat_content import ChatMessage, ToolResult, parse_
 from ctxrot_pipeline.readers.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.history import History
-from ctxrot_pipeline.readers.usage import provider_usage
+from ctxrot_pipeline.readers.split_replies import merge_into
+from ctxrot_pipeline.readers.usage import provider_usage, special_tier
 from ctxrot_pipeline.trace import Session, Step, ToolCall, session_key
 
 _PACKAGING_SUFFIXES = (".gz", ".zst", ".json", ".jsonl", ".ndjson", ".traj")
@@ -61,7 +62,7 @@ class Conversation:
         self._open_reply = None
         answered = [self.add_result(result, message) for result in parsed.results]
         if parsed.text is not None or not parsed.results:
-            self.history.add_text(parsed.role, parsed.text)
+            self.history.add_text(parsed.role, parsed.text, images=parsed.images)
         return [call for call in answered if call]
 
     def add_reply(self, reply: ChatMessage, message: Fields, response: Fields) -> Step:
@@ -77,6 +78,17 @@ class Conversation:
             provider_call_id=response.name("id"),
             location=message.location,
         )
+        step.usage.service_tier = step.usage.service_tier or special_tier(response)
+        previous = self._open_reply
+        # Anthropic's SDKs log one reply as a message for each block, under one id.
+        if (
+            previous
+            and step.provider_call_id
+            and step.provider_call_id == previous.provider_call_id
+        ):
+            merge_into(previous, step)
+            self._await_results(step.tool_calls)
+            return previous
         self.history.add_call(step)
         self._latest_calls = deque()
         self._await_results(reply.tool_calls)
@@ -101,5 +113,5 @@ class Conversation:
         call = waiting.popleft()
         self._answered.add(id(call))
         call.output, call.error = result.text, result.error
-        self.history.add_result(call)
+        self.history.add_result(call, images=result.images)
         return call

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from ctxrot_pipeline.pieces import Piece
 from ctxrot_pipeline.problems import Code, Severity
 from ctxrot_pipeline.readers.base import RecordReader, UnusableRecordError
 from ctxrot_pipeline.readers.chat_content import ROLES
@@ -51,6 +52,8 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
         if prompt is None and row.raw("prompt_edits") is not None:
             message = "The prompt builds on a call that the store has lost, so it is unknown."
             row.note(Code.DAMAGED_STORE, message, Severity.WARNING)
+        if row.flag("after_compaction"):
+            history.compact(step.thread)
         _add_inputs(history, row.children("inputs"), step.thread)
         number = history.add_call(step, prompt_parts(prompt, row))
         if (seq := row.count("seq")) is not None:
@@ -68,7 +71,11 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
     ]
     _add_inputs(history, record.child("session").children("unread_inputs"), MAIN_THREAD)
     session.precedence = precedence(rank, len(session.steps), session.terminal_state)
-    return history.finish()
+    stated_end = session.ended_at
+    history.finish()
+    # Here no end means that the session is unfinished.
+    session.ended_at = stated_end
+    return session
 
 
 def precedence(rank: int, calls: int, terminal_state: str | None) -> tuple[int, int]:
@@ -96,9 +103,20 @@ def _session(record: Fields, format_name: str) -> Session:
         terminal_state=state,
         out_of_iterations=None if ran_out is None else bool(ran_out),
         tags={key: str(value) for key, value in tags.items()} if isinstance(tags, dict) else {},
+        project=row.text("project"),
+        working_directory=row.text("working_directory"),
+        marks_compactions=bool(row.flag("marks_compactions")),
+        compacts_at=row.count("compacts_at"),
+        piece=_piece(row.child("piece"), row.text("session_key")),
         dspy=dspy,
         recorded_total_usd=row.amount("total_cost"),
     )
+
+
+def _piece(piece: Fields, key: str | None) -> Piece | None:
+    if key is None or (digest := piece.text("digest")) is None:
+        return None
+    return Piece(key, digest, piece.count("order") or 0, piece.text("thread"))
 
 
 def _step(row: Fields, session: Session) -> Step:
@@ -111,6 +129,7 @@ def _step(row: Fields, session: Session) -> Step:
         timestamp=row.time("started_at"),
         duration_ms=row.count("duration_ms"),
         provider_call_id=row.name("response_id"),
+        scored=row.flag("scored") is not False,
         location=row.location,
         source=row.value,
     )
@@ -133,6 +152,7 @@ def _step(row: Fields, session: Session) -> Step:
     )
     step.usage.reasoning_tokens = row.count("reasoning_tokens")
     step.usage.cache_write_1h_tokens = row.count("cache_write_1h_tokens")
+    step.usage.service_tier = row.text("service_tier")
     # An export must write 0 for an unknown count, so it also lists the counts that it did know.
     if isinstance(known := row.raw("known_counts"), list):
         for name in ("output_tokens", "cache_read_tokens", "cache_write_tokens"):
@@ -149,6 +169,7 @@ def _tool_call(row: Fields, completion: str | None, session: Session) -> ToolCal
         row.count("output_tokens_est"),
         error=None if row.raw("error_unknown") else row.raw("error") is not None,
         duration_ms=row.count("duration_ms"),
+        started_thread=row.text("started_thread"),
         source=row.value,
     )
     adapt_tool_call(call, completion, session.agent)

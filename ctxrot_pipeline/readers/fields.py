@@ -125,5 +125,8 @@ class Fields:
         found = describe(self._object[key]) if key in self._object else "no such key"
         self.problems.append(mismatch(self.location.child(key), code, expected, found))
 
+    def leave_out(self, reason: str) -> None:
+        self.note(Code.UNUSABLE_RECORD, f"The record was left out: {reason}.", Severity.ERROR)
+
     def note(self, code: Code, message: str, severity: Severity = Severity.NOTE) -> None:
         self.problems.append(Problem(self.location, code, message, severity))

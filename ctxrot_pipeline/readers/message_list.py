@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.problems import Code, Location, Severity
 from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader
-from ctxrot_pipeline.readers.chat_content import is_message
+from ctxrot_pipeline.readers.chat_content import is_message, parse_content
 from ctxrot_pipeline.readers.conversation import Conversation, chat_session, id_from_place
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.usage import provider_usage
@@ -32,7 +33,9 @@ def _read(record: Fields) -> Session:
     session.started_at = record.time("started_at", "timestamp", "created_at", "created")
     session.success = record.flag("success")
     is_bare = isinstance(record.value, list)
-    _follow(session, record.elements() if is_bare else record.children("messages"))
+    # Anthropic's API takes the system prompt beside the messages.
+    system = parse_content("system", record, "system").text
+    _follow(session, record.elements() if is_bare else record.children("messages"), system)
     _apply_record_usage(session, record.child("usage"))
     return session
 
@@ -48,7 +51,7 @@ def _apply_record_usage(session: Session, usage: Fields) -> None:
         usage.note(Code.AMBIGUOUS_USAGE, f"{message} Give each reply its own.", Severity.WARNING)
 
 
-def _read_transcript(messages: Iterable[Fields]) -> Iterator[Session]:
+def _read_transcript(messages: Iterable[Fields], limits: Limits) -> Iterator[Session]:
     for (array, own_id), run in _runs(messages).items():
         start = Location(run[0].location.file, run[0].location.line)
         session_id = own_id or id_from_place(Location(start.file, array))
@@ -74,8 +77,10 @@ def _runs(messages: Iterable[Fields]) -> dict[tuple[int, str | None], list[Field
     return runs
 
 
-def _follow(session: Session, messages: Iterable[Fields]) -> Session:
+def _follow(session: Session, messages: Iterable[Fields], system: str | None = None) -> Session:
     conversation = Conversation(session)
+    if system:
+        conversation.history.add_text("system", system)
     for message in messages:
         conversation.add(message)
     return conversation.history.finish()

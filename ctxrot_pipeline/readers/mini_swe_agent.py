@@ -34,6 +34,7 @@ def _read(record: Fields) -> Session:
     session = chat_session(FORMAT, session_id, record.location, record.value)
     session.agent = FORMAT
     session.model = info.child("config").child("model").name("model_name")
+    session.working_directory = info.child("config").child("environment").text("cwd")
     session.terminal_state = info.name("exit_status")
     conversation = Conversation(session)
     awaits_output = False

@@ -14,14 +14,22 @@ from ctxrot_pipeline.readers.dspy_calls import (
 )
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.history import History
-from ctxrot_pipeline.readers.opentraces_repairs import (
+from ctxrot_pipeline.readers.opentraces_usage import infer_input_includes_cache, step_usage
+from ctxrot_pipeline.readers.split_replies import (
     SYNTHETIC_MODEL,
     is_failed_copy,
     is_same_call,
     merge_into,
 )
-from ctxrot_pipeline.readers.opentraces_usage import infer_input_includes_cache, step_usage
-from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, Usage, key_of_id
+from ctxrot_pipeline.trace import (
+    CLAUDE_CODE,
+    MAIN_THREAD,
+    Session,
+    Step,
+    ToolCall,
+    Usage,
+    key_of_id,
+)
 
 FORMAT = "opentraces"
 
@@ -32,9 +40,7 @@ def _recognises(value: Any) -> bool:
     """Loosely, so that a record that lacks a required key is explained rather than unknown."""
     if not isinstance(value, dict) or len(_SIGNATURE_KEYS & value.keys()) < 3:
         return False
-    if "messages" in value and "steps" not in value:
-        return False
-    return not str(value.get("schema_version")).startswith("ATIF")
+    return "steps" in value or "messages" not in value
 
 
 def _read(record: Fields) -> Session:
@@ -71,6 +77,10 @@ class _StepReader:
             metadata.raw("ctxrot_version") is not None or metadata.raw("source") == "dspy-callback"
         )
         self._by_claude_code = re.sub(r"[\W_]", "", session.agent or "").lower() == "claudecode"
+        if self._by_claude_code:
+            session.agent = CLAUDE_CODE
+        project = metadata.raw("project")
+        session.project = project if isinstance(project, str) else None
         session.dspy = self._by_ctxrot or metadata.raw("framework") == "dspy"
         self._input_includes_cache = self._by_ctxrot or (
             not self._by_claude_code and infer_input_includes_cache(record)

@@ -3,16 +3,22 @@
 from typing import Any
 
 from ctxrot_pipeline.readers import (
+    atif,
+    claude_code,
     ctxrot_native,
     message_list,
     mini_swe_agent,
     opentraces,
     opentraces_export,
+    otel,
     tau_bench,
 )
 from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader
 
 READERS: tuple[RecordReader | TranscriptReader, ...] = (
+    claude_code.READER,
+    atif.READER,
+    otel.READER,
     ctxrot_native.READER,
     mini_swe_agent.READER,
     tau_bench.READER,

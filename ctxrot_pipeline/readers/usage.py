@@ -4,6 +4,7 @@ from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.trace import Usage
 
+_STANDARD_TIERS = ("standard", "default", "auto")
 _ANTHROPIC_CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -61,11 +62,17 @@ def provider_usage(usage: Fields) -> Usage:
         inputs.child("cache_creation_token_details").count("ephemeral_1h_input_tokens"),
     )
     counts.reasoning_tokens = outputs.count("reasoning_tokens", "reasoning")
+    counts.service_tier = special_tier(usage)
     # Some providers bill reasoning on top of the completion, which their total gives away.
     parts = (counts.context_tokens, counts.output_tokens, counts.reasoning_tokens)
     if None not in parts and usage.count("total_tokens") == sum(part or 0 for part in parts):
         counts.output_tokens = (counts.output_tokens or 0) + (counts.reasoning_tokens or 0)
     return counts
+
+
+def special_tier(holder: Fields) -> str | None:
+    tiers = (holder.text(key) for key in ("speed", "service_tier"))
+    return next((tier for tier in tiers if tier and tier not in _STANDARD_TIERS), None)
 
 
 def _details(usage: Fields, *keys: str) -> Fields:

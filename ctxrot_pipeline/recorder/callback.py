@@ -1,6 +1,7 @@
 """The DSPy callback. Its hooks only take note; rows are built and written on another thread."""
 
 import json
+import multiprocessing
 import os
 import sys
 import threading
@@ -16,7 +17,7 @@ from dspy.utils.callback import BaseCallback
 from ctxrot_pipeline.config import DEFAULT_STORE, RecorderLimits
 from ctxrot_pipeline.recorder import calls
 from ctxrot_pipeline.recorder.calls import Call, Kind, LiveSession, Thread
-from ctxrot_pipeline.recorder.lm_results import ResultReader, finished_call
+from ctxrot_pipeline.recorder.lm_results import ResultReader, finished_call, snapshot
 from ctxrot_pipeline.recorder.statements import SessionRows, as_json, as_text, error_text
 from ctxrot_pipeline.recorder.writer import writer_for
 from ctxrot_pipeline.store.rows import Row
@@ -107,7 +108,8 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
     @_never_raises
     def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         parent_id = calls.parent_id(call_id)
-        if self._begin(call_id, "module", instance, self._open.get(parent_id or "")):
+        if call := self._begin(call_id, "module", instance, self._parent(call_id)):
+            call.inputs = inputs.get("kwargs", {}).get("max_iters")
             calls.carry_into_workers(call_id, parent_id)
 
     @_never_raises
@@ -116,7 +118,7 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
     ) -> None:
         if call := self._end(call_id):
             calls.stop_carrying(call_id)
-            ran_out = calls.ran_out_of_iterations(call.instance, outputs)
+            ran_out = calls.ran_out_of_iterations(call, outputs)
             if ran_out is not None:
                 call.session.out_of_iterations = call.session.out_of_iterations or ran_out
             self._end_session_of(call, _failure(outputs, exception))
@@ -126,7 +128,10 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
         prompt = inputs.get("messages") or inputs.get("prompt")
         parent = self._parent(call_id) or calls.rlm_that_batched(prompt, list(self._open.values()))
         if call := self._begin(call_id, "lm", instance, parent):
-            call.inputs = list(prompt) if isinstance(prompt, list) else prompt
+            call.inputs = snapshot(prompt)
+            # Since 3.5, each of a predictor's n samples is a request of its own.
+            if parent and parent.answered_prompt is not None and parent.answered_prompt == prompt:
+                call.start_thread("sample")
 
     @_never_raises
     def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
@@ -145,10 +150,13 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
         elif thread.sub_query_of is not None:
             row.update(call_type="sub_query", iteration=thread.sub_query_of)
         finished = None if failure else finished_call(call.instance, outputs)
+        if finished and call.parent and calls.is_a(call.parent.instance, "Predict"):
+            call.parent.answered_prompt = call.inputs
         with session.lock:
             session.last_seq += 1
             if session.last_seq == 1 or (thread.name == MAIN_THREAD and not thread.last_seq):
-                self._update_session(session, model=row["model"])
+                session.model = row["model"]
+                self._update_session(session, model=session.model)
             row["seq"] = thread.last_seq = session.last_seq
             self._writer.submit(partial(session.rows.lm_call, row, call.inputs, finished))
         self._end_session_of(call, failure)
@@ -193,7 +201,9 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
     on_evaluate_end = on_compile_end = on_embedding_end = _pass_through_end
 
     def _parent(self, call_id: str) -> Call | None:
-        return self._open.get(calls.parent_id(call_id) or "")
+        parent = self._open.get(calls.parent_id(call_id) or "")
+        # A forked worker inherits open calls, but can't share their numbering.
+        return parent if parent and parent.session.process == os.getpid() else None
 
     def _begin(self, call_id: str, kind: Kind, instance: Any, parent: Call | None) -> Call | None:
         # A callback that is both registered and configured hears of each call twice.
@@ -215,7 +225,7 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
 
     def _begin_session(self, session_id: str, mode: str) -> LiveSession:
         tags = json.dumps(self._tags, sort_keys=True) if self._tags else None
-        rows = SessionRows(session_id, mode, self._store_content, tags, self._results)
+        rows = SessionRows(session_id, mode, self._store_content, tags, self._results, self._writer)
         self._latest = session = LiveSession(rows, time.time())
         self._own.set(session)
         self._update_session(session)
@@ -229,7 +239,10 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
                 ended_at=call.session.ended_at,
                 terminal_state="errored" if failure else "completed",
                 out_of_iterations=call.session.out_of_iterations,
+                model=call.session.model,
             )
+            if multiprocessing.current_process().daemon:
+                self._writer.flush(RecorderLimits.worker_wait_seconds, unless_failing=True)
 
     def _update_session(self, session: LiveSession, **changes: Any) -> None:
         job = partial(session.rows.session, session.started_at, **changes)

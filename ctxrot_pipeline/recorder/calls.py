@@ -1,6 +1,8 @@
 """Placing each of DSPy's nested calls in a session and in a thread of it."""
 
+import asyncio
 import itertools
+import os
 import sys
 import threading
 import time
@@ -34,6 +36,8 @@ class LiveSession:
     ended_at: float | None = None
     out_of_iterations: bool | None = None
     last_seq: int = 0
+    model: str | None = None
+    process: int = field(default_factory=os.getpid)
     # Held while a call takes its number and joins the queue, so that both are in one order.
     lock: threading.Lock = field(default_factory=threading.Lock)
     thread_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -63,6 +67,12 @@ class Call:
     in_tool: bool = False
     iteration: int = 0
     busy_with: "Call | None" = None
+    # The asyncio task that it runs in, the one whose calls go on its own thread, and the others.
+    task: Any = field(default_factory=lambda: _current_task())
+    main_task: Any = None
+    branches: dict[Any, Thread] = field(default_factory=dict)
+    modules_called: int = 0
+    answered_prompt: Any = None
     inputs: Any = None
     after_seq: int = 0
     started_at: float = field(default_factory=time.time)
@@ -74,19 +84,37 @@ class Call:
         call.in_tool |= kind == "tool"
         if kind in ("tool", "other"):
             return call
+        self.modules_called += kind == "module"
         rlm = self.code_of
         if rlm is self and kind == "module":
             call.acts_for, rlm = self, None
-        is_concurrent = self.busy_with is not None or call.os_thread != self.os_thread
-        if rlm or self.in_tool or is_concurrent:
-            name = f"sub-{'query' if rlm else 'agent'}-{next(self.session.thread_numbers)}"
-            iteration = rlm.iteration if rlm else self.thread.sub_query_of
-            call.thread = Thread(name, self.thread.last_seq or None, sub_query_of=iteration)
-            call.acts_for = None
+        task = _current_task()
+        if not rlm and not self.in_tool and task in self.branches:
+            call.thread = self.branches[task]
+        elif rlm or self.in_tool or self._is_beside_a_sibling(call, task):
+            call.start_thread("sub-query" if rlm else "sub-agent", rlm)
         else:
-            self.busy_with = call
+            self.busy_with, self.main_task = call, task
+        if task is not None and task is not self.task and not rlm:
+            self.branches[task] = call.thread
         call.in_tool = False
         return call.with_own_code()
+
+    def start_thread(self, kind: str, rlm: "Call | None" = None) -> None:
+        name = f"{kind}-{next(self.session.thread_numbers)}"
+        iteration = rlm.iteration if rlm else self.thread.sub_query_of
+        self.thread = Thread(name, self.thread.last_seq or None, sub_query_of=iteration)
+        self.acts_for = None
+
+    def _is_beside_a_sibling(self, call: "Call", task: Any) -> bool:
+        """Running at the same time as one, or as another attempt at the same answer."""
+        other = self.main_task
+        return (
+            self.busy_with is not None
+            or call.os_thread != self.os_thread
+            or (other is not None and other not in (task, self.task) and not other.done())
+            or (self.modules_called > 1 and is_a(self.instance, "BestOfN", "Refine"))
+        )
 
     def with_own_code(self) -> "Call":
         self.code_of = self if is_a(self.instance, "RLM") else None
@@ -97,10 +125,14 @@ class Call:
             self.parent.busy_with = None
 
 
-def is_a(instance: Any, name: str) -> bool:
+def _current_task() -> Any:
+    return asyncio.current_task() if asyncio._get_running_loop() else None
+
+
+def is_a(instance: Any, *names: str) -> bool:
     """By name, so that DSPy's lazily loaded modules stay unloaded."""
     bases = type(instance).__mro__
-    return any(base.__name__ == name and base.__module__.startswith("dspy.") for base in bases)
+    return any(base.__name__ in names and base.__module__.startswith("dspy.") for base in bases)
 
 
 def parent_id(call_id: str) -> str | None:
@@ -149,16 +181,19 @@ def rlm_that_batched(prompt: Any, open_calls: list[Call]) -> Call | None:
     return None
 
 
-def ran_out_of_iterations(module: Any, outputs: Any) -> bool | None:
-    """None for a module that has no limit on iterations, or that returned nothing."""
+def ran_out_of_iterations(call: Call, outputs: Any) -> bool | None:
+    """None for a module that has no limit on iterations, or whose result doesn't say."""
     if not hasattr(outputs, "get"):
         return None
-    if is_a(module, "RLM"):
+    if is_a(call.instance, "RLM"):
         return bool(outputs.get("final_reasoning") == "Extract forced final output")
-    if not is_a(module, "ReAct"):
+    if not is_a(call.instance, "ReAct"):
         return None
+    # ReAct also gives up on a reply that it can't parse, after which it makes one closing call.
+    limit = call.inputs or getattr(call.instance, "max_iters", 0)
+    used_them_all = call.modules_called > limit
     if (reason := outputs.get("termination_reason")) is not None:
-        return bool(reason == "forced_submit")
+        return bool(reason == "forced_submit" and used_them_all)
     trajectory = outputs.get("trajectory") or {}
     tools = [name for key, name in trajectory.items() if key.startswith("tool_name_")]
-    return tools[-1:] != ["finish"]
+    return bool(tools[-1] != "finish" and used_them_all) if tools else None

@@ -36,8 +36,8 @@ class CallResult:
 def finished_call(lm: Any, outputs: Any) -> FinishedCall:
     entry = None if settings.disable_history else _history_entry(lm, outputs)
     # The caller may change the list once it has it.
-    snapshot = outputs[:1] if isinstance(outputs, list) else outputs
-    return FinishedCall(snapshot, entry, bool(getattr(lm, "cache", False)))
+    first = outputs[:1] if isinstance(outputs, list) else outputs
+    return FinishedCall(first, entry, bool(getattr(lm, "cache", False)))
 
 
 def _history_entry(lm: Any, outputs: Any) -> Mapping[str, Any] | None:
@@ -74,7 +74,21 @@ class ResultReader:
             self._seen[key] = usage
             if len(self._seen) > _RESPONSES_REMEMBERED:
                 self._seen.popitem(last=False)
-        return CallResult(usage, 0.0 if cache_hit else entry.get("cost"), cache_hit, completion)
+        cost = 0.0 if cache_hit else entry.get("cost")
+        # DSPy 3.5 doesn't see how long a cache write lasts, and may price it too low.
+        lifetimes = _field(_field(_field(response, "provider_data"), "usage"), "cache_creation")
+        if one_hour := _count(_field(lifetimes, "ephemeral_1h_input_tokens")):
+            usage.cache_write_1h_tokens, cost = one_hour, 0.0 if cache_hit else None
+        return CallResult(usage, cost, cache_hit, completion)
+
+
+def snapshot(prompt: Any) -> Any:
+    """A copy of the containers of a list of messages, which its owner may go on to change."""
+    if isinstance(prompt, list):
+        return [snapshot(item) for item in prompt]
+    if isinstance(prompt, dict):
+        return {key: snapshot(value) for key, value in prompt.items()}
+    return prompt
 
 
 def prompt_messages(prompt: Any) -> list[Any]:

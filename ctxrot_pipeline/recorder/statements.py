@@ -1,6 +1,7 @@
 """Turning finished calls into the store's rows. All of this runs on the writer's thread."""
 
 import json
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from ctxrot_pipeline.recorder.lm_results import (
     prompt_messages,
 )
 from ctxrot_pipeline.recorder.tool_tokens import count_tokens
-from ctxrot_pipeline.recorder.writer import Statement
+from ctxrot_pipeline.recorder.writer import Statement, StoreWriter
 from ctxrot_pipeline.store.layout import timestamp
 from ctxrot_pipeline.store.prompts import common_length, edits_from
 from ctxrot_pipeline.store.rows import Row
@@ -21,6 +22,16 @@ from ctxrot_pipeline.store.rows import Row
 # Enough for a program that takes turns between several predictors.
 _BASES_PER_THREAD = 8
 _ERROR_CHARACTERS = 2000
+_CALL_CONTENT = (
+    "prompt_edits",
+    "prompt_base",
+    "prompt_char_count",
+    "completion",
+    "completion_char_count",
+)
+_TOOL_CONTENT = ("input_json", "output_text", "output_char_count")
+# A model is sent an image, not its base64.
+_MEDIA = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]+")
 
 
 @dataclass(slots=True)
@@ -30,6 +41,8 @@ class SessionRows:
     store_content: bool
     tags_json: str | None
     results: ResultReader
+    writer: StoreWriter
+    _generation: int = 0
     _bases: dict[str, deque[tuple[str, str]]] = field(default_factory=dict)
     _latest: tuple[str, str] | None = None
 
@@ -72,15 +85,15 @@ class SessionRows:
                 completion=completion,
                 completion_char_count=None if completion is None else len(completion),
             )
-        return _insert("lm_calls", row)
+        return _insert("lm_calls", row, _adding_content(row, _CALL_CONTENT))
 
     def tool_call(self, row: Row, output: str | None) -> Statement:
         # The completion already holds every call that the model itself asked for.
         row = {**self._timed(row), "in_text": True}
-        row["output_tokens_est"] = None if output is None else count_tokens(output)
+        row["output_tokens_est"] = None if output is None else count_tokens(_MEDIA.sub("", output))
         if self.store_content and output is not None:
             row.update(output_text=output, output_char_count=len(output))
-        return _insert("tool_calls", row)
+        return _insert("tool_calls", row, _adding_content(row, _TOOL_CONTENT))
 
     def _timed(self, row: Row) -> Row:
         started, ended = row["started_at"], row["ended_at"]
@@ -93,6 +106,8 @@ class SessionRows:
         }
 
     def _prompt_columns(self, call_id: str, thread: str, prompt: str) -> Row:
+        if self._generation != self.writer.generation:
+            self._generation, self._bases, self._latest = self.writer.generation, {}, None
         bases = self._bases.setdefault(thread, deque(maxlen=_BASES_PER_THREAD))
         base_id, base = max(
             reversed(bases),
@@ -125,8 +140,15 @@ def error_text(error: BaseException | None) -> str | None:
     return as_text(error)[:_ERROR_CHARACTERS] or type(error).__name__
 
 
-def _insert(table: str, row: Row, on_conflict: str = "DO NOTHING") -> Statement:
-    # Ids are DSPy's own, so two callbacks on one store write each call once.
+def _adding_content(row: Row, columns: tuple[str, ...]) -> str:
+    """Ids are DSPy's own, so two callbacks on one store write a call once, with either's text."""
+    if row.get(columns[0]) is None:
+        return "DO NOTHING"
+    updates = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    return f"DO UPDATE SET {updates} WHERE {columns[0]} IS NULL"
+
+
+def _insert(table: str, row: Row, on_conflict: str) -> Statement:
     columns, marks = ", ".join(row), ", ".join("?" * len(row))
     sql = f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT (id) {on_conflict}"
     return sql, list(row.values())

@@ -35,6 +35,9 @@ class StoreWriter:
         self.path = path
         self._limits = limits
         self._db: sqlite3.Connection | None = None
+        self._identity: object = None
+        # Changes when the store was emptied or replaced, so that no row builds on a lost one.
+        self.generation = 0
         self._start_empty()
 
     def _start_empty(self) -> None:
@@ -70,12 +73,24 @@ class StoreWriter:
         elif urgent:
             self._wake.set()
 
-    def flush(self, timeout: float) -> bool:
-        """Wait until all that was submitted is written or given up. False if time ran out."""
+    def flush(self, timeout: float, unless_failing: bool = False) -> bool:
+        """Wait until all that was submitted is written or given up. False if it isn't."""
         with self._state:
             target = self._submitted
             self._wake.set()
-            return self._state.wait_for(lambda: self._settled >= target, timeout)
+            self._state.wait_for(
+                lambda: self._settled >= target or (unless_failing and self._failure), timeout
+            )
+            return self._settled >= target
+
+    def flush_for_reading(self) -> None:
+        limits = self._limits
+        if not self.flush(limits.read_wait_seconds, unless_failing=True) and not self.flush(
+            limits.locked_read_wait_seconds
+        ):
+            logger.warning(
+                "Reading %s without %d rows that are not written yet", self.path, self.pending
+            )
 
     def disconnect(self) -> None:
         with self._writing:
@@ -123,11 +138,35 @@ class StoreWriter:
     def _write_once(self) -> None:
         """What can't be written now is kept for the next try."""
         with self._writing:
+            self._notice_replacement()
             # The backlog first: it may be what keeps new rows out.
             is_writable = not self._ready or self._try_commit()
             self._build_statements()
             if is_writable and self._ready:
                 self._try_commit()
+
+    def _notice_replacement(self) -> None:
+        """A reset ends in a VACUUM, which changes the schema's version; a new file, the inode."""
+        if self._identity is None:
+            return
+        with suppress(sqlite3.Error, OSError):
+            if self._db is None:
+                self._connect()
+            inode = None
+            with suppress(OSError):
+                inode = self.path.stat().st_ino
+            if self._identity != (inode, self._schema_version()):
+                self._close()
+                self._identity = None
+                self.generation += 1
+
+    def _connect(self) -> sqlite3.Connection:
+        self._db = open_for_writing(self.path, _TICK_SECONDS)
+        self._identity = self._identity or (self.path.stat().st_ino, self._schema_version())
+        return self._db
+
+    def _schema_version(self) -> object:
+        return self._db and self._db.execute("PRAGMA schema_version").fetchone()
 
     def _try_commit(self) -> bool:
         try:
@@ -138,12 +177,14 @@ class StoreWriter:
                 if str(self._failure) != str(error):
                     logger.warning("Can't write to %s, will retry: %s", self.path, error)
             self._failure = error.with_traceback(None)
+            self._settle(0)
             return False
         self._failure = None
         self._settle_ready()
         return True
 
     def _build_statements(self) -> None:
+        deadline = time.monotonic() + _TICK_SECONDS
         for _ in range(len(self._jobs)):
             job = self._jobs.popleft()
             try:
@@ -158,18 +199,18 @@ class StoreWriter:
             self._ready.append((sql, values))
             self._ready_bytes += _ROW_BYTES + sum(len(v) for v in values if isinstance(v, str))
             # A burst is no backlog: let it reach the disk before more is built.
-            if self._failure is None and self._ready_bytes > self._limits.backlog_bytes / 2:
+            is_burst = self._ready_bytes > self._limits.backlog_bytes / 2
+            if time.monotonic() > deadline or (is_burst and self._failure is None):
                 self._wake.set()
                 return
 
     def _commit(self) -> None:
-        self._db = self._db or open_for_writing(self.path, _TICK_SECONDS)
-        refused = []
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
+        db, refused = self._db or self._connect(), []
+        db.execute("BEGIN IMMEDIATE")
+        with db:
             for statement in self._ready:
                 try:
-                    self._db.execute(*statement)
+                    db.execute(*statement)
                 except (sqlite3.DataError, sqlite3.ProgrammingError, OverflowError) as error:
                     refused.append(error)
         if refused:
@@ -205,7 +246,7 @@ def flush_writers(path: Path | None = None) -> None:
     """Let a program read what it has just recorded, in one store or in all."""
     for writer in list(_writers.values()):
         if path is None or writer.path == path:
-            writer.flush(writer._limits.read_wait_seconds)
+            writer.flush_for_reading()
 
 
 _held_over_fork: list[StoreWriter] = []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.report import headline
 from ctxrot_pipeline.report.model import Report, Run, Section
-from ctxrot_pipeline.report.sections import groups, growth, problems, worst
+from ctxrot_pipeline.report.sections import costs, groups, growth, problems, worst
 from ctxrot_pipeline.summary import Summary
 from ctxrot_pipeline.tables import FleetTables
 
@@ -14,6 +14,8 @@ SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
     growth.context_growth,
     groups.by_agent,
     groups.by_model,
+    costs.cost_sources,
+    costs.by_day,
     growth.tools,
     problems.problems,
 )

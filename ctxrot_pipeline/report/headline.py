@@ -18,13 +18,16 @@ _COST_WORDS = {
 
 
 def scope(run: Run) -> str:
-    started = run.tables.sessions["started_at"].drop_nulls().sort().dt.date()
+    zone = run.summary.timezone
+    started = (
+        run.tables.sessions["started_at"].drop_nulls().sort().dt.convert_time_zone(zone).dt.date()
+    )
     sessions = counted(run.summary.totals.sessions, "session")
     if started.is_empty():
         return sessions
     if started[0] == started[-1]:
-        return f"{sessions}, {started[0]} (UTC)"
-    return f"{sessions}, {started[0]} to {started[-1]} (UTC)"
+        return f"{sessions}, {started[0]} ({zone})"
+    return f"{sessions}, {started[0]} to {started[-1]} ({zone})"
 
 
 def verdict(run: Run) -> str:
@@ -32,7 +35,7 @@ def verdict(run: Run) -> str:
     if not totals.sessions:
         return "No session matches the filters."
     if not totals.scored_sessions:
-        return "Repetition is not available: no session holds the model's replies."
+        return "Repetition is not available: no session holds replies to compare."
     among = counted(totals.scored_sessions, "session")
     among += "" if totals.scored_sessions == totals.sessions else " with text"
     briefly = run.tables.sessions["onset_iteration"].count() - totals.flagged
@@ -101,10 +104,14 @@ def caveats(run: Run) -> Iterator[str]:
         share = f" with {tokens:,} context tokens" if tokens else " (output only)"
         calls = counted(totals.estimated_calls, "call")
         yield f"Estimated from text, for lack of usage: {calls}{share}."
+    if totals.output_floor_calls:
+        calls = counted(totals.output_floor_calls, "call")
+        yield f"Output tokens and cost are a floor: Claude Code logged a placeholder for {calls}."
     if totals.uncounted_calls:
         yield f"Context size not available: {counted(totals.uncounted_calls, 'call')}."
     if unscored := totals.sessions - totals.scored_sessions:
-        yield f"Repetition not available, for lack of text: {counted(unscored, 'session')}."
+        sessions = counted(unscored, "session")
+        yield f"Not scored for repetition (no text, or only a warm-up): {sessions}."
     if summary.tokenizer.name == CHARACTERS:
         reason = summary.tokenizer.fallback_reason
         because = f" The tokenizer was not available: {reason}." if reason else ""
@@ -118,7 +125,13 @@ def _input_left_out(summary: Summary) -> Iterator[str]:
         for number, noun, reason in (
             (records.rejected, "unusable record", ""),
             (left_out.unreadable_files, "unreadable or damaged file", ""),
-            (left_out.skipped_files, "file", " in no trace format"),
+            (
+                left_out.skipped_files,
+                "file",
+                " that is empty or no trace"
+                if left_out.skipped_files == 1
+                else " that are empty or no traces",
+            ),
             (records.duplicate, "duplicate record", ""),
             (summary.totals.copied_calls, "copied call", ""),
             (left_out.filtered_sessions, "session", " outside the filters"),

@@ -4,14 +4,16 @@ import codecs
 import gzip
 import io
 import os
+import stat
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import zstandard
 
+from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.problems import Code, Location, Problem
 
@@ -30,6 +32,10 @@ _BUFFER_BYTES = 1 << 18
 _ZSTD_CHUNK_BYTES = 1 << 11
 
 
+class TooLargeError(OSError):
+    pass
+
+
 def path_text(path: Path) -> str:
     """The path as text that can be stored, even if its bytes are not UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
@@ -43,6 +49,9 @@ def kind_suffix(path: Path) -> str:
 def unreadable(location: Location, error: BaseException) -> Problem:
     if isinstance(error, EOFError):
         return Problem(location, Code.TRUNCATED, "The compressed file is cut short here.")
+    if isinstance(error, TooLargeError):
+        message = f"{error}, so the rest is left out; limits.unpacked_mb raises that."
+        return Problem(location, Code.LIMIT_EXCEEDED, message)
     cause = getattr(error, "strerror", None) or error
     return Problem(location, Code.UNREADABLE_FILE, f"The file can't be read: {cause}.")
 
@@ -93,28 +102,40 @@ def is_packed(head: bytes) -> bool:
 
 
 @contextmanager
-def open_unpacked(path: Path) -> Iterator[io.BufferedReader]:
+def open_unpacked(
+    path: Path, max_bytes: int = Limits.unpacked_bytes
+) -> Iterator[io.BufferedReader]:
+    """The file as it is now: one that is growing would otherwise never end."""
     with path.open("rb") as file:
-        yield unpack(file)
+        status = os.fstat(file.fileno())
+        is_regular = stat.S_ISREG(status.st_mode)
+        yield unpack(_up_to(file, status.st_size) if is_regular else file, max_bytes)
 
 
 @contextmanager
 def open_range(path: Path, start: int, end: int) -> Iterator[io.BufferedReader]:
     with path.open("rb") as file:
         file.seek(start)
-        yield _buffered(lambda: file.read(min(_BUFFER_BYTES, end - file.tell())))
+        yield _up_to(file, end)
 
 
-def unpack(file: IO[bytes]) -> io.BufferedReader:
+def _up_to(file: IO[bytes], end: int) -> io.BufferedReader:
+    return _buffered(lambda: file.read(min(_BUFFER_BYTES, end - file.tell())))
+
+
+def unpack(file: IO[bytes], max_bytes: int = Limits.unpacked_bytes) -> io.BufferedReader:
     """Undo gzip or zstd, then UTF-16 or a byte order mark, going by content alone."""
-    stream = _buffered(lambda: file.read(_BUFFER_BYTES))
+    is_ours = isinstance(file, io.BufferedReader) and isinstance(file.raw, _ChunkStream)
+    stream = (
+        cast(io.BufferedReader, file) if is_ours else _buffered(lambda: file.read(_BUFFER_BYTES))
+    )
     head = stream.peek(4)
     if head.startswith(_GZIP_MAGIC):
         unzipped = gzip.GzipFile(fileobj=stream)
         # read1 hands over all that precedes a damaged spot before it raises.
-        stream = _buffered(lambda: unzipped.read1(_BUFFER_BYTES))
+        stream = _chunked(_at_most(iter(lambda: unzipped.read1(_BUFFER_BYTES), b""), max_bytes))
     elif _is_zstd(head):
-        stream = _chunked(_zstd_chunks(stream))
+        stream = _chunked(_at_most(_zstd_chunks(stream), max_bytes))
     head = stream.peek(4)
     if head.startswith(_UTF16_MARKS):
         packed = iter(stream.read1, b"")
@@ -122,6 +143,15 @@ def unpack(file: IO[bytes]) -> io.BufferedReader:
     if head.startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))
     return stream
+
+
+def _at_most(chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
+    left = max_bytes
+    for chunk in chunks:
+        yield chunk[:left]
+        left -= len(chunk)
+        if left < 0:
+            raise TooLargeError(f"The file unpacks to more than {max_bytes:,} bytes")
 
 
 def _is_zstd(head: bytes) -> bool:

@@ -23,7 +23,8 @@ _CHUNK_BYTES = 1 << 20
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+("?)|[\[\]{},]', re.DOTALL)
 _LONGEST_INDENT = 64
-_find_end = json.JSONDecoder(parse_int=str).raw_decode
+# Keeps nothing of what it scans, so that a record past the limit costs little memory.
+_find_end = json.JSONDecoder(parse_int=len, object_pairs_hook=len).raw_decode
 
 
 class DocumentScanner:

@@ -1,13 +1,12 @@
 """Cutting a stream into records: JSON lines, array elements or pretty-printed documents."""
 
 import io
-import itertools
 import re
 from collections.abc import Iterator
-from typing import IO
+from contextlib import suppress
 
 from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.problems import Location
+from ctxrot_pipeline.problems import Code, Location, Problem
 from ctxrot_pipeline.sources.files import READ_ERRORS, unreadable
 from ctxrot_pipeline.sources.json_documents import DocumentScanner
 from ctxrot_pipeline.sources.json_values import Record, parse_record, too_large
@@ -15,6 +14,7 @@ from ctxrot_pipeline.sources.json_values import Record, parse_record, too_large
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".traj"})
 
 _SKIP_BYTES = 1 << 20
+_BLANK_LINES = re.compile(rb"\s*\n")
 _HEAD_LINES = 5
 _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 
@@ -57,21 +57,39 @@ def read_records(stream: io.BufferedReader, file: str, limits: Limits) -> Iterat
 
 
 def read_lines(
-    stream: IO[bytes], file: str, limits: Limits, first_line: int = 1
+    stream: io.BufferedReader, file: str, limits: Limits, first_line: int = 1
 ) -> Iterator[Record]:
-    for number in itertools.count(first_line):
+    number, broken_in_a_row, last_blank = first_line, 0, 0
+    while broken_in_a_row < limits.broken_lines_in_a_row:
         location = Location(file, number)
         try:
             line = stream.readline(limits.record_bytes + 1)
+            number += 1
             if len(line) > limits.record_bytes:
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(_SKIP_BYTES)
-                yield too_large(location, limits.record_bytes)
+                record = too_large(location, limits.record_bytes)
+            elif line.isspace():
+                number += _skip_blank_lines(stream) if last_blank == number - 1 else 0
+                last_blank = number
                 continue
+            elif line:
+                record = parse_record(line, location, limits.nesting_depth)
+            else:
+                return
         except READ_ERRORS as error:
             yield Record.failure(unreadable(location, error))
             return
-        if not line:
-            return
-        if not line.isspace():
-            yield parse_record(line, location, limits.nesting_depth)
+        broken_in_a_row = broken_in_a_row + 1 if record.broken else 0
+        yield record
+    message = f"After {broken_in_a_row:,} broken lines in a row, the rest is left out."
+    yield Record.failure(Problem(Location(file, number), Code.LIMIT_EXCEEDED, message))
+
+
+def _skip_blank_lines(stream: io.BufferedReader) -> int:
+    """A buffer at a time where there is a run of them: one by one, millions would take minutes."""
+    with suppress(*READ_ERRORS):
+        ahead = stream.peek()
+        if blank := _BLANK_LINES.match(ahead):
+            return stream.read(blank.end()).count(b"\n")
+    return 0

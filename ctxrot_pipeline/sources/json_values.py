@@ -68,11 +68,13 @@ def ends_too_soon(error: json.JSONDecodeError) -> bool:
 
 
 def too_deep(location: Location, max_depth: int) -> Record:
-    return over_limit(location, f"nested more than {max_depth} levels deep")
+    return over_limit(
+        location, f"nested more than {max_depth} levels deep; limits.nesting_depth raises that"
+    )
 
 
 def too_large(location: Location, max_bytes: int) -> Record:
-    return over_limit(location, f"larger than {max_bytes:,} bytes")
+    return over_limit(location, f"larger than {max_bytes:,} bytes; limits.record_mb raises that")
 
 
 def over_limit(location: Location, excess: str) -> Record:

@@ -12,15 +12,27 @@ Edit = str | list[int]
 
 # Shorter matches cost about as much to refer to as to repeat.
 _ANCHOR = 32
+# After searching this many times the base's length, the rest is stored as it is.
+_SCANS = 150
 
 
 def edits_from(base: str, text: str) -> str:
+    ending = common_length(base[::-1], text[::-1])
+    ending = ending if ending >= _ANCHOR else 0
+    edits = _edits(base, text[: len(text) - ending])
+    edits += [[len(base) - ending, ending]] if ending else []
+    return json.dumps(edits, ensure_ascii=False, separators=(",", ":"))
+
+
+def _edits(base: str, text: str) -> list[Edit]:
     edits: list[Edit] = []
     written = probe = expected = 0
-    while probe + _ANCHOR <= len(text):
+    budget = _SCANS * len(base)
+    while probe + _ANCHOR <= len(text) and budget > 0:
         anchor = text[probe : probe + _ANCHOR]
         # Looking ahead first keeps a repetitive history lined up with its own copy.
         found = base.find(anchor, expected)
+        budget -= found - expected if found >= 0 else len(base)
         found = found if found >= 0 else base.find(anchor, 0, expected + _ANCHOR)
         if found < 0:
             # Ever longer strides, since each miss scans the whole base.
@@ -34,9 +46,7 @@ def edits_from(base: str, text: str) -> str:
         edits.append([found - before, length])
         written = probe = probe - before + length
         expected = found - before + length
-    if written < len(text):
-        edits.append(text[written:])
-    return json.dumps(edits, ensure_ascii=False, separators=(",", ":"))
+    return edits + ([text[written:]] if written < len(text) else [])
 
 
 def common_length(left: str, right: str, left_start: int = 0, right_start: int = 0) -> int:

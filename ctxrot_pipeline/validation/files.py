@@ -85,7 +85,9 @@ def validate_paths(paths: Sequence[Path], profile: Profile, limits: Limits) -> V
         if sys.stdin is None:
             raise UsageError("Standard input is closed.")
         try:
-            _validate_stream(unpack(sys.stdin.buffer), "<stdin>", result, limits)
+            _validate_stream(
+                unpack(sys.stdin.buffer, limits.unpacked_bytes), "<stdin>", result, limits
+            )
         except READ_ERRORS as error:
             result.add([unreadable(Location("<stdin>"), error)])
     for pipe in (path for path in named if is_stream(path)):
@@ -103,7 +105,7 @@ def validate_paths(paths: Sequence[Path], profile: Profile, limits: Limits) -> V
 def _validate_file(path: Path, result: ValidationResult, limits: Limits, is_named: bool) -> None:
     location = Location(path_text(path))
     try:
-        with open_unpacked(path) as stream:
+        with open_unpacked(path, limits.unpacked_bytes) as stream:
             if is_named and stream.peek().startswith(SQLITE_MAGIC):
                 raise UsageError(f"{location.file} is a SQLite file; validate checks JSON records.")
             if is_named or kind_suffix(path) in JSON_SUFFIXES or starts_like_json(stream):

@@ -42,6 +42,9 @@ def main(store, behaviour):
             child.start()
             child.join()
             ask(2)
+        elif behaviour == "pool":
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(ask, range(6))
         elif behaviour == "fill-disk":
             ask(0)
             callback.flush()

@@ -59,6 +59,23 @@ def test_a_forked_worker_loses_nothing_and_repeats_nothing(tmp_path):
     assert sessions_in(tmp_path / "ctxrot.db") == [("completed", CALLS)] * 3
 
 
+@posix_only
+def test_a_pool_that_ends_its_workers_loses_nothing(tmp_path):
+    finished(agent(tmp_path / "ctxrot.db", "pool"))
+    assert sessions_in(tmp_path / "ctxrot.db") == [("completed", CALLS)] * 6
+
+
+@posix_only
+def test_a_store_that_was_deleted_is_made_again(record, tmp_path):
+    recording = record()
+    react()(question="topic-a")
+    recording.callback.flush()
+    for file in tmp_path.glob("ctxrot.db*"):
+        file.unlink()
+    react()(question="topic-b")
+    assert sessions_in(recording.path) == [("completed", CALLS)]
+
+
 def test_a_kill_leaves_an_unfinished_session_in_a_readable_store(tmp_path):
     with agent(tmp_path / "ctxrot.db", "hang") as process:
         assert process.stdout.readline() == "hanging\n"
@@ -147,6 +164,8 @@ def test_a_reset_in_mid_run_loses_only_what_came_before(record, tmp_path):
 
     react(lookup)(question="topic-a")
     assert sessions_in(recording.path) == [("completed", CLOSING_CALLS)]
+    content = CtxRotStore(recording.path).get_lm_call_content(recording.callback.session_id)
+    assert ["topic-a" in call["messages_json"] for call in content] == [True] * CLOSING_CALLS
     assert (
         run_pipeline(recording.path, tmp_path / "out", tokenizer="chars").summary.problems.errors
         == 0

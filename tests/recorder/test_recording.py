@@ -189,6 +189,44 @@ def test_parallel_branches_of_one_module_are_threads_of_its_session(record, tmp_
     assert "ctxrot_call_ids" not in dspy.settings.config
 
 
+def test_each_async_branch_keeps_one_thread(record):
+    class Branches(dspy.Module):
+        async def aforward(self):
+            async def branch(topic):
+                for _ in range(3):
+                    await dspy.Predict("question -> answer").acall(question=topic)
+
+            await asyncio.gather(*map(branch, topics(3)))
+
+    recording = record()
+    asyncio.run(Branches().acall())
+    assert list(Counter(recording.rows("lm_calls", "thread", "completion")).values()) == [3] * 3
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        lambda: dspy.Predict("question -> answer", n=4),
+        lambda: dspy.BestOfN(dspy.Predict("question -> answer"), 4, lambda *_: 0.0, threshold=1),
+    ],
+)
+def test_samples_that_agree_are_no_loop(record, sampler):
+    recording = record()
+    sampler()(question="topic-a")
+    result = analyze_session(CtxRotStore(recording.path), recording.callback.session_id)
+    assert len(result["repetition"]) == len(recording.model.log)
+    assert not result["summary"]["repetition_detected"]
+
+
+@pytest.mark.skipif(not IS_OLD_DSPY, reason="later versions take immutable requests")
+def test_a_prompt_is_stored_as_it_was_sent(record):
+    recording, messages = record(), [{"role": "user", "content": "topic-a"}]
+    recording.lm(messages=messages)
+    messages[0]["content"] += " and more"
+    (call,) = CtxRotStore(recording.path).get_lm_call_content(recording.callback.session_id)
+    assert "more" not in call["messages_json"]
+
+
 def test_a_module_inside_a_tool_is_a_sub_agent(record):
     def lookup(topic: str) -> str:
         """Ask a helper."""
@@ -206,8 +244,8 @@ def test_a_module_inside_a_tool_is_a_sub_agent(record):
 
 def test_callbacks_heard_twice_or_sharing_a_store_record_each_call_once(record):
     recording = record()
-    twin = CtxRotCallback(recording.path, store_content=True)
-    dspy.configure(callbacks=[recording.callback, twin, recording.callback])
+    twin = CtxRotCallback(recording.path)
+    dspy.configure(callbacks=[twin, recording.callback, recording.callback, twin])
     react()(question="topic-a")
     assert_each_session_holds_its_own(recording, ["topic-a"])
 

@@ -20,6 +20,7 @@ _COLUMNS = [
     Column("Output tokens"),
     Column("Cached", meaning="share of context tokens read from the prompt cache"),
     Column("Cost"),
+    Column("Per turn", meaning="mean cost of a priced call"),
 ]
 
 
@@ -84,4 +85,5 @@ def _figures(group: dict[str, Any]) -> list[str | None]:
         whole(group["output_tokens"], estimated),
         percent(group["cache_hit_rate"]),
         dollars(group["cost_usd"], group["unpriced_calls"], group["cost_estimated"]),
+        dollars(group["cost_per_turn_usd"]),
     ]

@@ -35,7 +35,7 @@ def worst_sessions(run: Run) -> Section | None:
         Column("Onset", meaning="the first step that repeats"),
         Column("Overlap", meaning="highest overlap of two consecutive replies, from 0 to 1"),
         Column("Peak context", meaning="most tokens that one call read"),
-        Column("Window", meaning="how much of the model's listed window that filled"),
+        Column("Window", meaning="how much of the context window that filled"),
         Column("Cost"),
         Column("Outcome", "word"),
     ]

@@ -1,4 +1,4 @@
-"""Undoing the two ways in which exporters make one model call look like several."""
+"""Undoing the ways in which writers make one model call look like several."""
 
 from ctxrot_pipeline.trace import Step
 
@@ -15,12 +15,19 @@ def is_same_call(previous: Step, step: Step, after_user: bool) -> bool:
 
 
 def merge_into(call: Step, part: Step) -> None:
-    texts = [text for text in (call.text, part.text) if text is not None]
-    call.text = "\n".join(texts) if texts else None
+    """Some writers repeat a reply's earlier blocks on each later line."""
+    if part.text is not None:
+        is_whole = call.text is None or part.text.startswith(call.text)
+        call.text = part.text if is_whole else f"{call.text}\n{part.text}"
+    known = {each.call_id for each in call.tool_calls} - {None}
+    part.tool_calls = [each for each in part.tool_calls if each.call_id not in known]
     call.tool_calls += part.tool_calls
-    # Earlier lines carry the count so far.
-    if part.usage.output_tokens is not None:
-        call.usage.output_tokens = max(call.usage.output_tokens or 0, part.usage.output_tokens)
+    # Each line carries the counts so far.
+    outputs = [n for n in (call.usage.output_tokens, part.usage.output_tokens) if n is not None]
+    if (part.usage.context_tokens or 0) >= (call.usage.context_tokens or 1):
+        call.usage = part.usage
+    call.usage.output_tokens = max(outputs, default=None)
+    call.cost_usd = part.cost_usd or call.cost_usd
 
 
 def is_failed_copy(previous: Step, step: Step, ended_the_session: bool) -> bool:

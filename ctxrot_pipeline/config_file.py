@@ -1,0 +1,104 @@
+"""Filling in a run's settings from what people write: a TOML file, and filters."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from ctxrot_pipeline.config import MEGABYTE, Filters, ModelSettings, RunConfig
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.sources.files import READ_ERRORS, open_unpacked, path_text
+from ctxrot_pipeline.times import parse_bound, time_zone
+
+FORMAT_VERSION = 1
+
+_Count = Annotated[int, msgspec.Meta(gt=0, le=10**12)]
+_Megabytes = Annotated[float, msgspec.Meta(gt=0, le=10**9)]
+_LARGEST_PRICE = 1e6
+
+
+class _Limits(msgspec.Struct, forbid_unknown_fields=True):
+    record_mb: _Megabytes | None = None
+    unpacked_mb: _Megabytes | None = None
+    # Deeper than this, Python's own recursion limit is near.
+    nesting_depth: Annotated[int, msgspec.Meta(gt=0, le=400)] | None = None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    format_version: _Count = FORMAT_VERSION
+    timezone: str | None = None
+    context_window: _Count | None = None
+    limits: _Limits = msgspec.field(default_factory=_Limits)
+    models: dict[str, dict[str, Any]] = {}
+
+
+def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
+    """The file's settings, wherever `config` has none of its own."""
+    if path is None:
+        return config
+    try:
+        with open_unpacked(path) as stream:
+            table = tomllib.loads(stream.read().decode())
+        if isinstance(version := table.get("format_version"), int) and version > FORMAT_VERSION:
+            raise ValueError(f"its format_version is {version}, which needs a later release")
+        file = msgspec.convert(table, _File)
+        models = {name: _model(name, settings) for name, settings in file.models.items()}
+    except READ_ERRORS as error:
+        cause = getattr(error, "strerror", None) or "it is damaged"
+        raise UsageError(f"The config file {path_text(path)} can't be read: {cause}.") from None
+    except (ValueError, msgspec.ValidationError) as error:
+        raise UsageError(f"The config file {path_text(path)} is invalid: {error}.") from None
+    stated = {
+        "record_bytes": file.limits.record_mb and round(file.limits.record_mb * MEGABYTE),
+        "unpacked_bytes": file.limits.unpacked_mb and round(file.limits.unpacked_mb * MEGABYTE),
+        "nesting_depth": file.limits.nesting_depth,
+    }
+    limits: dict[str, Any] = {name: value for name, value in stated.items() if value}
+    return replace(
+        config,
+        timezone=config.timezone or file.timezone,
+        context_window=config.context_window or file.context_window,
+        models={**models, **config.models},
+        limits=replace(config.limits, **limits),
+        config_file=path,
+    )
+
+
+def with_filters(
+    config: RunConfig,
+    since: str | None,
+    until: str | None,
+    agents: Iterable[str] | None,
+    models: Iterable[str] | None,
+) -> RunConfig:
+    """Dates, and times without a zone, are read in the run's time zone."""
+    zone = time_zone(config.timezone)
+    first = parse_bound(since, "--since", zone=zone)
+    last = parse_bound(until, "--until", end_of_day=True, zone=zone)
+    if first and last and first > last:
+        raise UsageError("--since is later than --until, so no session could match.")
+    return replace(config, filters=Filters(first, last, tuple(agents or ()), tuple(models or ())))
+
+
+def _model(name: str, table: dict[str, Any]) -> ModelSettings:
+    known = [setting.name for setting in fields(ModelSettings)]
+    for key, value in table.items():
+        if key not in known:
+            # An unquoted name with a dot in it is, to TOML, a table within a table.
+            hint = (
+                "put the model's name in quotes"
+                if isinstance(value, dict)
+                else f"use {', '.join(known)}"
+            )
+            raise ValueError(f"models.{name} has an unknown key {key!r}; {hint}")
+        if key == "context_window":
+            if type(value) is not int or not 0 < value <= 10**12:
+                raise ValueError(f"models.{name}.{key} must be a whole number of tokens")
+        elif type(value) not in (int, float) or not 0 <= value <= _LARGEST_PRICE:
+            raise ValueError(f"models.{name}.{key} must be a number of dollars per million tokens")
+    if table.keys() - {"context_window"} and not table.keys() >= {"input", "output"}:
+        raise ValueError(f"models.{name} needs both an input and an output price")
+    return ModelSettings(**table)

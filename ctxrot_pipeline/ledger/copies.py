@@ -1,0 +1,43 @@
+"""Counting each provider call once, where resumed and forked sessions repeat it."""
+
+import polars as pl
+
+from ctxrot_pipeline.trace import CLAUDE_CODE, MAIN_THREAD
+
+_USAGE = ("context_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
+    """A call that two sessions hold belongs to the one that started first."""
+    order = sessions.sort("started_at", "session_key", nulls_last=True).select(
+        "session_key",
+        order=pl.int_range(pl.len()),
+        is_claude=pl.col("agent").eq_missing(CLAUDE_CODE),
+    )
+    is_claude, call_id = pl.col("is_claude"), pl.col("provider_call_id")
+    is_counted = pl.col("context_tokens").is_not_null() & ~pl.col("context_estimated")
+    # Local servers and mocks reuse ids, so the time and text must agree too. Claude Code's ids
+    # are real, and its copies may have new times and lack some of their lines.
+    call = pl.struct(
+        call_id,
+        "context_tokens",
+        pl.when(~is_claude).then(pl.struct("timestamp", "text_hash")).alias("rest"),
+    )
+    # Within a session, a sub-agent may replay its parent's history.
+    holder = pl.col("order") * 2 + (is_claude & (pl.col("thread") != MAIN_THREAD))
+    is_identified = call_id.is_not_null() & is_counted
+    # The opentraces tool drops a transcript's ids, but keeps each call's time and usage.
+    is_exported = is_claude & is_counted & call_id.is_null() & pl.col("timestamp").is_not_null()
+    has_original = (is_claude & is_identified).any().over("timestamp", pl.col(_USAGE).fill_null(0))
+    output = pl.col("output_tokens")
+    return (
+        steps.join(order, on="session_key", maintain_order="left")
+        .with_columns(call=call.hash())
+        .with_columns(
+            # A copy may hold the final count where the original was cut off at a placeholder.
+            output_tokens=pl.when(is_identified).then(output.max().over("call")).otherwise(output),
+            copied=(is_identified & (holder > holder.min().over("call")))
+            | (is_exported & has_original),
+        )
+        .drop("order", "is_claude", "call")
+    )

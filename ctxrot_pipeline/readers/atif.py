@@ -1,0 +1,180 @@
+"""ATIF, Harbor's trajectory format, with its continuation files and its sub-agents."""
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from ctxrot_pipeline.pieces import Piece
+from ctxrot_pipeline.problems import Code, Severity
+from ctxrot_pipeline.readers.base import RecordReader, UnusableRecordError
+from ctxrot_pipeline.readers.chat_content import parse_content
+from ctxrot_pipeline.readers.conversation import chat_session, id_from_place
+from ctxrot_pipeline.readers.fields import Fields
+from ctxrot_pipeline.readers.history import History
+from ctxrot_pipeline.readers.split_replies import merge_into
+from ctxrot_pipeline.readers.usage import counted_usage
+from ctxrot_pipeline.trace import CLAUDE_CODE, MAIN_THREAD, Role, Session, Step, ToolCall, Usage
+
+FORMAT = "atif"
+
+_ROLES: dict[object, Role] = {"system": "system", "user": "user", "agent": "assistant"}
+
+
+def _recognises(value: Any) -> bool:
+    return isinstance(value, dict) and str(value.get("schema_version")).startswith("ATIF-")
+
+
+def _read(record: Fields) -> Session:
+    if not isinstance(record.raw("steps"), list):
+        raise UnusableRecordError("it has no array of steps")
+    session_id = record.name("session_id", "trajectory_id") or id_from_place(record.location)
+    session = chat_session(FORMAT, session_id, record.location, record.value)
+    session.agent = record.child("agent").name("name")
+    session.model = record.child("agent").name("model_name")
+    session.marks_compactions = True
+    trajectories = _Trajectories(session)
+    trajectories.follow(record, MAIN_THREAD, parent_step=None)
+    if sequel := record.text("continued_trajectory_ref"):
+        trajectories.claims += ((file, None) for file in _files_named(sequel, record))
+    session.piece = Piece(session.key, session.key, claims=tuple(trajectories.claims))
+    if all(step.cost_usd is None for step in session.steps) and not trajectories.is_sequel:
+        session.recorded_total_usd = record.child("final_metrics").amount("total_cost_usd")
+    return trajectories.history.finish()
+
+
+class _Trajectories:
+    def __init__(self, session: Session) -> None:
+        self.history = History(session)
+        self.claims: list[tuple[str, str | None]] = []
+        self.is_sequel = False
+        self._session = session
+
+    def follow(self, trajectory: Fields, thread: str, parent_step: int | None) -> None:
+        agent = trajectory.child("agent")
+        if thread == MAIN_THREAD and agent.child("extra").count("continuation_index"):
+            self.is_sequel = True
+            self.history.compact(thread)
+        embedded = {
+            each.name("trajectory_id") or f"sub-agent-{index}": each
+            for index, each in enumerate(trajectory.children("subagent_trajectories"), start=1)
+        }
+        latest: Step | None = None
+        number = None
+        for fields in trajectory.children("steps"):
+            role = _ROLES.get(str(fields.raw("source")))
+            if role is None:
+                fields.reject("source", "system, user or agent", Code.INVALID_VALUE)
+                continue
+            message = parse_content(role, fields, "message")
+            calls = [_tool_call(call) for call in fields.children("tool_calls")]
+            is_call = not fields.flag("is_copied_context") and fields.count("llm_call_count") != 0
+            if role == "assistant" and is_call:
+                step = _step(fields, agent, thread, message.text, calls)
+                step.parent_step = parent_step
+                # Harbor has written one reply of Claude Code's as a step for each tool call.
+                if (
+                    latest
+                    and step.usage == Usage() != latest.usage
+                    and agent.raw("name") == CLAUDE_CODE
+                ):
+                    fields.note(
+                        Code.MERGED_USAGE, "The step has no usage: it is part of the last call."
+                    )
+                    merge_into(latest, step)
+                else:
+                    latest, number = step, self.history.add_call(step)
+            else:
+                if fields.child("extra").child("context_management").raw("boundary") == "replace":
+                    self.history.compact(thread)
+                self.history.add_text(role, message.text, thread, message.images)
+                calls = []
+            self._add_results(fields, calls, thread)
+            for reference in _references(fields):
+                self._follow_reference(reference, embedded, thread, number, trajectory)
+        for name, unreferenced in embedded.items():
+            self.follow(unreferenced, _within(thread, name), None)
+
+    def _add_results(self, fields: Fields, calls: list[ToolCall], thread: str) -> None:
+        results = list(fields.child("observation").children("results"))
+        named = {result.name("source_call_id") for result in results} - {None}
+        by_id = {call.call_id: call for call in calls if call.call_id in named}
+        others = (call for call in calls if call.call_id not in named)
+        for result in results:
+            call_id, content = result.name("source_call_id"), parse_content("tool", result)
+            call = by_id.pop(call_id, None) if call_id else next(others, None)
+            if call:
+                call.output = content.text
+                call.error = result.child("extra").flag("is_error")
+                self.history.add_result(call, thread, content.images)
+            elif content.text is not None:
+                self.history.add_text("tool", content.text, thread, content.images)
+
+    def _follow_reference(
+        self,
+        reference: Fields,
+        embedded: dict[str, Fields],
+        thread: str,
+        parent_step: int | None,
+        trajectory: Fields,
+    ) -> None:
+        name = reference.name("trajectory_id") or ""
+        if name in embedded:
+            self.follow(embedded.pop(name), _within(thread, name), parent_step)
+        elif path := reference.text("trajectory_path"):
+            name = _within(thread, name or PurePath(path).stem)
+            self.claims += ((file, name) for file in _files_named(path, trajectory))
+
+
+def _step(
+    fields: Fields, agent: Fields, thread: str, text: str | None, calls: list[ToolCall]
+) -> Step:
+    metrics = fields.child("metrics")
+    extra = metrics.child("extra")
+    usage = counted_usage(
+        metrics,
+        metrics.count("prompt_tokens"),
+        metrics.count("completion_tokens"),
+        metrics.count("cached_tokens"),
+        extra.count("cache_creation_input_tokens"),
+        input_includes_cache=True,
+    )
+    usage.cache_write_1h_tokens = extra.child("cache_creation").count("ephemeral_1h_input_tokens")
+    if (fields.count("llm_call_count") or 1) > 1:
+        message = "The step sums several calls, so its context is too large and counts as one call."
+        fields.note(Code.AMBIGUOUS_USAGE, message, Severity.WARNING)
+    return Step(
+        thread,
+        fields.name("model_name") or agent.name("model_name"),
+        fields.time("timestamp"),
+        text,
+        calls,
+        usage,
+        cost_usd=metrics.amount("cost_usd"),
+        location=fields.location,
+    )
+
+
+def _tool_call(call: Fields) -> ToolCall:
+    return ToolCall(
+        call.name("function_name") or "unknown", call.name("tool_call_id"), call.raw("arguments")
+    )
+
+
+def _references(fields: Fields) -> Iterator[Fields]:
+    for result in fields.child("observation").children("results"):
+        yield from result.children("subagent_trajectory_ref")
+
+
+def _within(thread: str, name: str) -> str:
+    return name if thread == MAIN_THREAD and name != MAIN_THREAD else f"{thread}/{name}"
+
+
+def _files_named(reference: str, trajectory: Fields) -> list[str]:
+    """Where a reference points, also after a run's files were given a common prefix."""
+    own = PurePath(trajectory.location.file)
+    prefix = own.name.partition("trajectory")[0] if "trajectory" in own.name else ""
+    return [os.path.normpath(own.parent / (prefix + reference))]
+
+
+READER = RecordReader(FORMAT, _recognises, _read)
