@@ -28,7 +28,8 @@ def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     is_identified = call_id.is_not_null() & is_counted
     # The opentraces tool drops a transcript's ids, but keeps each call's time and usage.
     is_exported = is_claude & is_counted & call_id.is_null() & pl.col("timestamp").is_not_null()
-    has_original = (is_claude & is_identified).any().over("timestamp", pl.col(_USAGE).fill_null(0))
+    usage = (pl.col(name).fill_null(0) for name in _USAGE)
+    has_original = (is_claude & is_identified).any().over("timestamp", *usage)
     output = pl.col("output_tokens")
     return (
         steps.join(order, on="session_key", maintain_order="left")

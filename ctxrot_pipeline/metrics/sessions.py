@@ -15,6 +15,7 @@ def with_session_metrics(
     sessions: pl.DataFrame, steps: pl.DataFrame, thresholds: Thresholds
 ) -> pl.DataFrame:
     repeats, is_main = pl.col("ngram_jaccard") > thresholds.repetition, pl.col("is_main")
+    is_peak = pl.col("context_tokens") == pl.col("context_tokens").max()
     efficiency = pl.col("efficiency_ratio").filter(is_main).drop_nulls()
     figures = (
         steps.with_columns(is_main=pl.col("thread") == MAIN_THREAD)
@@ -25,7 +26,7 @@ def with_session_metrics(
             compactions=pl.col("after_compaction").sum().cast(pl.Int64),
             steps=pl.len().cast(pl.Int64),
             peak_context_tokens=pl.col("context_tokens").max(),
-            peak_window_fill=pl.col("window_fill").max(),
+            peak_window_fill=pl.col("window_fill").filter(is_peak).max(),
             context_growth=known_sum(pl.col("context_growth").clip(0)),
             **ledger_totals(),
             initial_efficiency=efficiency.first(),

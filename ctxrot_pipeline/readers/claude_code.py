@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath, PureWindowsPath
+from pathlib import PurePath
 from typing import Any
 
 from ctxrot_pipeline.config import Limits
@@ -222,7 +222,11 @@ class _Transcript:
 def _project(session: Session) -> str | None:
     folders = PurePath(session.location.file).parts[-4:-1]
     named = [folder for folder in folders if _PROJECT_FOLDER.fullmatch(folder)]
-    return named[-1] if named else PureWindowsPath(session.working_directory or "").name or None
+    return (
+        named[-1]
+        if named
+        else re.sub(r"[^A-Za-z0-9]", "-", session.working_directory or "") or None
+    )
 
 
 READER = TranscriptReader(FORMAT, _recognises, _read)
