@@ -68,7 +68,9 @@ def test_the_long_context_rate_covers_cache_writes_too(run):
 
 def test_a_service_tier_has_its_own_price(run):
     tiers = ("standard", "batch")
-    out = run(chat(*(call(OPUS, input_tokens=100_000, service_tier=tier) for tier in tiers)))
+    out = run(
+        chat(*(call(OPUS, "2026-11-01", input_tokens=100_000, service_tier=tier) for tier in tiers))
+    )
     assert out.column("cost_usd") == pytest.approx([0.5, 0.25])
 
 
