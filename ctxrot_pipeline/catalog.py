@@ -1,5 +1,6 @@
 """Prices and context windows, from the data that genai-prices ships."""
 
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -10,6 +11,9 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from ctxrot_pipeline.config import ModelSettings
+
+_BEDROCK_ID = re.compile(r"([a-z]+\.)?anthropic\.")
+_MODEL_SIZE = re.compile(r"(?<=[-:])\d+(?:\.\d+)?b\b")
 
 Price = Decimal | TieredPrices | None
 
@@ -53,8 +57,13 @@ def configured_rates(settings: ModelSettings) -> tuple[Rates, ...]:
 def _find(model: str) -> ModelInfo | None:
     # Never retried without the prefix: ollama/gpt-oss does not cost what a hosted copy does.
     provider, _, name = model.partition("/") if "/" in model else ("", "", model)
+    if not provider and _BEDROCK_ID.match(name):
+        provider = "aws"
     with suppress(LookupError):
-        return get_snapshot().find_provider_model(name, None, provider or None, None)[1]
+        info = get_snapshot().find_provider_model(name, None, provider or None, None)[1]
+        # The catalogue matches by prefix, and would take a small local model for its namesake.
+        if all(size in info.id.lower() for size in _MODEL_SIZE.findall(name.lower())):
+            return info
     return None
 
 

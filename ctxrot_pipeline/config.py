@@ -1,6 +1,6 @@
 """The settings of a run, and the only home of thresholds and limits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -112,9 +112,12 @@ class RunConfig:
     config_file: Path | None = None
 
     def settings_for(self, model: str) -> ModelSettings:
-        """Those under its very name, or else under the first pattern that matches."""
-        matching = (each for pattern, each in self.models.items() if name_matches(model, pattern))
-        return self.models.get(model) or next(matching, ModelSettings())
+        """Its prices and its window, each from its very name or else the first pattern with one."""
+        matching = [each for pattern, each in self.models.items() if name_matches(model, pattern)]
+        ranked = [self.models.get(model, ModelSettings()), *matching]
+        prices = next((each for each in ranked if each.input is not None), ModelSettings())
+        window = next((each.context_window for each in ranked if each.context_window), None)
+        return replace(prices, context_window=window)
 
 
 def name_matches(name: str, pattern: str) -> bool:

@@ -40,6 +40,13 @@ def follow_claims(pieces: Sequence[tuple[str, Piece]]) -> list[Piece]:
     return placed
 
 
+def missing_files(pieces: Sequence[tuple[str, Piece]]) -> list[tuple[str, str]]:
+    """Each file that names one that is not among these, with that name."""
+    present = {_plain(file) for file, _ in pieces}
+    claims = ((file, claimed) for file, piece in pieces for claimed, _ in piece.claims)
+    return [(file, claimed) for file, claimed in claims if _plain(claimed) not in present]
+
+
 def _plain(file: str) -> str:
     """A file is still the one that was named after it has been compressed."""
     return file.removesuffix(".gz").removesuffix(".zst")

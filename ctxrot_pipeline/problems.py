@@ -42,6 +42,8 @@ class Code(StrEnum):
     MERGED_USAGE = "merged_usage"
     AMBIGUOUS_USAGE = "ambiguous_usage"
     AMBIGUOUS_SESSION = "ambiguous_session"
+    MISSING_PIECE = "missing_piece"
+    UNUSED_SETTING = "unused_setting"
     NO_CALLS = "no_calls"
     NOT_A_CALL = "not_a_call"
     FAILED_CALL = "failed_call"

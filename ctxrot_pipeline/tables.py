@@ -65,6 +65,7 @@ STEPS: Columns = {
     "recorded_cost_usd": pl.Float64,
     "fallback_cost_usd": pl.Float64,
     "provider_call_id": pl.String,
+    "wrapper_id": pl.String,
     "text_tokens": pl.Int64,
     "text_hash": pl.UInt64,
     "source_file": pl.String,

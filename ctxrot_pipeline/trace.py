@@ -80,6 +80,8 @@ class Step:
     scored: bool = True
     after_compaction: bool = False
     provider_call_id: str | None = None
+    # The id that a span around this call would have, where that span is not in this file.
+    wrapper_id: str | None = None
     parent_step: int | None = None
     location: Location | None = None
     # The source's own fields, for an export to pass on.

@@ -74,7 +74,9 @@ def test_a_service_tier_has_its_own_price(run):
     assert out.column("cost_usd") == pytest.approx([0.5, 0.25])
 
 
-@pytest.mark.parametrize("model", ["claude-opus-9-9", "acme/secret-1", "ollama/gpt-4o-mini", None])
+@pytest.mark.parametrize(
+    "model", ["claude-opus-9-9", "acme/secret-1", "ollama/gpt-4o-mini", "deepseek-r1:14b", None]
+)
 def test_an_unlisted_model_is_unpriced(run, model):
     out = run(chat(call(model, input_tokens=100, cost=0)))
     assert (out.totals["cost_usd"], out.totals["unpriced_calls"]) == (None, 1)
@@ -156,6 +158,22 @@ def test_the_config_file_prices_private_and_local_models(traces, tmp_path):
     assert out.summary["timezone"] == "Europe/Paris"
     cli("run", *options, "--context-window", 20_000)
     assert Output(tmp_path / "out").column("window_fill") == [0.5] * 3
+
+
+def test_a_bedrock_id_has_bedrocks_price(run):
+    out = run(chat(call("us.anthropic.claude-sonnet-4-5-20250929-v1:0", input_tokens=100_000)))
+    assert out.totals["cost_usd"] == pytest.approx(0.33)
+
+
+def test_prices_and_windows_are_looked_up_apart_and_unused_tables_are_named(run):
+    models = {
+        "claude-*": ModelSettings(input=1, output=1),
+        SONNET: ModelSettings(context_window=5000),
+        "typo": ModelSettings(context_window=1),
+    }
+    out = run(chat(call(SONNET, input_tokens=1000)), models=models)
+    assert out.steps.select("cost_usd", "context_window").row(0) == pytest.approx((0.001, 5000))
+    assert out.found("warning", "pointer", "code") == [("/models/typo", "unused_setting")]
 
 
 def test_a_configured_price_replaces_the_catalogues_but_not_a_recorded_cost(run):

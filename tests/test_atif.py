@@ -85,3 +85,29 @@ def test_embedded_sub_agents_are_threads_and_dispatches_are_no_calls(run):
 
 def test_a_step_that_sums_several_calls_is_warned_of(run):
     assert run(trajectory(agent_step(llm_call_count=3))).found("warning") == [("ambiguous_usage",)]
+
+
+def test_calls_that_the_input_lacks_are_warned_of(run):
+    out = run(
+        trajectory(delegating(trajectory_path="gone.json")),
+        trajectory(agent_step(), final_metrics={"total_prompt_tokens": 500_000}),
+    )
+    assert sorted(out.found("warning")) == [("missing_piece",), ("totals_mismatch",)]
+
+
+def test_a_prefixed_run_may_name_its_sequel_in_full_or_without_the_prefix(run, traces):
+    for name, reference in (("a", "a.trajectory.cont-1.json"), ("b", "trajectory.cont-1.json")):
+        first = trajectory(agent_step(name), continued_trajectory_ref=reference)
+        save(traces / f"{name}.trajectory.json", first)
+        save(traces / f"{name}.trajectory.cont-1.json", trajectory(agent_step(name * 2)))
+    assert run().sessions["steps"].to_list() == [2, 2]
+
+
+def test_inline_sidechains_are_threads(run):
+    inner = agent_step(tokens=4, extra={"is_sidechain": True, "agent_id": "a1"})
+    out = run(trajectory(agent_step(), inner, agent_step(tokens=150)))
+    assert out.steps.select("thread", "parent_step", "context_growth").rows() == [
+        ("main", None, None),
+        ("a1", 1, None),
+        ("main", None, 50),
+    ]

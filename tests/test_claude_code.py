@@ -227,3 +227,19 @@ def test_a_look_alike_from_another_agent_is_skipped(run, traces):
     foreign = {"type": "assistant", "uuid": "u", "sessionId": "q", "message": {"parts": []}}
     write_jsonl(traces / "other.jsonl", [foreign])
     assert run(reply("m1")).found("note") == [("skipped_file",)]
+
+
+def test_a_call_that_two_sub_agents_hold_counts_once(run):
+    shared = reply("m1", context=50_000)
+    out = run(*side([shared], "a1"), *side([shared, reply("m2", context=51_000)], "a2"))
+    assert out.steps.select("thread", "copied").rows() == [
+        ("a1", False),
+        ("a2", True),
+        ("a2", False),
+    ]
+
+
+def test_the_final_output_count_is_kept_from_whichever_file_has_it(run, traces):
+    write_jsonl(traces / "live.jsonl", [reply("m1", output=9), reply("m1", output=159)])
+    write_jsonl(traces / "stale.jsonl", [reply("m1", output=9)])
+    assert run().column("output_tokens") == [159]

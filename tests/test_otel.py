@@ -202,3 +202,45 @@ def test_spans_without_a_model_call_are_noted_and_cycles_do_no_harm(run, traces)
     out = run(otlp([span("x", "y"), span("y", "x"), chat("a", "x")]))
     assert (out.totals["calls"], out.records["accepted"]) == (1, 2)
     assert out.found("note") == [("no_calls",)]
+
+
+def test_a_wrapper_in_another_file_and_ids_in_base64_count_once(run, traces):
+    write_jsonl(traces / "a.jsonl", [otlp([chat("00000000000000ff")])])
+    write_jsonl(traces / "b.jsonl", [otlp([chat("0000000000000001", "00000000000000ff")])])
+    write_jsonl(traces / "tempo.jsonl", [tempo([chat("AAAAAAAAAAE=", "AAAAAAAAAP8=")])])
+    assert run().totals["context_tokens"] == 100
+
+
+def test_a_sub_agent_with_its_own_conversation_id_stays_with_its_caller(run):
+    def agent(id, parent):
+        return span(id, parent, gen_ai__operation__name="invoke_agent", gen_ai__conversation__id=id)
+
+    tool = span("t", "outer", 1, gen_ai__operation__name="execute_tool")
+    out = run(
+        otlp(
+            [
+                agent("outer", None),
+                chat("a", "outer"),
+                tool,
+                agent("inner", "t"),
+                chat("b", "inner", 2),
+            ]
+        )
+    )
+    assert (out.session["session_id"], out.column("thread")) == ("outer", ["main", "sub-agent-t"])
+
+
+def test_a_wrappers_usage_goes_to_the_one_attempt_that_succeeded(run):
+    attempts = [
+        span(id, "w", at, at == 1, llm__request__type="chat") for at, id in enumerate("ab", 1)
+    ]
+    assert run(otlp([chat("w"), *attempts])).column("context_tokens") == [None, 100]
+
+
+def test_a_local_provider_is_unpriced_and_a_service_tier_is_read(run):
+    local = chat("a", gen_ai__provider__name="vllm")
+    out = run(otlp([local, chat("b", at=1, openai__response__service_tier="flex")]))
+    assert out.steps.select("cost_source", "service_tier").rows() == [
+        ("unpriced", None),
+        ("computed", "flex"),
+    ]

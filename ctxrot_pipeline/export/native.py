@@ -98,6 +98,7 @@ def _call_row(step: Step, seq: int, prompt: Any, inputs: list[Row]) -> Row:
             scored=None if step.scored else False,
             after_compaction=step.after_compaction or None,
             response_id=step.provider_call_id,
+            wrapper_id=step.wrapper_id,
             fallback_cost=step.fallback_cost_usd,
             inputs=inputs if inputs and not isinstance(prompt, list) else None,
         ),

@@ -89,6 +89,7 @@ class RowBuffer:
             "recorded_cost_usd": step.cost_usd,
             "fallback_cost_usd": step.fallback_cost_usd,
             "provider_call_id": step.provider_call_id,
+            "wrapper_id": step.wrapper_id,
             "text_tokens": None,
             "text_hash": _digest(emitted),
             "source_file": location.file,

@@ -4,6 +4,7 @@ import polars as pl
 
 from ctxrot_pipeline.trace import CLAUDE_CODE, MAIN_THREAD
 
+_STEPS_AT_MOST = 1 << 32
 _USAGE = ("context_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
@@ -23,8 +24,12 @@ def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
         "context_tokens",
         pl.when(~is_claude).then(pl.struct("timestamp", "text_hash")).alias("rest"),
     )
-    # Within a session, a sub-agent may replay its parent's history.
-    holder = pl.col("order") * 2 + (is_claude & (pl.col("thread") != MAIN_THREAD))
+    # Within a session, a sub-agent may replay its parent's history, or another sub-agent's.
+    thread_start = pl.col("step").min().over("session_key", "thread")
+    is_sub_agent = is_claude & (pl.col("thread") != MAIN_THREAD)
+    holder = pl.col("holder")
+    # Spans of one call in two files: the inner one names the wrapper that lies in the other.
+    is_wrapper = call_id.is_in(steps["wrapper_id"].drop_nulls().implode()).fill_null(False)
     is_identified = call_id.is_not_null() & is_counted
     # The opentraces tool drops a transcript's ids, but keeps each call's time and usage.
     is_exported = is_claude & is_counted & call_id.is_null() & pl.col("timestamp").is_not_null()
@@ -33,12 +38,15 @@ def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     output = pl.col("output_tokens")
     return (
         steps.join(order, on="session_key", maintain_order="left")
-        .with_columns(call=call.hash())
+        .with_columns(
+            call=call.hash(), holder=pl.col("order") * _STEPS_AT_MOST + is_sub_agent * thread_start
+        )
         .with_columns(
             # A copy may hold the final count where the original was cut off at a placeholder.
             output_tokens=pl.when(is_identified).then(output.max().over("call")).otherwise(output),
             copied=(is_identified & (holder > holder.min().over("call")))
-            | (is_exported & has_original),
+            | (is_exported & has_original)
+            | is_wrapper,
         )
-        .drop("order", "is_claude", "call")
+        .drop("order", "is_claude", "call", "holder", "wrapper_id")
     )

@@ -1,11 +1,12 @@
 """Joining the pieces of each session under its lasting key."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
 import polars as pl
 
-from ctxrot_pipeline.pieces import Piece, follow_claims
+from ctxrot_pipeline.pieces import Piece, follow_claims, missing_files
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.tables import Tables, frame, problems_frame
 from ctxrot_pipeline.trace import MAIN_THREAD
@@ -44,15 +45,24 @@ def join_pieces(tables: Tables) -> Tables:
     )
 
 
+def missing_pieces(sessions: pl.DataFrame) -> Iterator[Problem]:
+    for file, claimed in missing_files(_pieces(sessions)):
+        message = f"It names {claimed}, which is not in the input, so those calls are in no total."
+        yield Problem(Location(file), Code.MISSING_PIECE, message, Severity.WARNING)
+
+
+def _pieces(sessions: pl.DataFrame) -> list[tuple[str, Piece]]:
+    rows = sessions.drop_nulls("piece").select("source_file", "piece").iter_rows()
+    return [(file, msgspec.json.decode(text, type=Piece)) for file, text in rows]
+
+
 def _places(sessions: pl.DataFrame) -> pl.DataFrame:
     whole = sessions.filter(pl.col("piece").is_null())
-    parts = sessions.drop_nulls("piece").select("session_key", "source_file", "piece").rows()
-    placed = follow_claims(
-        [(file, msgspec.json.decode(text, type=Piece)) for _, file, text in parts]
-    )
+    records = sessions.drop_nulls("piece")["session_key"]
+    placed = follow_claims(_pieces(sessions))
     rows = [
-        {"session_key": part[0], "key": piece.key, "order": piece.order, "as_thread": piece.thread}
-        for part, piece in zip(parts, placed, strict=True)
+        {"session_key": record, "key": piece.key, "order": piece.order, "as_thread": piece.thread}
+        for record, piece in zip(records, placed, strict=True)
     ]
     of_whole = whole.select("session_key", "key", order=0, as_thread=None).cast(pl.Schema(_PLACES))
     return pl.concat([of_whole, frame(rows, _PLACES)])
@@ -74,8 +84,16 @@ def _without_repeats(steps: pl.DataFrame) -> pl.DataFrame:
     )
     call = ("key", "thread", "provider_call_id")
     is_best = pl.col("fullness") == pl.col("fullness").max().over(call)
+    # The piece that loses may still hold the final output count, and the other a placeholder.
+    is_shared = pl.col("provider_call_id").is_not_null() & (
+        pl.col("fullness").n_unique().over(call) > 1
+    )
+    output = pl.col("output_tokens")
     return (
         steps.with_columns(fullness=fullness)
+        .with_columns(
+            pl.when(is_shared).then(output.max().over(*call, "context_tokens")).otherwise(output)
+        )
         .filter(pl.col("provider_call_id").is_null() | is_best)
         .drop("fullness")
     )

@@ -18,6 +18,7 @@ from ctxrot_pipeline.trace import CLAUDE_CODE, MAIN_THREAD, Role, Session, Step,
 
 FORMAT = "atif"
 
+_TOLERANCE = 1.01
 _ROLES: dict[object, Role] = {"system": "system", "user": "user", "agent": "assistant"}
 
 
@@ -36,11 +37,24 @@ def _read(record: Fields) -> Session:
     trajectories = _Trajectories(session)
     trajectories.follow(record, MAIN_THREAD, parent_step=None)
     if sequel := record.text("continued_trajectory_ref"):
-        trajectories.claims += ((file, None) for file in _files_named(sequel, record))
+        trajectories.claims.append((_file_named(sequel, record), None))
     session.piece = Piece(session.key, session.key, claims=tuple(trajectories.claims))
-    if all(step.cost_usd is None for step in session.steps) and not trajectories.is_sequel:
-        session.recorded_total_usd = record.child("final_metrics").amount("total_cost_usd")
+    # With other files in play, the totals cover those too.
+    if not trajectories.is_sequel and not trajectories.claims:
+        _apply_totals(session, record.child("final_metrics"))
     return trajectories.history.finish()
+
+
+def _apply_totals(session: Session, totals: Fields) -> None:
+    costs = [step.cost_usd for step in session.steps if step.cost_usd is not None]
+    tokens = sum(step.usage.context_tokens or 0 for step in session.steps)
+    if not costs:
+        session.recorded_total_usd = totals.amount("total_cost_usd")
+    sums = {"total_prompt_tokens": tokens, **({"total_cost_usd": sum(costs)} if costs else {})}
+    for key, actual in sums.items():
+        if (stated := totals.amount(key)) and stated > actual * _TOLERANCE:
+            message = f"{key} is {stated:,g}, but the steps, which are used, have {actual:,g}."
+            totals.note(Code.TOTALS_MISMATCH, message, Severity.WARNING)
 
 
 class _Trajectories:
@@ -48,7 +62,7 @@ class _Trajectories:
         self.history = History(session)
         self.claims: list[tuple[str, str | None]] = []
         self.is_sequel = False
-        self._session = session
+        self._latest: dict[str, tuple[Step, int]] = {}
 
     def follow(self, trajectory: Fields, thread: str, parent_step: int | None) -> None:
         agent = trajectory.child("agent")
@@ -59,41 +73,47 @@ class _Trajectories:
             each.name("trajectory_id") or f"sub-agent-{index}": each
             for index, each in enumerate(trajectory.children("subagent_trajectories"), start=1)
         }
-        latest: Step | None = None
-        number = None
         for fields in trajectory.children("steps"):
-            role = _ROLES.get(str(fields.raw("source")))
-            if role is None:
-                fields.reject("source", "system, user or agent", Code.INVALID_VALUE)
-                continue
-            message = parse_content(role, fields, "message")
-            calls = [_tool_call(call) for call in fields.children("tool_calls")]
-            is_call = not fields.flag("is_copied_context") and fields.count("llm_call_count") != 0
-            if role == "assistant" and is_call:
-                step = _step(fields, agent, thread, message.text, calls)
-                step.parent_step = parent_step
-                # Harbor has written one reply of Claude Code's as a step for each tool call.
-                if (
-                    latest
-                    and step.usage == Usage() != latest.usage
-                    and agent.raw("name") == CLAUDE_CODE
-                ):
-                    fields.note(
-                        Code.MERGED_USAGE, "The step has no usage: it is part of the last call."
-                    )
-                    merge_into(latest, step)
-                else:
-                    latest, number = step, self.history.add_call(step)
-            else:
-                if fields.child("extra").child("context_management").raw("boundary") == "replace":
-                    self.history.compact(thread)
-                self.history.add_text(role, message.text, thread, message.images)
-                calls = []
-            self._add_results(fields, calls, thread)
+            # Harbor writes Claude Code's sub-agents between their parent's steps.
+            extra, own_thread = fields.child("extra"), thread
+            if extra.raw("is_sidechain") is True:
+                own_thread = _within(thread, extra.name("agent_id") or "sidechain")
+            caller = parent_step if own_thread == thread else self._latest_number(thread)
+            self._add_step(fields, agent, own_thread, caller)
             for reference in _references(fields):
-                self._follow_reference(reference, embedded, thread, number, trajectory)
+                self._follow_reference(reference, embedded, own_thread, trajectory)
         for name, unreferenced in embedded.items():
             self.follow(unreferenced, _within(thread, name), None)
+
+    def _latest_number(self, thread: str) -> int | None:
+        return self._latest[thread][1] if thread in self._latest else None
+
+    def _add_step(
+        self, fields: Fields, agent: Fields, thread: str, parent_step: int | None
+    ) -> None:
+        role = _ROLES.get(str(fields.raw("source")))
+        if role is None:
+            fields.reject("source", "system, user or agent", Code.INVALID_VALUE)
+            return
+        message = parse_content(role, fields, "message")
+        is_call = not fields.flag("is_copied_context") and fields.count("llm_call_count") != 0
+        if role != "assistant" or not is_call:
+            if fields.child("extra").child("context_management").raw("boundary") == "replace":
+                self.history.compact(thread)
+            self.history.add_text(role, message.text, thread, message.images)
+            self._add_results(fields, [], thread)
+            return
+        calls = [_tool_call(call) for call in fields.children("tool_calls")]
+        step = _step(fields, agent, thread, message.text, calls)
+        latest, _ = self._latest.get(thread, (None, None))
+        # Harbor has written one reply of Claude Code's as a step for each tool call.
+        if latest and step.usage == Usage() != latest.usage and agent.raw("name") == CLAUDE_CODE:
+            fields.note(Code.MERGED_USAGE, "The step has no usage: it is part of the last call.")
+            merge_into(latest, step)
+        else:
+            step.parent_step = latest.parent_step if latest else parent_step
+            self._latest[thread] = step, self.history.add_call(step)
+        self._add_results(fields, calls, thread)
 
     def _add_results(self, fields: Fields, calls: list[ToolCall], thread: str) -> None:
         results = list(fields.child("observation").children("results"))
@@ -115,15 +135,14 @@ class _Trajectories:
         reference: Fields,
         embedded: dict[str, Fields],
         thread: str,
-        parent_step: int | None,
         trajectory: Fields,
     ) -> None:
         name = reference.name("trajectory_id") or ""
         if name in embedded:
-            self.follow(embedded.pop(name), _within(thread, name), parent_step)
+            self.follow(embedded.pop(name), _within(thread, name), self._latest_number(thread))
         elif path := reference.text("trajectory_path"):
             name = _within(thread, name or PurePath(path).stem)
-            self.claims += ((file, name) for file in _files_named(path, trajectory))
+            self.claims.append((_file_named(path, trajectory), name))
 
 
 def _step(
@@ -136,7 +155,9 @@ def _step(
         metrics.count("prompt_tokens"),
         metrics.count("completion_tokens"),
         metrics.count("cached_tokens"),
-        extra.count("cache_creation_input_tokens"),
+        extra.count(
+            "cache_creation_input_tokens", "cache_write_tokens", "cache_write_input_tokens"
+        ),
         input_includes_cache=True,
     )
     usage.cache_write_1h_tokens = extra.child("cache_creation").count("ephemeral_1h_input_tokens")
@@ -170,11 +191,12 @@ def _within(thread: str, name: str) -> str:
     return name if thread == MAIN_THREAD and name != MAIN_THREAD else f"{thread}/{name}"
 
 
-def _files_named(reference: str, trajectory: Fields) -> list[str]:
+def _file_named(reference: str, trajectory: Fields) -> str:
     """Where a reference points, also after a run's files were given a common prefix."""
     own = PurePath(trajectory.location.file)
-    prefix = own.name.partition("trajectory")[0] if "trajectory" in own.name else ""
-    return [os.path.normpath(own.parent / (prefix + reference))]
+    needs_prefix = reference.startswith("trajectory") and "trajectory" in own.name
+    prefix = own.name.partition("trajectory")[0] if needs_prefix else ""
+    return os.path.normpath(own.parent / (prefix + reference))
 
 
 READER = RecordReader(FORMAT, _recognises, _read)

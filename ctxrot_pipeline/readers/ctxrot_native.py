@@ -129,6 +129,7 @@ def _step(row: Fields, session: Session) -> Step:
         timestamp=row.time("started_at"),
         duration_ms=row.count("duration_ms"),
         provider_call_id=row.name("response_id"),
+        wrapper_id=row.text("wrapper_id"),
         scored=row.flag("scored") is not False,
         location=row.location,
         source=row.value,

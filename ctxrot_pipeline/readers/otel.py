@@ -15,14 +15,19 @@ from ctxrot_pipeline.readers.history import History
 from ctxrot_pipeline.readers.span_messages import as_text, prompt_of, reply_of, structured
 from ctxrot_pipeline.readers.span_tree import Node, calls_and_tools
 from ctxrot_pipeline.readers.spans import Span, holds_spans, spans_in
-from ctxrot_pipeline.readers.usage import counted_usage
+from ctxrot_pipeline.readers.usage import counted_usage, special_tier
 from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, Usage, session_key
 
 FORMAT = "otel"
 
 _UNDATED = datetime.max.replace(tzinfo=UTC)
 # Providers whose prices are not those of the model's maker.
-_PRICE_LISTS = {"aws.bedrock": "bedrock", "azure.ai.openai": "azure", "ollama": "ollama"}
+_PRICE_LISTS = {
+    "aws.bedrock": "bedrock",
+    "azure.ai.openai": "azure",
+    **{local: local for local in ("ollama", "vllm", "llama.cpp", "lmstudio")},
+}
+_TIER = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
 _INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 _OUTPUT = (
     "gen_ai.usage.output_tokens",
@@ -122,6 +127,7 @@ class _Conversation:
             duration_ms=span.duration_ms,
             failed=span.failed and usage == Usage(),
             provider_call_id=response_id or _span_key(span),
+            wrapper_id=node.missing_parent and f"{span.trace_id}/{node.missing_parent}",
             parent_step=parent[1] if parent else None,
             location=attributes.location,
         )
@@ -168,6 +174,7 @@ def _usage(attributes: Fields) -> Usage:
     counts = (attributes.count(*keys) for keys in (_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE))
     usage = counted_usage(attributes, *counts, input_includes_cache=True)
     usage.reasoning_tokens = attributes.count(*_REASONING) if usage != Usage() else None
+    usage.service_tier = special_tier(attributes, _TIER) if usage != Usage() else None
     return usage
 
 
@@ -175,7 +182,7 @@ def _model(attributes: Fields) -> str | None:
     model = attributes.name("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
     provider = attributes.name("gen_ai.provider.name", "gen_ai.system", "llm.provider") or ""
     prefix = _PRICE_LISTS.get(provider.lower())
-    return f"{prefix}/{model}" if model and prefix and "/" not in model else model
+    return f"{prefix}/{model}" if model and prefix and not model.startswith(f"{prefix}/") else model
 
 
 def _first(attributes: Fields, keys: Iterable[str]) -> object:

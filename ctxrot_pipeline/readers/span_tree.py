@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.spans import Span
 
@@ -33,6 +34,8 @@ class Node:
     # The nearest tool run above it, and the model call that it lies directly within.
     tool: "Node | None" = None
     call: "Node | None" = None
+    # A parent that is not in this file, if no tool or agent lies between.
+    missing_parent: str | None = None
     inner_calls: list["Node"] = field(default_factory=list)
 
 
@@ -66,6 +69,8 @@ def calls_and_tools(spans: Iterable[Span]) -> list[Node]:
 
 def _kind(attributes: Fields) -> Kind:
     if declared := attributes.name(*_KIND_KEYS):
+        if declared.lower().startswith("embedding"):
+            attributes.note(Code.NOT_A_CALL, "Embeddings are in no context, and in no total.")
         return _KINDS.get(declared.lower(), "other")
     has_usage = any(key.startswith("gen_ai.usage.") for key in attributes.value)
     return "call" if has_usage and attributes.raw("gen_ai.request.model") else "other"
@@ -74,10 +79,12 @@ def _kind(attributes: Fields) -> Kind:
 def _place(node: Node, above: Node | None, trace_conversation: str | None) -> None:
     attributes = node.span.attributes
     # A sub-agent with a conversation of its own still belongs to its caller's.
-    inherited = above.conversation if above and above.tool else None
+    inherited = above.conversation if above and (above.tool or above.kind == "tool") else None
     node.conversation = inherited or attributes.name(*_CONVERSATION_KEYS)
     node.agent = attributes.name("gen_ai.agent.name", "agent.name")
+    node.missing_parent = node.span.parent_id
     if above:
+        node.missing_parent = above.missing_parent if above.kind in ("call", "other") else None
         node.conversation = node.conversation or above.conversation
         node.agent = node.agent or above.agent
         node.tool = above if above.kind == "tool" else above.tool
@@ -88,9 +95,9 @@ def _place(node: Node, above: Node | None, trace_conversation: str | None) -> No
 
 
 def _inherit_attributes(node: Node) -> None:
-    """A wrapper around several calls holds their sum, which is none's own."""
+    """A wrapper around several calls that succeeded holds their sum, which is none's own."""
     outer = node.call if node.kind == "call" and not node.span.failed else None
-    while outer and len(outer.inner_calls) == 1:
+    while outer and sum(not inner.span.failed for inner in outer.inner_calls) == 1:
         for key, value in outer.span.attributes.value.items():
             node.span.attributes.value.setdefault(key, value)
         outer = outer.call

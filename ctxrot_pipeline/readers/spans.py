@@ -1,5 +1,6 @@
 """Getting spans out of OTLP JSON, Tempo and Jaeger exports."""
 
+import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from ctxrot_pipeline.readers.fields import Fields
 
 _OTLP_LISTS = ("resourceSpans", "batches", "resource_spans")
 _SCOPE_LISTS = ("scopeSpans", "instrumentationLibrarySpans", "scope_spans")
+_BASE64_ID = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==")
 _WHOLE_NUMBER = re.compile(r"\d{1,18}")
 
 
@@ -60,9 +62,9 @@ def _otlp_spans(batch: Fields) -> Iterator[Span]:
             start = span.time("startTimeUnixNano", "start_time_unix_nano")
             end = span.time("endTimeUnixNano", "end_time_unix_nano")
             yield Span(
-                span.name("traceId", "trace_id") or "",
-                span.name("spanId", "span_id") or span.location.pointer,
-                span.name("parentSpanId", "parent_span_id"),
+                _hex(span.name("traceId", "trace_id")) or "",
+                _hex(span.name("spanId", "span_id")) or span.location.pointer,
+                _hex(span.name("parentSpanId", "parent_span_id")),
                 start,
                 max(0, round((end - start).total_seconds() * 1000)) if start and end else None,
                 span.child("status").raw("code") in (2, "STATUS_CODE_ERROR"),
@@ -85,6 +87,12 @@ def _jaeger_spans(trace: Fields) -> Iterator[Span]:
             trace.child("processes").child(span.name("processID") or "").name("serviceName"),
             tags,
         )
+
+
+def _hex(span_id: str | None) -> str | None:
+    """OTLP JSON writes ids in hex, but Tempo in base64."""
+    is_base64 = span_id and _BASE64_ID.fullmatch(span_id)
+    return base64.b64decode(span_id or "").hex() if is_base64 else span_id
 
 
 def _attributes(holder: Fields, key: str) -> Fields:

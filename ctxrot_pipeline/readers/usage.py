@@ -70,8 +70,8 @@ def provider_usage(usage: Fields) -> Usage:
     return counts
 
 
-def special_tier(holder: Fields) -> str | None:
-    tiers = (holder.text(key) for key in ("speed", "service_tier"))
+def special_tier(holder: Fields, keys: tuple[str, ...] = ("speed", "service_tier")) -> str | None:
+    tiers = (holder.text(key) for key in keys)
     return next((tier for tier in tiers if tier and tier not in _STANDARD_TIERS), None)
 
 
