@@ -7,11 +7,12 @@ from typing import Any
 # Prefect reads its settings on import.
 os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+# On a fresh install the temporary server compiles Prefect first, and can outlast the default 20 s.
+os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "90")
 
 from prefect import Task, flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
-from prefect.settings import get_current_settings
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from ctxrot_pipeline.config import RunConfig
@@ -51,10 +52,16 @@ def fleet_report(config: RunConfig) -> RunResult:
 
 
 def require_server() -> None:
-    """Refuse in one sentence where a server is configured but does not answer."""
-    if get_current_settings().api.url is None:
-        return
-    with get_client(sync_client=True) as client:
+    """Refuse in one sentence where no server answers."""
+    try:
+        # Without a configured server this starts the temporary one, which the flow then shares.
+        client = get_client(sync_client=True)
+    except (RuntimeError, ValueError) as failure:
+        raise UsageError(
+            "Prefect has no server and could not start a temporary one. Start one with "
+            "`prefect server start` and set PREFECT_API_URL, or leave out --prefect."
+        ) from failure
+    with client:
         error = client.api_healthcheck()
     if error is not None:
         raise UsageError(

@@ -101,6 +101,27 @@ def test_a_server_that_does_not_answer_is_one_sentence(tmp_path):
     assert result.stderr.startswith("Error: The Prefect server")
 
 
+def test_without_a_server_a_temporary_one_runs_the_flow(tmp_path):
+    options = ["-i", SAMPLES, "-o", tmp_path / "out", "--since", "2020-01-01"]
+    result = cli_process("run", "--prefect", *options, env={"PREFECT_HOME": str(tmp_path)})
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "out" / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "0"},
+        {"PREFECT_SERVER_EPHEMERAL_ENABLED": "false"},
+    ],
+)
+def test_a_temporary_server_that_cannot_start_is_one_sentence(setting, tmp_path):
+    env = {"PREFECT_HOME": str(tmp_path), **setting}
+    result = cli_process("run", "--prefect", "-i", SAMPLES, "-o", tmp_path / "out", env=env)
+    assert result.returncode == 2
+    assert result.stderr.startswith("Error: Prefect has no server")
+
+
 def test_the_deployment_is_run_by_a_process_worker(server, tmp_path):
     env = {**server, "CTXROT_INPUT": str(SAMPLES), "CTXROT_OUTPUT": str(tmp_path / "out")}
     for arguments in (
