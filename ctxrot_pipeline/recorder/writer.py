@@ -13,6 +13,7 @@ from typing import Any
 
 from ctxrot_pipeline.config import RecorderLimits
 from ctxrot_pipeline.display import without_surrogates
+from ctxrot_pipeline.recorder.connection import StoreConnection
 from ctxrot_pipeline.sources.sqlite import is_locked
 from ctxrot_pipeline.store.layout import open_for_writing
 
@@ -34,10 +35,7 @@ class StoreWriter:
     def __init__(self, path: Path, limits: RecorderLimits) -> None:
         self.path = path
         self._limits = limits
-        self._db: sqlite3.Connection | None = None
-        self._identity: object = None
-        # Changes when the store was emptied or replaced, so that no row builds on a lost one.
-        self.generation = 0
+        self._connection = StoreConnection(path, _TICK_SECONDS)
         self._start_empty()
 
     def _start_empty(self) -> None:
@@ -55,6 +53,10 @@ class StoreWriter:
     @property
     def pending(self) -> int:
         return self._submitted - self._settled
+
+    @property
+    def generation(self) -> int:
+        return self._connection.generation
 
     def create_store(self) -> None:
         """So that `tail` finds it before any run. If this fails, the first row tries again."""
@@ -94,7 +96,7 @@ class StoreWriter:
 
     def disconnect(self) -> None:
         with self._writing:
-            self._close()
+            self._connection.close()
 
     def count_dropped(self, rows: int, reason: object) -> None:
         with self._state:
@@ -138,42 +140,19 @@ class StoreWriter:
     def _write_once(self) -> None:
         """What can't be written now is kept for the next try."""
         with self._writing:
-            self._notice_replacement()
+            self._connection.notice_replacement()
             # The backlog first: it may be what keeps new rows out.
             is_writable = not self._ready or self._try_commit()
             self._build_statements()
             if is_writable and self._ready:
                 self._try_commit()
 
-    def _notice_replacement(self) -> None:
-        """A reset ends in a VACUUM, which changes the schema's version; a new file, the inode."""
-        if self._identity is None:
-            return
-        with suppress(sqlite3.Error, OSError):
-            if self._db is None:
-                self._connect()
-            inode = None
-            with suppress(OSError):
-                inode = self.path.stat().st_ino
-            if self._identity != (inode, self._schema_version()):
-                self._close()
-                self._identity = None
-                self.generation += 1
-
-    def _connect(self) -> sqlite3.Connection:
-        self._db = open_for_writing(self.path, _TICK_SECONDS)
-        self._identity = self._identity or (self.path.stat().st_ino, self._schema_version())
-        return self._db
-
-    def _schema_version(self) -> object:
-        return self._db and self._db.execute("PRAGMA schema_version").fetchone()
-
     def _try_commit(self) -> bool:
         try:
             self._commit()
         except (sqlite3.Error, OSError) as error:
             if not is_locked(error):
-                self._close()
+                self._connection.close()
                 if str(self._failure) != str(error):
                     logger.warning("Can't write to %s, will retry: %s", self.path, error)
             self._failure = error.with_traceback(None)
@@ -205,7 +184,7 @@ class StoreWriter:
                 return
 
     def _commit(self) -> None:
-        db, refused = self._db or self._connect(), []
+        db, refused = self._connection.open(), []
         db.execute("BEGIN IMMEDIATE")
         with db:
             for statement in self._ready:
@@ -232,11 +211,6 @@ class StoreWriter:
             self._settled += rows
             self._state.notify_all()
 
-    def _close(self) -> None:
-        if self._db is not None:
-            self._db.close()
-            self._db = None
-
 
 def writer_for(path: Path) -> StoreWriter:
     return _writers.setdefault(path, StoreWriter(path, RecorderLimits()))
@@ -257,7 +231,7 @@ def _before_fork() -> None:
     for writer in list(_writers.values()):
         writer._writing.acquire()
         _held_over_fork.append(writer)
-        writer._close()
+        writer._connection.close()
 
 
 def _after_fork_in_parent() -> None:
