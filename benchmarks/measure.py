@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import psutil
@@ -29,9 +29,16 @@ def compare(commands: Mapping[str, Sequence[str]], repeats: int) -> None:
     """Run the commands in turn, so that a slow spell of the machine falls on all of them."""
     rounds = [[time_once(command) for command in commands.values()] for _ in range(repeats)]
     print("| Program | Median time | Range | Peak memory |\n|---|--:|--:|--:|")
-    for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
-        seconds, peaks = zip(*runs, strict=True)
+    print_rows(commands, rounds, "s")
+
+
+def print_rows(
+    names: Iterable[str], rounds: Sequence[Sequence[tuple[float, int]]], time_unit: str
+) -> None:
+    """Each round holds a time and a size in bytes for each name."""
+    for name, runs in zip(names, zip(*rounds, strict=True), strict=True):
+        times, sizes = zip(*runs, strict=True)
         print(
-            f"| {name} | {statistics.median(seconds):.1f} s | {min(seconds):.1f} to "
-            f"{max(seconds):.1f} s | {max(peaks) / 1e6:.0f} MB |"
+            f"| {name} | {statistics.median(times):.2f} {time_unit} | {min(times):.2f} to "
+            f"{max(times):.2f} {time_unit} | {max(sizes) / 1e6:.1f} MB |"
         )

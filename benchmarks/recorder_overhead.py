@@ -1,10 +1,11 @@
 """The time that a recorder adds to the agent's thread, and its store's size, beside ctxrot's."""
 
 import argparse
-import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+
+from benchmarks.measure import print_rows
 
 _RECORDERS = {"ctxrot-pipeline": "ctxrot_pipeline", "ctxrot 0.1.2": "ctxrot"}
 
@@ -32,12 +33,7 @@ def main() -> None:
             [run_once(python, each) for each in _RECORDERS.values()] for _ in range(options.repeats)
         ]
     print("| Recorder | Median per LM call | Range | Store |\n|---|--:|--:|--:|")
-    for name, runs in zip(_RECORDERS, zip(*rounds, strict=True), strict=True):
-        times, sizes = zip(*runs, strict=True)
-        print(
-            f"| {name} | {statistics.median(times):.2f} ms | {min(times):.2f} to "
-            f"{max(times):.2f} ms | {max(sizes) / 1e6:.1f} MB |"
-        )
+    print_rows(_RECORDERS, rounds, "ms")
 
 
 if __name__ == "__main__":
