@@ -1,16 +1,24 @@
 """From measured batches to finished tables: one path, for a fleet and for a single session."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import polars as pl
 
 from ctxrot_pipeline.config import Limits, RunConfig
+from ctxrot_pipeline.findings.detect import find
 from ctxrot_pipeline.ingest.batch import measure
 from ctxrot_pipeline.ingest.rows import RowBuffer
 from ctxrot_pipeline.ledger.outcomes import Outcomes
 from ctxrot_pipeline.ledger.reconcile import Tally, reconcile
+from ctxrot_pipeline.metrics.activity import with_activity
+from ctxrot_pipeline.metrics.budget import with_budget
+from ctxrot_pipeline.metrics.continuity import projects
+from ctxrot_pipeline.metrics.epochs import epochs
+from ctxrot_pipeline.metrics.health import with_health
+from ctxrot_pipeline.metrics.rot_score import with_rot_score
 from ctxrot_pipeline.metrics.sessions import tool_impact, with_session_metrics
 from ctxrot_pipeline.tables import FleetTables, Tables
 from ctxrot_pipeline.tokens import TokenCounter, prepare_counter
@@ -20,23 +28,41 @@ from ctxrot_pipeline.trace import Session
 def finish_tables(
     batches: Tables, outcomes: Outcomes, config: RunConfig
 ) -> tuple[FleetTables, Tally]:
-    ledger, tally = reconcile(batches, outcomes, config)
-    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
-    tools = tool_impact(sessions, ledger.tool_calls, ledger.messages)
-    sessions = sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
-    tables = FleetTables(
-        sessions, ledger.steps, ledger.tool_calls, ledger.messages, ledger.problems, tools
+    ledger, tally = _ledger(batches, outcomes, config)
+    return diagnosed(ledger, config), tally
+
+
+def diagnosed(ledger: Tables, config: RunConfig) -> FleetTables:
+    """With its findings, and all that follows from them."""
+    steps = with_activity(ledger.steps, ledger.tool_calls, ledger.file_accesses)
+    findings, steps = find(replace(ledger, steps=steps), config.thresholds)
+    ledger = replace(ledger, steps=steps)
+    sessions = with_health(ledger, findings, config.thresholds)
+    sessions = with_budget(sessions, steps, config.budget)
+    ledger = replace(ledger, sessions=with_rot_score(sessions, steps, findings, config.thresholds))
+    return FleetTables(
+        **vars(ledger),
+        tools=tool_impact(sessions, ledger.tool_calls, ledger.messages),
+        findings=findings,
+        epochs=epochs(steps),
+        projects=projects(ledger),
     )
-    return tables, tally
 
 
-def measure_sessions(sessions: Iterable[Session], config: RunConfig) -> FleetTables:
+def measure_sessions(sessions: Iterable[Session], config: RunConfig) -> Tables:
     """In memory, so for a few sessions only."""
-    rows = RowBuffer()
+    rows = RowBuffer(config)
     for position, session in enumerate(sessions):
         rows.add(session, key=f"{position:06x}")
     batch = measure(rows.tables(counter_for(config.tokenizer), []), config)
-    return finish_tables(batch, Outcomes(), config)[0]
+    return _ledger(batch, Outcomes(), config)[0]
+
+
+def _ledger(batches: Tables, outcomes: Outcomes, config: RunConfig) -> tuple[Tables, Tally]:
+    ledger, tally = reconcile(batches, outcomes, config)
+    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
+    sessions = sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
+    return replace(ledger, sessions=sessions), tally
 
 
 @cache
@@ -45,7 +71,7 @@ def counter_for(tokenizer: str) -> TokenCounter:
     return prepare_counter(tokenizer, Limits().tokenizer_wait_seconds)
 
 
-def analysis_result(tables: FleetTables) -> dict[str, Any]:
+def analysis_result(tables: Tables) -> dict[str, Any]:
     """One session's tables under the keys, and with the rounding, of ctxrot's result."""
     session = tables.sessions.row(0, named=True)
     steps = tables.steps.filter(~pl.col("failed")).to_dicts()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxrot_pipeline.analysis import analysis_result, measure_sessions
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Budget, RunConfig
 from ctxrot_pipeline.config_file import with_config_file, with_filters
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.executors import LocalExecutor
@@ -43,6 +43,8 @@ def run_pipeline(
     config_file: PathLike | None = None,
     context_window: int | None = None,
     timezone: str | None = None,
+    cost_alert: float | None = None,
+    weekly_budget: float | None = None,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
@@ -55,6 +57,7 @@ def run_pipeline(
         tokenizer,
         timezone=timezone,
         context_window=context_window,
+        budget=Budget(cost_alert, weekly_budget),
     )
     config = with_config_file(config, Path(config_file) if config_file else None)
     first, last = (None if bound is None else str(bound) for bound in (since, until))

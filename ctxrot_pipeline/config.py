@@ -6,7 +6,10 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ctxrot_pipeline.tool_map import ToolMap
+
 MEGABYTE = 1024 * 1024
+CHARACTERS_PER_TOKEN = 4
 DEFAULT_OUTPUT = Path("ctxrot-report")
 DEFAULT_STORE = Path("ctxrot.db")
 DEFAULT_TOKENIZER = "gpt2"
@@ -28,13 +31,48 @@ class Profile(StrEnum):
 class Thresholds:
     # A step repeats the one before when their word 3-grams overlap by more than this.
     repetition: float = 0.4
-    # A session is flagged when this many steps in a row repeat the one before.
+    # A session is flagged when this many steps in a row repeat the one before, and learn nothing.
     flagged_streak: int = 3
     # Claude Code's output count is a placeholder where its text is this many times longer.
     placeholder_factor: int = 3
-    # The rot curve compares halves of sessions, so it needs long ones, and enough of them.
+    # The rot curve compares steps within sessions, so it needs long ones, and enough of them.
     rot_curve_min_steps: int = 10
     rot_curve_min_sessions: int = 20
+    # docs/settings.md explains the rest.
+    loop_repeats: int = 3
+    longest_cycle: int = 5
+    error_run_steps: int = 3
+    retry_within_steps: int = 3
+    collapse_steps: int = 5
+    collapse_share: float = 0.2
+    collapse_characters: int = 30
+    degenerate_share: float = 0.8
+    degenerate_least_tokens: int = 500
+    large_output_characters: int = 10_000
+    least_excess_characters: int = 2_000
+    tangent_least_tokens: int = 100
+    cache_break_least_tokens: int = 2_048
+    cache_lifetime_seconds: int = 300
+    compaction_drop_tokens: int = 50_000
+    compaction_drop_share: float = 0.25
+    compaction_trigger_share: float = 0.825
+    briefing_bytes: int = 100
+    handover_tokens: int = 4_096
+    mild_score: float = 10
+    moderate_score: float = 25
+    severe_score: float = 45
+    flagged_score: float = 25
+    flagged_polls: int = 10
+    flagged_errors: int = 4
+    full_context_tokens: int = 200_000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In dollars. None or 0 switches each off."""
+
+    cost_alert: float | None = None
+    weekly: float | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +148,8 @@ class RunConfig:
     models: dict[str, ModelSettings] = field(default_factory=dict)
     # Where those came from, so that it is not taken for a trace.
     config_file: Path | None = None
+    tools: ToolMap = field(default_factory=ToolMap)
+    budget: Budget = field(default_factory=Budget)
 
     def settings_for(self, model: str) -> ModelSettings:
         """Its prices and its window, each from its very name or else the first pattern with one."""

@@ -8,16 +8,19 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ctxrot_pipeline.config import MEGABYTE, Filters, ModelSettings, RunConfig
-from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.config import MEGABYTE, Budget, Filters, ModelSettings, RunConfig, Thresholds
+from ctxrot_pipeline.errors import UsageError, require_known
 from ctxrot_pipeline.sources.files import READ_ERRORS, open_unpacked, path_text
 from ctxrot_pipeline.times import parse_bound, time_zone
+from ctxrot_pipeline.tool_map import ToolMap
 
 FORMAT_VERSION = 1
 
 _Count = Annotated[int, msgspec.Meta(gt=0, le=10**12)]
 _Megabytes = Annotated[float, msgspec.Meta(gt=0, le=10**9)]
+_Dollars = Annotated[float, msgspec.Meta(ge=0, le=10**12)]
 _LARGEST_PRICE = 1e6
+_RANGES = {"loop_repeats": (2, 1000), "longest_cycle": (1, 50), "repetition": (0, 1)}
 
 
 class _Limits(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,12 +30,20 @@ class _Limits(msgspec.Struct, forbid_unknown_fields=True):
     nesting_depth: Annotated[int, msgspec.Meta(gt=0, le=400)] | None = None
 
 
+class _Budget(msgspec.Struct, forbid_unknown_fields=True):
+    cost_alert: _Dollars | None = None
+    weekly: _Dollars | None = None
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     format_version: _Count = FORMAT_VERSION
     timezone: str | None = None
     context_window: _Count | None = None
     limits: _Limits = msgspec.field(default_factory=_Limits)
     models: dict[str, dict[str, Any]] = {}
+    thresholds: dict[str, Any] = {}
+    tools: dict[str, Any] = {}
+    budget: _Budget = msgspec.field(default_factory=_Budget)
 
 
 def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
@@ -46,6 +57,8 @@ def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
             raise ValueError(f"its format_version is {version}, which needs a later release")
         file = msgspec.convert(table, _File)
         models = {name: _model(name, settings) for name, settings in file.models.items()}
+        thresholds = _thresholds(config.thresholds, file.thresholds)
+        tools = _tools(config.tools, file.tools)
     except READ_ERRORS as error:
         cause = getattr(error, "strerror", None) or "it is damaged"
         raise UsageError(f"The config file {path_text(path)} can't be read: {cause}.") from None
@@ -64,6 +77,12 @@ def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
         models={**models, **config.models},
         limits=replace(config.limits, **limits),
         config_file=path,
+        thresholds=thresholds,
+        tools=tools,
+        budget=Budget(
+            _first_set(config.budget.cost_alert, file.budget.cost_alert),
+            _first_set(config.budget.weekly, file.budget.weekly),
+        ),
     )
 
 
@@ -81,6 +100,37 @@ def with_filters(
     if first and last and first > last:
         raise UsageError("--since is later than --until, so no session could match.")
     return replace(config, filters=Filters(first, last, tuple(agents or ()), tuple(models or ())))
+
+
+def _first_set(flag: float | None, stated: float | None) -> float | None:
+    """A flag of 0 switches off what the file switched on."""
+    return stated if flag is None else flag
+
+
+def _thresholds(defaults: Thresholds, table: dict[str, Any]) -> Thresholds:
+    types = {each.name: each.type for each in fields(Thresholds)}
+    require_known("thresholds", table, types)
+    for key, value in table.items():
+        is_whole = types[key] is int
+        usual = (0, 1) if key.endswith("_share") else (1, 10**12) if is_whole else (0, 100)
+        low, high = _RANGES.get(key, usual)
+        if type(value) not in ((int,) if is_whole else (int, float)) or not low <= value <= high:
+            number = "a whole number" if is_whole else "a number"
+            raise ValueError(f"thresholds.{key} must be {number} from {low} to {high:,}")
+    thresholds = replace(defaults, **table)
+    if not thresholds.mild_score <= thresholds.moderate_score <= thresholds.severe_score:
+        raise ValueError(
+            "thresholds needs mild_score, moderate_score and severe_score in rising order"
+        )
+    return thresholds
+
+
+def _tools(defaults: ToolMap, table: dict[str, Any]) -> ToolMap:
+    require_known("tools", table, [each.name for each in fields(ToolMap)])
+    for key, names in table.items():
+        if not isinstance(names, list) or not all(name and isinstance(name, str) for name in names):
+            raise ValueError(f"tools.{key} must be an array of names")
+    return defaults.extended(table)
 
 
 def _model(name: str, table: dict[str, Any]) -> ModelSettings:

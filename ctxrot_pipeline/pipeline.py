@@ -15,6 +15,7 @@ from ctxrot_pipeline.ingest.plan import plan_batches
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
 from ctxrot_pipeline.ledger.reconcile import Tally
 from ctxrot_pipeline.metrics import fleet
+from ctxrot_pipeline.metrics.budget import latest_week
 from ctxrot_pipeline.metrics.rot_curve import rot_curve
 from ctxrot_pipeline.problems import nothing_readable
 from ctxrot_pipeline.report.build import build_report
@@ -112,12 +113,15 @@ def _summarise(
         RecordCounts(accepted + rejected + tally.duplicate, accepted, rejected, tally.duplicate),
         fleet.fleet_totals(tables.sessions, tables.steps),
         fleet.cost_sources(tables.steps),
-        rot_curve(tables.steps, tables.tool_calls, config.thresholds),
+        rot_curve(tables.sessions, tables.steps, config.thresholds),
         fleet.problem_counts(tables.problems),
         fleet.left_out(tables.problems, tally.filtered_sessions),
         TokenizerUsed(counter.name, counter.fallback_reason),
         time_zone(config.timezone).key,
         fleet.days(tables.steps),
+        fleet.waste_by_kind(tables.findings),
+        fleet.fleet_health(tables.sessions, tables.projects),
+        latest_week(tables.sessions, tables.steps, config.budget),
     )
 
 

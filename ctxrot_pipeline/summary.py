@@ -1,6 +1,6 @@
 """The figures of a run, as summary.json holds them; schemas/ describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
@@ -34,6 +34,8 @@ class Totals:
     cache_hit_rate: float | None
     cost_per_turn_usd: float | None
     cost_per_hour_usd: float | None
+    wasted_tokens: int | None = None
+    wasted_usd: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,34 @@ class CostSource:
 
 
 @dataclass(frozen=True)
+class Trend:
+    low_context_rate: float
+    high_context_rate: float
+    rise_low: float
+    rise_high: float
+    rises: bool
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    context_tokens: int
+    steps: int
+    rate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class SuccessBand:
+    least_tokens: int
+    most_tokens: int
+    sessions: int
+    succeeded: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class RotCurve:
     verdict: Literal["rot", "none", "too_little_data"]
     sessions: int
@@ -60,6 +90,65 @@ class RotCurve:
     high_context_rate: float | None = None
     rise_low: float | None = None
     rise_high: float | None = None
+    errors: Trend | None = None
+    repeats: Trend | None = None
+    from_tokens: int | None = None
+    points: list[CurvePoint] = field(default_factory=list)
+    success: list[SuccessBand] = field(default_factory=list)
+    groups: list["GroupCurve"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class GroupCurve:
+    agent: str | None
+    model: str | None
+    curve: RotCurve
+
+
+@dataclass(frozen=True)
+class Waste:
+    findings: int
+    sessions: int
+    wasted_tokens: int | None
+    wasted_usd: float | None
+
+
+@dataclass(frozen=True)
+class Health:
+    signal_percent: float | None
+    grade: str | None
+    grades: dict[str, int]
+    severities: dict[str, int]
+    entropy: float | None
+    cadences: dict[str, int]
+    compactions: int | None
+    turns_remaining: float | None
+    drift_ratio: float | None
+    drift_usd: float | None
+    sidechain_tokens: int | None
+    progress_tokens: int | None
+    snapshot_tokens: int | None
+    cleaning_saves_tokens: int | None
+    cleaning_saves_usd: float | None
+    continuity_index: float | None
+    continuity_tax_tokens: int | None
+    continuity_tax_usd: float | None
+    cost_alerts: int | None
+
+
+@dataclass(frozen=True)
+class BudgetAction:
+    action: str
+    saves_usd: float
+
+
+@dataclass(frozen=True)
+class WeeklyBudget:
+    limit_usd: float
+    week_start: date | None = None
+    spent_usd: float | None = None
+    risk: str | None = None
+    actions: list[BudgetAction] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -97,3 +186,6 @@ class Summary:
     tokenizer: TokenizerUsed
     timezone: str
     days: list[Day]
+    findings: dict[str, Waste] = field(default_factory=dict)
+    health: Health | None = None
+    budget: WeeklyBudget | None = None

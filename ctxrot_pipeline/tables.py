@@ -14,6 +14,8 @@ Columns = Mapping[str, pl.DataType | type[pl.DataType]]
 TIME = pl.Datetime("us", "UTC")
 # Steps are compared, and messages accumulate, only within this.
 THREAD_KEY = ("session_key", "thread")
+STEP_KEY = ("session_key", "step")
+CALL_KEY = (*STEP_KEY, "call")
 
 # What a batch reads from its sessions. Metrics and the ledger add the other columns.
 SESSIONS: Columns = {
@@ -36,6 +38,11 @@ SESSIONS: Columns = {
     "working_directory": pl.String,
     "marks_compactions": pl.Boolean,
     "compacts_at": pl.Int64,
+    "keeps_images": pl.Boolean,
+    "cuts_results": pl.Boolean,
+    "progress_tokens": pl.Int64,
+    "snapshot_tokens": pl.Int64,
+    "parentless_tokens": pl.Int64,
     "key": pl.String,
     "identity": pl.String,
     "piece": pl.String,
@@ -68,6 +75,11 @@ STEPS: Columns = {
     "wrapper_id": pl.String,
     "text_tokens": pl.Int64,
     "text_hash": pl.UInt64,
+    "prose_characters": pl.Int64,
+    "acts": pl.Boolean,
+    "malformed": pl.Boolean,
+    "action_hash": pl.UInt64,
+    "repeats_previous": pl.Boolean,
     "source_file": pl.String,
     "source_line": pl.Int64,
     "source_pointer": pl.String,
@@ -87,6 +99,23 @@ TOOL_CALLS: Columns = {
     "started_thread": pl.String,
     "arguments_hash": pl.UInt64,
     "result_hash": pl.UInt64,
+    "call": pl.Int64,
+    "effect": pl.String,
+    "may_write": pl.Boolean,
+    "failed": pl.Boolean,
+    "action_hash": pl.UInt64,
+    "stable_result_hash": pl.UInt64,
+}
+FILE_ACCESSES: Columns = {
+    "session_key": pl.String,
+    "step": pl.Int64,
+    "thread": pl.String,
+    "call": pl.Int64,
+    "effect": pl.String,
+    "path": pl.String,
+    "scope": pl.String,
+    "first_line": pl.Int64,
+    "last_line": pl.Int64,
 }
 MESSAGES: Columns = {
     "session_key": pl.String,
@@ -101,6 +130,10 @@ MESSAGES: Columns = {
     "tool_name": pl.String,
     "entered_step": pl.Int64,
     "left_step": pl.Int64,
+    "from_step": pl.Int64,
+    "from_call": pl.Int64,
+    "image_tokens": pl.Int64,
+    "folded_hash": pl.UInt64,
 }
 PROBLEMS: Columns = {
     "file": pl.String,
@@ -119,6 +152,7 @@ class Tables:
     tool_calls: pl.DataFrame
     messages: pl.DataFrame
     problems: pl.DataFrame
+    file_accesses: pl.DataFrame
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -141,6 +175,9 @@ class FleetTables(Tables):
     """What a run publishes."""
 
     tools: pl.DataFrame
+    findings: pl.DataFrame
+    epochs: pl.DataFrame
+    projects: pl.DataFrame
 
 
 def write_table(table: pl.DataFrame, folder: Path, name: str) -> None:
@@ -173,6 +210,11 @@ def problems_frame(problems: Iterable[Problem]) -> pl.DataFrame:
 def problems_in(table: pl.DataFrame) -> Iterator[Problem]:
     for *place, code, severity, message in table.select(*PROBLEMS).iter_rows():
         yield Problem(Location(*place), Code(code), message, Severity(severity))
+
+
+def joined(table: pl.DataFrame, other: pl.DataFrame, on: str | Sequence[str]) -> pl.DataFrame:
+    """The table's own rows in their order, with the other's columns where it has a match."""
+    return table.join(other, on=on, how="left", maintain_order="left")
 
 
 def known_sum(values: pl.Expr) -> pl.Expr:

@@ -11,12 +11,11 @@ from pathlib import Path
 import tokie
 from huggingface_hub import constants as hub_settings
 
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
 from ctxrot_pipeline.errors import UsageError
 
 CHARACTERS = "chars"
 
-_CHARACTERS_PER_TOKEN = 4
 _DOWNLOAD_SCRIPT = Path(__file__).with_name("tokenizer_download.py")
 
 
@@ -30,7 +29,7 @@ class TokenCounter:
 
     def count(self, texts: Sequence[str]) -> list[int]:
         if self.path is None:
-            return [-(-len(text) // _CHARACTERS_PER_TOKEN) for text in texts]
+            return [-(-len(text) // CHARACTERS_PER_TOKEN) for text in texts]
         return _load(self.path).count_tokens_batch(list(texts))
 
     def count_one(self, text: str) -> int:

@@ -1,7 +1,8 @@
 """The neutral model of a session, which every reader produces. None always means unknown."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -15,6 +16,8 @@ MAIN_THREAD = "main"
 CLAUDE_CODE = "claude-code"
 
 Role = Literal["system", "user", "assistant", "tool"]
+# The length of each image's base64 text, or 0 for one that is only linked.
+Images = tuple[int, ...]
 
 
 @dataclass(slots=True)
@@ -78,6 +81,8 @@ class Step:
     # Answered from the program's own cache, so no provider was called or paid.
     cache_hit: bool = False
     scored: bool = True
+    # The agent could not make an action of the reply, and asked for another.
+    malformed: bool = False
     after_compaction: bool = False
     provider_call_id: str | None = None
     # The id that a span around this call would have, where that span is not in this file.
@@ -100,7 +105,7 @@ class Message:
     text: str | None = None
     reply: Step | None = None
     result_of: ToolCall | None = None
-    images: int = 0
+    images: Images = ()
     # The first call that read it, and the first later one that no longer did.
     entered_step: int | None = None
     left_step: int | None = None
@@ -128,6 +133,14 @@ class Session:
     # Whether the format says when a context was compacted, and at what size that came by itself.
     marks_compactions: bool = False
     compacts_at: int | None = None
+    keeps_images: bool = False
+    # The trace holds only the start of long tool results.
+    cuts_results: bool = False
+    # Lines of a transcript that no model read. None in formats without such lines.
+    progress_bytes: int | None = None
+    snapshot_bytes: int | None = None
+    # The text of lines whose parent line is missing.
+    parentless_characters: int = 0
     # Set where the session may go on in other files.
     piece: Piece | None = None
     dspy: bool = False
@@ -139,6 +152,15 @@ class Session:
     early_tool_calls: list[ToolCall] = field(default_factory=list)
     # Gives each step's whole prompt, or None. A function, because prompts repeat each other.
     prompts: Callable[[], Iterable[Any]] | None = None
+
+
+def by_arrival(session: Session) -> Iterator[tuple[tuple[int, int], Message]]:
+    """Each message that was read, with its step and its place among that step's new messages."""
+    seen: Counter[int] = Counter()
+    for message in session.messages:
+        if message.entered_step is not None:
+            seen[message.entered_step] += 1
+            yield (message.entered_step, seen[message.entered_step]), message
 
 
 def session_key(*parts: str) -> str:

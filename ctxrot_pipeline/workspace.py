@@ -13,7 +13,7 @@ from ctxrot_pipeline.errors import UsageError
 SUMMARY_FILE = "summary.json"
 CHARTS_FOLDER = "charts"
 
-_CHART_NAME = re.compile(r"growth-(\d+|fleet)\.svg")
+_CHART_NAME = re.compile(r"(growth-(\d+|fleet)|rot-curve)\.svg")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from datetime import datetime, timedelta
 
 MODEL = "openai/gpt-4o-mini"
 STARTED = "2026-03-02T10:00:00+00:00"
@@ -136,3 +137,44 @@ def mini(*messages, id="repo__task-1"):
         "trajectory_format": "mini-swe-agent-1",
         "instance_id": id,
     }
+
+
+def call(name, arguments, result="ok", error=False, text=None):
+    return {"name": name, "arguments": arguments, "result": result, "error": error, "text": text}
+
+
+def shell(command, result="ok", **extra):
+    return call("Bash", {"command": command}, result, **extra)
+
+
+def worked(*turns, id="s1", cached=True, opening=1000, growth=None, **session):
+    """A run with usage that agrees with its text at four characters a token, a minute a step.
+
+    A turn is a `call` or a reply's text. Each call reads the one before it from the cache.
+    """
+    calls, tools, context, before = [], [], opening, 0
+    for seq, turn in enumerate(turns, start=1):
+        text, added = turn, 0
+        if isinstance(turn, dict):
+            error = "failed" if turn["error"] else None
+            tools.append(
+                tool_row(seq, turn["name"], turn["arguments"], turn["result"], error=error)
+            )
+            spelled = f"{turn['name']} {json.dumps(turn['arguments'], sort_keys=True)}"
+            text, added = turn["text"], -(-len(turn["result"]) // 4)
+            emitted = f"{text}\n{spelled}" if text else spelled
+        written = -(-len(emitted if isinstance(turn, dict) else text) // 4)
+        moment = datetime.fromisoformat(session.get("started_at", STARTED)) + timedelta(minutes=seq)
+        calls.append(
+            lm_call(
+                text,
+                context,
+                written,
+                cache_read_tokens=before * cached,
+                started_at=moment.isoformat(),
+            )
+        )
+        before, context = context, context + (growth or written + added)
+    built = native(*calls, tools=tools, id=id, mode="tester")
+    built["session"] |= {"dspy": False, "keeps_images": True, **session}
+    return built

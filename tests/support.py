@@ -8,6 +8,7 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
+import polars as pl
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
@@ -40,6 +41,14 @@ class Output:
 
     def column(self, name):
         return self.steps[name].to_list()
+
+    def spans(self, *kinds):
+        chosen = self.findings.filter(pl.col("kind").is_in(kinds))
+        return chosen.select("kind", "first_step", "last_step").rows()
+
+    def finding(self, kind):
+        (only,) = self.findings.filter(kind=kind).to_dicts()
+        return only
 
     def found(self, severity, *columns):
         return self.problems.filter(severity=severity).select(columns or "code").rows()

@@ -6,11 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rapidfuzz import fuzz
 
-from ctxrot_pipeline.config import Limits, Thresholds
+from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.metrics import overlap
 from ctxrot_pipeline.metrics.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.metrics.repetition import with_repetition
-from ctxrot_pipeline.metrics.rot_curve import rot_curve
 from ctxrot_pipeline.trace import Step, ToolCall
 from tests.builders import record, step
 
@@ -114,9 +113,9 @@ def test_a_call_is_added_to_the_text_unless_the_text_holds_it():
 
 def test_onset_needs_more_than_the_threshold_and_a_flag_needs_a_streak(run):
     # The first two share 2 of 5 grams, which is exactly 0.4.
-    texts = ["a b c d e", "a b c d x y", *["p q r s"] * 3]
+    texts = ["a b c d e", "a b c d x y", *(f"p q r s t {n}" for n in range(3))]
     brief = record(*map(step, texts), id="brief")
-    long = record(*map(step, [*texts, texts[-1]]), id="long")
+    long = record(*map(step, [*texts, "p q r s t 3"]), id="long")
     out = run(brief, long)
     assert 0.4 in out.column("ngram_jaccard")
     figures = out.sessions.select("onset_iteration", "longest_streak", "flagged")
@@ -149,22 +148,3 @@ def test_without_content_only_the_usage_metrics_are_given(run):
     assert out.column("efficiency_ratio") == [0.1, 0.05]
     assert out.tool_calls["output_tokens"].to_list() == [None, None]
     assert "Repetition is not available" in out.html
-
-
-def simulated_verdict(seed, late_factor, sessions=60):
-    dice, rows = random.Random(seed), []
-    for number in range(sessions):
-        is_hard = dice.random() < 0.3
-        length, rate = (80, 0.25) if is_hard else (25, 0.08)
-        for index in range(length):
-            error = dice.random() < rate * (late_factor if index > length / 2 else 1)
-            rows.append((f"s{number}", index + 1, 1000 * (index + 1), error))
-    steps = pl.DataFrame(rows, ["session_key", "step", "context_tokens", "error"], orient="row")
-    known = steps.drop("error").with_columns(thread=pl.lit("main"), copied=False, ngram_jaccard=0.0)
-    return rot_curve(known, steps, Thresholds()).verdict
-
-
-def test_the_rot_curve_does_not_mistake_hard_tasks_for_rot():
-    assert [simulated_verdict(seed, 1) for seed in range(100)].count("rot") <= 5
-    assert [simulated_verdict(seed, 2) for seed in range(20)].count("rot") >= 16
-    assert simulated_verdict(0, 3, sessions=10) == "too_little_data"

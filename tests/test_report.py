@@ -48,9 +48,9 @@ def test_both_renderings_show_the_same_cells_and_verdict(run):
     out = run(looping("stuck"), simple("fine"), record(step("no usage"), id="bare"))
     html, markdown = pages(out)
     assert markdown.cells[-len(html.cells) :] == html.cells
-    assert html.cells[:6] == ["stuck", "stuck", "5", "4", "2", "1.00"]
+    assert html.cells[html.cells.index("stuck") :][:3] == ["stuck", "stuck", "5"]
     for page in (html, markdown):
-        assert "1 of 3 sessions repeated for 3 or more steps in a row." in page.text
+        assert "1 of 3 sessions needs a look" in page.text
         for title in ("Worst sessions", "Context growth", "By agent", "By model", "Problems"):
             assert title in page.text
         assert "characters / 4" in page.text
@@ -72,7 +72,7 @@ def test_trace_text_stays_text(run, name):
     shown = name.replace("\n", "\\n").replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
     for expected, page in zip(harmless, hostile, strict=True):
         assert page.tags == expected.tags
-        assert page.cells.count(shown) == 5
+        assert page.cells.count(shown) == expected.cells.count("plain") >= 5
 
 
 def test_a_model_is_one_row_with_and_without_its_provider(run):

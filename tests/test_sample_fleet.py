@@ -18,14 +18,19 @@ from tests.support import FIXTURES, ROOT, SAMPLES, assert_same_tables, run_fleet
 
 CONTRACT = {
     "sessions": "session_key session_id source_file format agent model started_at success steps "
-    "peak_context_tokens cost_usd onset_iteration max_repetition flagged",
+    "peak_context_tokens cost_usd onset_iteration max_repetition flagged compactions "
+    "rot_score severity",
     "steps": "session_key step thread copied model context_tokens cache_read_tokens "
     "cache_write_tokens output_tokens cost_usd context_window ngram_jaccard sequence_similarity "
-    "cumulative_max efficiency_ratio",
+    "cumulative_max efficiency_ratio repeats_previous",
     "tool_calls": "session_key step tool_name output_tokens error",
     "problems": "file line pointer code severity message",
     "messages": "session_key thread role tokens characters hash call_id entered_step left_step",
     "tools": "session_key tool_name growth_share",
+    "findings": "session_key kind first_step last_step wasted_tokens wasted_usd",
+    "file_accesses": "session_key step path",
+    "epochs": "session_key thread epoch",
+    "projects": "project continuity_index",
 }
 
 
@@ -47,6 +52,14 @@ def test_every_sessions_ledger_equals_the_generators(fleet, tmp_path):
             assert row["output_tokens"] == truth.output_tokens, truth
 
 
+def test_no_session_wastes_more_than_it_was_billed(fleet):
+    billed = pl.col("context_tokens") + pl.col("output_tokens")
+    assert fleet.totals["wasted_usd"] == pytest.approx(fleet.findings["wasted_usd"].sum())
+    assert fleet.totals["wasted_usd"] > 0
+    over = (pl.col("wasted_tokens") > billed) | (pl.col("wasted_usd") > pl.col("cost_usd"))
+    assert fleet.sessions.filter(over).is_empty()
+
+
 def test_only_the_folder_that_says_so_is_invalid(fleet):
     doubtful = fleet.problems.filter(pl.col("severity") != "note")["file"]
     assert doubtful.len() >= 5
@@ -55,7 +68,7 @@ def test_only_the_folder_that_says_so_is_invalid(fleet):
 
 def test_the_summary_follows_its_schema_and_agrees_with_the_tables(fleet):
     jsonschema.validate(fleet.summary, load_schema("summary-1"))
-    assert set(fleet.totals) == set(load_schema("summary-1")["properties"]["totals"]["required"])
+    assert set(fleet.totals) == set(load_schema("summary-1")["properties"]["totals"]["properties"])
     for name in ("context_tokens", "output_tokens", "cost_usd"):
         assert fleet.totals[name] == pytest.approx(fleet.steps[name].sum())
         assert fleet.totals[name] == pytest.approx(fleet.sessions[name].sum())
@@ -68,7 +81,7 @@ def test_a_stored_summary_still_follows_its_schema():
 
 
 def test_tables_have_the_contracts_columns_and_the_docs_explain_them_all(fleet):
-    manual = (ROOT / "docs" / "output.md").read_text("utf-8")
+    manual = "".join((ROOT / "docs" / f"{n}.md").read_text("utf-8") for n in ("output", "health"))
     for name, columns in CONTRACT.items():
         written = getattr(fleet, name).columns
         assert set(columns.split()) <= set(written)

@@ -37,7 +37,8 @@ OutputFolderOption = Annotated[
     Path, typer.Option("--output", "-o", help="The folder to write the report to.")
 ]
 ConfigOption = Annotated[
-    Path | None, typer.Option("--config", help="A TOML file of prices, windows and limits.")
+    Path | None,
+    typer.Option("--config", help="A TOML file of prices, thresholds and other settings."),
 ]
 ContextWindowOption = Annotated[
     int | None,

@@ -13,7 +13,7 @@ from ctxrot_pipeline.cli.options import (
     TokenizerOption,
 )
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Budget, RunConfig
 from ctxrot_pipeline.display import counted
 
 if TYPE_CHECKING:
@@ -60,6 +60,12 @@ def run(
         str | None,
         typer.Option(help="Where days begin, such as America/Los_Angeles.", show_default="UTC"),
     ] = None,
+    cost_alert: Annotated[
+        float | None, typer.Option(min=0, metavar="USD", help="Name sessions that cost this much.")
+    ] = None,
+    weekly_budget: Annotated[
+        float | None, typer.Option(min=0, metavar="USD", help="Report the risk to this budget.")
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 if any input is invalid.")
     ] = False,
@@ -69,7 +75,13 @@ def run(
     from ctxrot_pipeline.config_file import with_config_file, with_filters
 
     config = RunConfig(
-        tuple(inputs), output, outcomes, tokenizer, timezone=timezone, context_window=context_window
+        tuple(inputs),
+        output,
+        outcomes,
+        tokenizer,
+        timezone=timezone,
+        context_window=context_window,
+        budget=Budget(cost_alert, weekly_budget),
     )
     config = with_filters(with_config_file(config, config_file), since, until, agent, model)
     result = execute(config, prefect)
@@ -111,6 +123,8 @@ def print_summary(result: "RunResult", output: Path) -> None:
             (f"  {figure.detail}", "dim"),
         )
     say()
+    for alert in report.alerts:
+        say((alert, "bold red"))
     for caveat in report.caveats:
         say((caveat, "yellow"))
     say("Report: ", (str(output / "report.html"), "bold"))

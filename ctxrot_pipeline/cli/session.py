@@ -94,11 +94,11 @@ def tail(
 
 
 def _measured(config: RunConfig, wanted: str | None) -> "FleetTables":
-    from ctxrot_pipeline.analysis import counter_for, measure_sessions
+    from ctxrot_pipeline.analysis import counter_for, diagnosed, measure_sessions
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
     index = SessionIndex(config)
-    tables = measure_sessions(index.pieces(index.find(wanted)), config)
+    tables = diagnosed(measure_sessions(index.pieces(index.find(wanted)), config), config)
     warn_of_errors(index)
     if reason := counter_for(config.tokenizer).fallback_reason:
         say((f"Text was counted as characters / 4, since {reason}.", "yellow"), error=True)

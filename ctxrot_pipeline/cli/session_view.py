@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from ctxrot_pipeline.cli.health_view import findings_list, health_figures
 from ctxrot_pipeline.cli.terminal import literal
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.display import counted
@@ -36,6 +37,8 @@ def analysis(tables: FleetTables, width: int) -> Iterator[RenderableType]:
     for step, name, error in tables.tool_calls.select("step", "tool_name", "error").iter_rows():
         tools[step].append(f"{name} (failed)" if error else name)
     yield overview(tables)
+    if not tables.findings.is_empty():
+        yield _titled("Findings", findings_list(tables.findings))
     sized = [s for s in steps if s["thread"] == MAIN_THREAD and s["context_tokens"] is not None]
     if len(sized) > 1:
         yield _titled("Context growth", _growth_chart(sized, width - _AXIS_WIDTH - 1))
@@ -67,6 +70,7 @@ def overview(tables: FleetTables) -> RenderableType:
         else "{:.4f} at first, {:.4f} at last".format(*efficiency),
         "Compactions": whole(session["compactions"]),
         "Cost": dollars(session["cost_usd"], session["unpriced_calls"], session["cost_estimated"]),
+        **health_figures(session),
     }
     grid = Table.grid(padding=(0, 2))
     for label, value in figures.items():

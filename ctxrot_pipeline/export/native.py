@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from ctxrot_pipeline.store.rows import Row, call_totals, known
-from ctxrot_pipeline.trace import Session, Step, ToolCall
+from ctxrot_pipeline.trace import Session, Step, ToolCall, by_arrival
 from ctxrot_pipeline.version import __version__
 
 # The release of ctxrot whose record shape this is.
@@ -58,6 +58,12 @@ def _session_row(session: Session, unread_inputs: list[Row]) -> Row:
             working_directory=session.working_directory,
             marks_compactions=session.marks_compactions or None,
             compacts_at=session.compacts_at,
+            keeps_images=session.keeps_images or None,
+            images=[[*place, *m.images] for place, m in by_arrival(session) if m.images] or None,
+            cuts_results=session.cuts_results or None,
+            progress_bytes=session.progress_bytes,
+            snapshot_bytes=session.snapshot_bytes,
+            parentless_characters=session.parentless_characters or None,
             piece=piece and known(digest=piece.digest, order=piece.order, thread=piece.thread),
             total_cost=session.recorded_total_usd,
             unread_inputs=unread_inputs or None,
@@ -96,6 +102,7 @@ def _call_row(step: Step, seq: int, prompt: Any, inputs: list[Row]) -> Row:
             cache_hit=step.cache_hit or None,
             service_tier=usage.service_tier,
             scored=None if step.scored else False,
+            malformed=step.malformed or None,
             after_compaction=step.after_compaction or None,
             response_id=step.provider_call_id,
             wrapper_id=step.wrapper_id,

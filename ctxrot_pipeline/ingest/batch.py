@@ -31,7 +31,7 @@ def process_batch(
     limits = config.limits
     reader = PartReader(limits)
     folders: list[Path] = []
-    rows = RowBuffer()
+    rows = RowBuffer(config)
 
     def flush(full: RowBuffer) -> None:
         folders.append(into / f"{batch.number}-{len(folders)}")
@@ -45,7 +45,7 @@ def process_batch(
         # A compressed file can't be split beforehand, so it is measured in instalments.
         if rows.size > limits.batch_bytes:
             flush(rows)
-            rows = RowBuffer()
+            rows = RowBuffer(config)
     flush(rows)
     return BatchResult(tuple(folders), reader.rejected, reader.sessionless)
 

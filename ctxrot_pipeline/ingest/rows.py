@@ -7,6 +7,10 @@ import msgspec
 import xxhash
 
 from ctxrot_pipeline import tables
+from ctxrot_pipeline.actions.calls import Interpreter
+from ctxrot_pipeline.actions.files import scope
+from ctxrot_pipeline.actions.steps import Call, StepActions, session_actions, working_directory
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.metrics.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.problems import Problem
 from ctxrot_pipeline.tables import Tables, frame
@@ -14,18 +18,24 @@ from ctxrot_pipeline.tokens import TokenCounter
 from ctxrot_pipeline.trace import MAIN_THREAD, Message, Session, ToolCall
 
 Row = dict[str, Any]
+# The step that a message came from and, for a result, which of its calls.
+Origin = tuple[int | None, int | None]
 
 # Roughly what a row takes in memory, so that sessions without text also fill a buffer.
 _ROW_BYTES = 200
+_BASE64_PER_TOKEN = 750
 
 
 class RowBuffer:
-    def __init__(self) -> None:
+    def __init__(self, config: RunConfig) -> None:
         self.size = 0
+        self._interpreter = Interpreter(config.tools)
+        self._least_briefing = config.thresholds.briefing_bytes
         self._sessions: list[Row] = []
         self._steps: list[Row] = []
         self._tool_calls: list[Row] = []
         self._messages: list[Row] = []
+        self._accesses: list[Row] = []
         # Each distinct text, with the cells that wait for its token count.
         self._to_count: dict[str, list[tuple[Row, str]]] = {}
 
@@ -35,15 +45,33 @@ class RowBuffer:
             for step in session.steps
         )
         self._sessions.append(_session_row(session, key, has_content))
-        for call in session.early_tool_calls:
-            self._add_tool_call(call, key, None, MAIN_THREAD)
+        actions = session_actions(session, self._interpreter, has_content)
+        directory = working_directory(session)
+        origins: dict[int, Origin] = {}
+
+        def add_calls(calls: list[ToolCall], step: int | None, thread: str) -> None:
+            pairs = zip(calls, actions[step or 0].calls, strict=True)
+            for number, (call, known) in enumerate(pairs, start=1):
+                origins[id(call)] = step, number
+                place = {"session_key": key, "step": step, "thread": thread, "call": number}
+                self._add_tool_call(call, known, place, directory)
+
+        add_calls(session.early_tool_calls, None, MAIN_THREAD)
         replies: dict[int, str | None] = {}
+        latest: dict[str, int] = {}
+        # A recorded prompt holds its own copy of the reply before it.
+        answered: dict[int | None, Origin] = {}
         for number, step in enumerate(session.steps, start=1):
-            replies[id(step)] = self._add_step(session, key, number, has_content)
-            for call in step.tool_calls:
-                self._add_tool_call(call, key, number, step.thread)
+            replies[id(step)] = self._add_step(session, key, number, has_content, actions[number])
+            origins[id(step)], answered[number] = (number, None), (latest.get(step.thread), None)
+            add_calls(step.tool_calls, number, step.thread)
+            if not step.failed:
+                latest[step.thread] = number
         for position, message in enumerate(session.messages, start=1):
-            self._add_message(message, key, position, replies.get(id(message.reply)))
+            origin = origins.get(id(message.reply or message.result_of), (None, None))
+            if message.role == "assistant" and not message.reply:
+                origin = answered.get(message.entered_step, origin)
+            self._add_message(message, key, position, replies.get(id(message.reply)), origin)
         self.size += _ROW_BYTES * (1 + len(session.steps) + len(session.messages))
 
     def tables(self, counter: TokenCounter, problems: list[Problem]) -> Tables:
@@ -57,17 +85,25 @@ class RowBuffer:
             frame(self._tool_calls, tables.TOOL_CALLS),
             frame(self._messages, tables.MESSAGES),
             tables.problems_frame(problems),
+            frame(self._accesses, tables.FILE_ACCESSES),
         )
 
-    def _add_step(self, session: Session, key: str, number: int, has_content: bool) -> str | None:
+    def _add_step(
+        self, session: Session, key: str, number: int, has_content: bool, own: StepActions
+    ) -> str | None:
         """Returns all that the model emitted, which is what later calls read of this one."""
         step = session.steps[number - 1]
         usage, location = step.usage, step.location or session.location
-        emitted = compared = None
+        emitted = compared = prose = None
         if has_content and not step.failed and (step.text is not None or step.tool_calls):
             text, calls = step.text or "", native_calls(step)
             emitted = "\n".join(filter(None, [text, *calls]))
-            compared = "\n".join([without_scaffolding(text, session.dspy), *calls])
+            bare = without_scaffolding(text, session.dspy)
+            compared = "\n".join([bare, *calls])
+            written = sum(
+                len(call.arguments_text() or "") for call in step.tool_calls if call.in_text
+            )
+            prose = max(len(bare.strip()) - written, 0)
         row = {
             "session_key": key,
             "step": number,
@@ -92,6 +128,11 @@ class RowBuffer:
             "wrapper_id": step.wrapper_id,
             "text_tokens": None,
             "text_hash": _digest(emitted),
+            "prose_characters": prose,
+            "malformed": step.malformed,
+            "acts": own.acts,
+            "action_hash": _digest(own.spelling),
+            "repeats_previous": own.repeats_previous,
             "source_file": location.file,
             "source_line": location.line,
             "source_pointer": location.pointer,
@@ -101,11 +142,12 @@ class RowBuffer:
         self.size += len(compared or "")
         return emitted
 
-    def _add_tool_call(self, call: ToolCall, key: str, step: int | None, thread: str) -> None:
+    def _add_tool_call(
+        self, call: ToolCall, known: Call, place: Row, directory: str | None
+    ) -> None:
+        result_hash = _digest(call.output)
         row = {
-            "session_key": key,
-            "step": step,
-            "thread": thread,
+            **place,
             "call_id": call.call_id,
             "tool_name": call.name,
             "output_tokens": call.recorded_output_tokens,
@@ -114,11 +156,31 @@ class RowBuffer:
             "duration_ms": call.duration_ms,
             "started_thread": call.started_thread,
             "arguments_hash": _digest(call.arguments_text()),
-            "result_hash": _digest(call.output),
+            "result_hash": result_hash,
+            "effect": known.action.effect.value,
+            "may_write": known.action.may_write,
+            "failed": known.action.failed,
+            "action_hash": _digest(known.spelling),
+            "stable_result_hash": result_hash
+            if known.result is call.output
+            else _digest(known.result),
         }
         self._keep(self._tool_calls, row, "output_tokens", call.output)
+        self._accesses += (
+            {
+                **place,
+                "effect": access.effect.value,
+                "path": access.path,
+                "scope": scope(access.path, directory, self._interpreter.tools.system_paths),
+                "first_line": access.first_line,
+                "last_line": access.last_line,
+            }
+            for access in known.action.accesses
+        )
 
-    def _add_message(self, message: Message, key: str, position: int, reply: str | None) -> None:
+    def _add_message(
+        self, message: Message, key: str, position: int, reply: str | None, origin: Origin
+    ) -> None:
         text, call, recorded_tokens = message.text, message.result_of, None
         if message.reply:
             text, recorded_tokens = reply, message.reply.usage.output_tokens
@@ -131,14 +193,22 @@ class RowBuffer:
             "role": message.role,
             "tokens": recorded_tokens,
             "characters": None if text is None else len(text),
-            "images": message.images,
+            "images": len(message.images),
             "hash": _digest(text),
             "call_id": call.call_id if call else None,
             "tool_name": call.name if call else None,
             "entered_step": message.entered_step,
             "left_step": message.left_step,
+            "from_step": origin[0],
+            "from_call": origin[1],
+            "image_tokens": sum(length // _BASE64_PER_TOKEN for length in message.images),
+            "folded_hash": self._briefing_hash(text) if message.role == "user" else None,
         }
         self._keep(self._messages, row, "tokens", text)
+
+    def _briefing_hash(self, text: str | None) -> int | None:
+        folded = " ".join((text or "").lower().split())
+        return _digest(folded) if len(folded.encode()) >= self._least_briefing else None
 
     def _keep(self, rows: list[Row], row: Row, tokens_column: str, text: str | None) -> None:
         rows.append(row)
@@ -173,6 +243,13 @@ def _session_row(session: Session, key: str, has_content: bool) -> Row:
         "working_directory": session.working_directory,
         "marks_compactions": session.marks_compactions,
         "compacts_at": session.compacts_at,
+        "cuts_results": session.cuts_results,
+        "keeps_images": session.keeps_images,
+        "progress_tokens": session.progress_bytes
+        and session.progress_bytes // CHARACTERS_PER_TOKEN,
+        "snapshot_tokens": session.snapshot_bytes
+        and session.snapshot_bytes // CHARACTERS_PER_TOKEN,
+        "parentless_tokens": session.parentless_characters // CHARACTERS_PER_TOKEN,
         "key": session.key,
         "identity": session.piece.digest if session.piece else session.key,
         "piece": session.piece and msgspec.json.encode(session.piece).decode(),

@@ -30,6 +30,7 @@ def resolve_duplicates(tables: Tables) -> Tables:
         steps=of_kept(tables.steps),
         tool_calls=of_kept(tables.tool_calls),
         messages=of_kept(tables.messages),
+        file_accesses=of_kept(tables.file_accesses),
         problems=pl.concat(
             [
                 tables.problems,

@@ -34,6 +34,7 @@ def apply_filters(tables: Tables, filters: Filters) -> Tables:
         steps=kept(tables.steps),
         tool_calls=kept(tables.tool_calls),
         messages=kept(tables.messages),
+        file_accesses=kept(tables.file_accesses),
     )
 
 

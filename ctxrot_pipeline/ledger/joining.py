@@ -8,7 +8,7 @@ import polars as pl
 
 from ctxrot_pipeline.pieces import Piece, follow_claims, missing_files
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
-from ctxrot_pipeline.tables import Tables, frame, problems_frame
+from ctxrot_pipeline.tables import Tables, frame, known_sum, problems_frame
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 _PLACES = {"session_key": pl.String, "key": pl.String, "order": pl.Int64, "as_thread": pl.String}
@@ -25,7 +25,7 @@ def join_pieces(tables: Tables) -> Tables:
     # A thread that lost all its steps to another piece takes its unread messages with it.
     lost = steps.join(kept, on=("session_key", "thread"), how="anti")
     messages = messages.join(lost, on=("session_key", "thread"), how="anti", maintain_order="left")
-    messages = _renumbered(messages, numbers, "entered_step", "left_step")
+    messages = _renumbered(messages, numbers, "entered_step", "left_step", "from_step")
     tool_calls = _renumbered(tool_calls, numbers, "step")
     sessions = tables.sessions.drop("key").join(places, on="session_key")
     is_superseded = pl.col("session_key").is_in(steps["session_key"].implode()) & ~pl.col(
@@ -38,6 +38,9 @@ def join_pieces(tables: Tables) -> Tables:
             _with_parents(_renumbered(kept, numbers, "step", "parent_step"), tool_calls), "step"
         ),
         tool_calls=_rekeyed(tool_calls, "step"),
+        file_accesses=_rekeyed(
+            _renumbered(_placed(tables.file_accesses, places), numbers, "step"), "step"
+        ),
         messages=_rekeyed(_retired_by_sequels(messages, kept), "order", "session_key").with_columns(
             position=pl.int_range(1, pl.len() + 1).over("session_key")
         ),
@@ -158,7 +161,11 @@ def _one_row_each(sessions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             pl.col("started_at").min().over("key"),
             pl.col("ended_at", "has_content", "compacts_at").max().over("key"),
-            pl.col("records").sum().over("key"),
+            pl.col("records", "parentless_tokens").sum().over("key"),
+            *(
+                known_sum(pl.col(n)).over("key").alias(n)
+                for n in ("progress_tokens", "snapshot_tokens")
+            ),
         )
         .filter(pl.col("key").is_first_distinct())
     )

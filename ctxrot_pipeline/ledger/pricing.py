@@ -12,6 +12,7 @@ from ctxrot_pipeline.tables import TIME, Columns, frame, ratio
 # The catalogue's prices change at midnight, or on the half hour for off-peak rates.
 _PRICE_PERIOD = "30m"
 _RATE_KEY: Columns = {"model": pl.String, "period": TIME, "service_tier": pl.String}
+_PRICES = ("fresh_price", "cached_price", "output_price")
 _RATE_COLUMNS = {
     **_RATE_KEY,
     **{rate.name: pl.Int64 if rate.type is int else pl.Float64 for rate in fields(catalog.Rates)},
@@ -25,7 +26,7 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         on="session_key",
         maintain_order="left",
     )
-    joined = joined.with_columns(computed=_computed_costs(joined, config))
+    joined = joined.hstack(_listed_prices(joined, config))
     computed = pl.col("computed")
     # Recorders write 0 where they had no price.
     billed, fallback, total = (
@@ -39,9 +40,14 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         .otherwise(pl.max_horizontal(pl.sum_horizontal("context_tokens", "output_tokens"), 1))
     )
     share = total * ratio(weight, weight.sum().over("session_key"))
+    cost = pl.when("cache_hit").then(0.0).otherwise(pl.coalesce(recorded, share, computed))
+    # Scaled, so that a call's tokens at these prices never cost more than the call did.
+    scale = pl.when(computed > 0).then(cost / computed).when(computed == 0).then(1.0)
+    flat = ratio(cost * 1e6, pl.sum_horizontal("context_tokens", "output_tokens"))
     return joined.select(
         *steps.drop("fallback_cost_usd").columns,
-        cost_usd=pl.when("cache_hit").then(0.0).otherwise(pl.coalesce(recorded, share, computed)),
+        *(pl.coalesce(pl.col(name) * scale, flat) for name in _PRICES),
+        cost_usd=cost,
         cost_source=pl.when("cache_hit")
         .then(pl.lit("cache_hit"))
         .when(recorded.is_not_null())
@@ -58,7 +64,7 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
     )
 
 
-def _computed_costs(steps: pl.DataFrame, config: RunConfig) -> pl.Series:
+def _listed_prices(steps: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
     moment = pl.coalesce("timestamp", "started_at", pl.lit(datetime.now(UTC), TIME))
     calls = steps.select(
         "model",
@@ -76,18 +82,28 @@ def _computed_costs(steps: pl.DataFrame, config: RunConfig) -> pl.Series:
     ]
     read, write = pl.col("cache_read_tokens"), pl.col("cache_write_tokens")
     write_1h = pl.min_horizontal("cache_write_1h_tokens", write)
-    per_million = (
-        (pl.col("context_tokens") - read - write) * pl.col("input")
-        + read * pl.col("cache_read")
+    uncached = pl.col("context_tokens") - read
+    of_uncached = (
+        (uncached - write) * pl.col("input")
         + (write - write_1h) * pl.col("cache_write")
         + write_1h * pl.col("cache_write_1h")
-        + pl.col("output_tokens") * pl.col("output")
+    )
+    per_million = (
+        of_uncached + read * pl.col("cache_read") + pl.col("output_tokens") * pl.col("output")
     )
     priced = (
         calls.join(frame(rates, _RATE_COLUMNS), on=list(_RATE_KEY))
         .filter(pl.col("context_tokens") > pl.col("above"))
         .sort("above")
         .unique("index", keep="last")
-        .select("index", cost=per_million / 1e6 + pl.col("per_thousand_requests") / 1e3)
+        .select(
+            "index",
+            computed=per_million / 1e6 + pl.col("per_thousand_requests") / 1e3,
+            fresh_price=ratio(of_uncached, uncached).fill_null(pl.col("input")),
+            cached_price="cache_read",
+            output_price="output",
+        )
     )
-    return calls.join(priced, on="index", how="left", maintain_order="left")["cost"]
+    return calls.join(priced, on="index", how="left", maintain_order="left").select(
+        "computed", *_PRICES
+    )

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig, name_matches
+from ctxrot_pipeline.ledger.compactions import with_compactions
 from ctxrot_pipeline.ledger.copies import with_copied
 from ctxrot_pipeline.ledger.duplicates import resolve_duplicates
 from ctxrot_pipeline.ledger.filters import apply_filters
 from ctxrot_pipeline.ledger.joining import join_pieces, missing_pieces
 from ctxrot_pipeline.ledger.outcomes import Outcomes, with_outcomes
 from ctxrot_pipeline.ledger.pricing import with_costs
+from ctxrot_pipeline.ledger.sizes import with_scaled_tokens
 from ctxrot_pipeline.ledger.windows import with_windows
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.sources.files import path_text
@@ -50,7 +52,8 @@ def reconcile(batches: Tables, outcomes: Outcomes, config: RunConfig) -> tuple[T
         steps=steps,
         problems=problems.sort("file", "line", maintain_order=True),
     )
-    tables = apply_filters(tables, config.filters)
+    tables = with_compactions(apply_filters(tables, config.filters), config.thresholds)
+    tables = replace(tables, messages=with_scaled_tokens(tables.messages, tables.steps))
     accepted = int(sessions["records"].sum())
     duplicate = int(batches.sessions["records"].sum()) - accepted
     return tables, Tally(accepted, duplicate, sessions.height - tables.sessions.height)

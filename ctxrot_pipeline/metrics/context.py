@@ -3,10 +3,8 @@
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.tables import THREAD_KEY, ratio
+from ctxrot_pipeline.tables import STEP_KEY, THREAD_KEY, ratio
 from ctxrot_pipeline.trace import CLAUDE_CODE
-
-_STEP_KEY = ("session_key", "step")
 
 
 def with_estimates(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
@@ -18,7 +16,7 @@ def with_estimates(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
                 messages.select("session_key", step="left_step", change=-pl.col("tokens")),
             ]
         )
-        .group_by(_STEP_KEY)
+        .group_by(STEP_KEY)
         .agg(pl.col("change").sum())
     )
     # The last real count also covers what the trace doesn't show, so go on from there.
@@ -28,7 +26,7 @@ def with_estimates(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
     has_text = pl.col("text_tokens").count().over("session_key") > 0
     context, output = pl.col("context_tokens"), pl.col("output_tokens")
     return (
-        steps.join(changes, on=_STEP_KEY, how="left", maintain_order="left")
+        steps.join(changes, on=STEP_KEY, how="left", maintain_order="left")
         .with_columns(counted=pl.col("change").fill_null(0).cum_sum().over(THREAD_KEY))
         .with_columns(
             estimate=pl.when(has_text & ~pl.col("failed") & (anchored > 0)).then(

@@ -4,9 +4,10 @@ from dataclasses import fields
 
 import polars as pl
 
+from ctxrot_pipeline.metrics import formulas
 from ctxrot_pipeline.metrics.sessions import session_hours
 from ctxrot_pipeline.problems import Code, Severity
-from ctxrot_pipeline.summary import CostSource, Day, LeftOut, ProblemCounts, Totals
+from ctxrot_pipeline.summary import CostSource, Day, Health, LeftOut, ProblemCounts, Totals, Waste
 from ctxrot_pipeline.tables import known_sum, ledger_totals, ratio
 
 _FILE_FAULTS = (Code.UNREADABLE_FILE, Code.DAMAGED_STORE, Code.TRUNCATED)
@@ -21,6 +22,7 @@ def fleet_totals(sessions: pl.DataFrame, steps: pl.DataFrame) -> Totals:
             pl.col("cost_usd").filter(is_timed).sum(), session_hours().filter(is_timed).sum()
         ),
         flagged=pl.col("flagged").sum(),
+        **_waste(),
         scored_sessions=pl.col("max_repetition").count(),
     )
     of_steps = steps.select(
@@ -33,6 +35,53 @@ def fleet_totals(sessions: pl.DataFrame, steps: pl.DataFrame) -> Totals:
         estimated_context_tokens=context.filter(own & pl.col("context_estimated")).sum(),
     ).drop("cost_estimated")
     return Totals(**of_sessions.row(0, named=True), **of_steps.row(0, named=True))
+
+
+def waste_by_kind(findings: pl.DataFrame) -> dict[str, Waste]:
+    """The dearest first."""
+    groups = (
+        findings.group_by("kind")
+        .agg(findings=pl.len(), sessions=pl.col("session_key").n_unique(), **_waste())
+        .sort("wasted_usd", "wasted_tokens", "kind", descending=True, nulls_last=True)
+    )
+    return {kind: Waste(*figures) for kind, *figures in groups.iter_rows()}
+
+
+def _waste() -> dict[str, pl.Expr]:
+    return {name: known_sum(pl.col(name)) for name in ("wasted_tokens", "wasted_usd")}
+
+
+def fleet_health(sessions: pl.DataFrame, projects: pl.DataFrame) -> Health:
+    """Each figure is over the sessions that have it."""
+
+    def sums(*names: str) -> list[pl.Expr]:
+        return [known_sum(pl.col(name)).alias(name) for name in names]
+
+    def mean(column: str, weight: str) -> pl.Expr:
+        weights = pl.col(weight).filter(pl.col(column).is_not_null()).sum()
+        return ratio((pl.col(column) * pl.col(weight)).sum(), weights).alias(column)
+
+    def counts(column: str) -> dict[str, int]:
+        return dict(sessions[column].drop_nulls().value_counts().sort(column).iter_rows())
+
+    of_sessions = sessions.select(
+        mean("signal_percent", "context_tokens"),
+        mean("drift_ratio", "steps"),
+        pl.col("entropy", "turns_remaining").median(),
+        *sums("compactions", "drift_usd", "cleaning_saves_tokens", "cleaning_saves_usd"),
+        *sums("sidechain_tokens", "progress_tokens", "snapshot_tokens"),
+        cost_alerts=known_sum(pl.col("cost_alert")),
+    ).with_columns(grade=formulas.grade())
+    of_projects = projects.select(
+        mean("continuity_index", "sessions"), *sums("continuity_tax_tokens", "continuity_tax_usd")
+    )
+    return Health(
+        **of_sessions.row(0, named=True),
+        **of_projects.row(0, named=True),
+        grades=counts("grade"),
+        severities=counts("severity"),
+        cadences=counts("cadence"),
+    )
 
 
 def cost_sources(steps: pl.DataFrame) -> dict[str, CostSource]:

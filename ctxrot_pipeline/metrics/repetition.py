@@ -9,7 +9,13 @@ from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.metrics import overlap
 from ctxrot_pipeline.tables import THREAD_KEY
 
-SCORES = ("ngram_jaccard", "sequence_similarity", "cumulative_max", "scores_approximate")
+SCORES = (
+    "ngram_jaccard",
+    "sequence_similarity",
+    "cumulative_max",
+    "scores_approximate",
+    "self_repetition",
+)
 
 
 def with_repetition(steps: pl.DataFrame, limits: Limits) -> pl.DataFrame:
@@ -38,6 +44,7 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     scored = scored.with_columns(digest=pl.struct("thread_id", "words").hash()).with_columns(
         is_new=pl.col("digest").is_first_distinct()
     )
+    words = pl.col("words").str.count_matches(" ", literal=True) + 1
     texts = (
         scored.filter("is_new")
         .select("thread_id", "digest", "words", text_id=pl.int_range(pl.len(), dtype=pl.Int64))
@@ -49,7 +56,7 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     grams = overlap.word_trigrams(texts)
     sizes = overlap.gram_counts(grams, texts)
     pairs = scored.select("text_id", "other_id").drop_nulls().unique()
-    has_grams = pl.lit(sizes).gather(pl.col("text_id")) > 0
+    distinct_grams = pl.lit(sizes).gather(pl.col("text_id"))
     return (
         scored.join(overlap.pair_overlap(grams, sizes, pairs), on=pairs.columns, how="left")
         .join(overlap.best_earlier_overlap(grams, sizes, texts, limits), on="text_id", how="left")
@@ -57,7 +64,10 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
             ngram_jaccard=pl.col("jaccard").fill_null(0.0),
             cumulative_max=pl.when("is_new")
             .then(pl.max_horizontal("best", "jaccard", 0.0))
-            .otherwise(has_grams.cast(pl.Float64)),
+            .otherwise((distinct_grams > 0).cast(pl.Float64)),
+            self_repetition=pl.when(words > 2)
+            .then(1 - distinct_grams / (words - 2))
+            .otherwise(0.0),
             scores_approximate=pl.col("scores_approximate")
             | (pl.col("is_new") & overlap.is_past_exact_limit(limits)),
         )

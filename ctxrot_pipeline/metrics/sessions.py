@@ -43,9 +43,10 @@ def with_session_metrics(
             pl.col("steps", "unpriced_calls", "estimated_calls").fill_null(0),
             pl.col("cost_estimated").fill_null(False),
             model=pl.coalesce("main_model", "model", "any_model"),
-            compactions=pl.when("marks_compactions").then(pl.col("compactions").fill_null(0)),
+            compactions=pl.when(
+                pl.col("marks_compactions") | pl.col("peak_context_tokens").is_not_null()
+            ).then(pl.col("compactions").fill_null(0)),
             cost_per_hour_usd=ratio(pl.col("cost_usd"), session_hours()),
-            flagged=(pl.col("longest_streak") >= thresholds.flagged_streak).fill_null(False),
         )
         .drop("main_model", "any_model", "marks_compactions")
     )

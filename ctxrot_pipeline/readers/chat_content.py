@@ -6,7 +6,7 @@ from typing import Any
 from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.sources.json_values import parse_embedded
-from ctxrot_pipeline.trace import Role, ToolCall
+from ctxrot_pipeline.trace import Images, Role, ToolCall
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -27,7 +27,7 @@ class ToolResult:
     call_id: str | None
     text: str | None
     error: bool | None = None
-    images: int = 0
+    images: Images = ()
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class ChatMessage:
     text: str | None = None
     tool_calls: list[ToolCall] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
-    images: int = 0
+    images: Images = ()
 
 
 def is_message(value: Any) -> bool:
@@ -100,7 +100,7 @@ def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessa
             call_id = part.name("tool_use_id", "id")
             parsed.results.append(ToolResult(call_id, inner.text, failed, inner.images))
         elif kind in _IMAGE_PARTS:
-            parsed.images += 1
+            parsed.images += (_base64_length(part.value),)
         elif kind == "message":
             texts.append(parse_content(parsed.role, part).text)
         elif kind not in ("thinking", "reasoning"):
@@ -108,6 +108,14 @@ def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessa
     known = [text for text in texts if text is not None]
     parsed.text = "\n".join(known) if known or parsed.images else None
     return parsed
+
+
+def _base64_length(image: dict[str, Any]) -> int:
+    holder = image.get("source") or image.get("image_url") or image
+    data = (holder.get("data") or holder.get("url")) if isinstance(holder, dict) else holder
+    if not isinstance(data, str) or "://" in data[:16]:
+        return 0
+    return len(data) - data.find(",", 0, 100) - 1
 
 
 def _tool_call(call: Fields) -> ToolCall:

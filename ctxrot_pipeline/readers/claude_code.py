@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any
 
+import msgspec
+
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.pieces import Piece
 from ctxrot_pipeline.problems import Code, Location, Severity
@@ -64,6 +66,8 @@ class _Transcript:
         location = Location(start.file, start.line)
         self._session = Session("", FORMAT, location, "", (ORIGINAL_RANK, 0), records=0)
         self._session.agent, self._session.marks_compactions = CLAUDE_CODE, True
+        self._session.keeps_images = True
+        self._session.progress_bytes = self._session.snapshot_bytes = 0
         self._history = History(self._session)
         self._file_id = id_from_place(Location(start.file))
         self._threads = threads
@@ -71,6 +75,7 @@ class _Transcript:
         self._calls: dict[str | None, tuple[ToolCall, int]] = {}
         self._parents: dict[str, int | None] = {}
         self._warmups: set[str] = set()
+        self._uuids: set[str] = set()
         self._last_main_step: int | None = None
         self._characters = 0
         self.has_conversation = False
@@ -103,6 +108,7 @@ class _Transcript:
             session.working_directory = session.working_directory or line.text("cwd")
         if line.raw("type") in ("user", "assistant") and (moment := line.time("timestamp")):
             session.started_at = min(session.started_at or moment, moment)
+        self._weigh(line)
         data = line.child("data") if line.raw("type") == "progress" else None
         if data is None:
             self._add_line(line, self._thread(line))
@@ -122,6 +128,20 @@ class _Transcript:
         is_parent = any(message.thread == MAIN_THREAD for message in session.messages)
         session.piece = Piece(session.key, digest, order=0 if is_parent else 1)
         return session
+
+    def _weigh(self, line: Fields) -> None:
+        session, kind = self._session, line.raw("type")
+        if kind == "progress":
+            session.progress_bytes = (session.progress_bytes or 0) + _size(line)
+        elif kind == "file-history-snapshot":
+            session.snapshot_bytes = (session.snapshot_bytes or 0) + _size(line)
+        parent, uuid = line.raw("parentUuid"), line.raw("uuid")
+        # A file's first line may go on from another file, and sub-agents are counted whole.
+        is_lost = isinstance(parent, str) and self._uuids and parent not in self._uuids
+        if is_lost and kind in ("user", "assistant") and not line.raw("isSidechain"):
+            session.parentless_characters += _size(line.child("message"))
+        if isinstance(uuid, str):
+            self._uuids.add(uuid)
 
     def _thread(self, line: Fields) -> str:
         if not line.flag("isSidechain"):
@@ -217,6 +237,10 @@ class _Transcript:
         self._characters += sum(len(text or "") for text in texts)
         self._characters += sum(len(str(call.arguments)) for call in parsed.tool_calls)
         return parsed
+
+
+def _size(fields: Fields) -> int:
+    return len(msgspec.json.encode(fields.value))
 
 
 def _project(session: Session) -> str | None:

@@ -23,7 +23,7 @@ def chat_session(format_name: str, session_id: str, location: Location, content:
     """A session that is a duplicate only of one with the same id and the same content."""
     digest = xxhash.xxh3_128_hexdigest(msgspec.json.encode(content, order="sorted"))
     key = session_key(format_name, session_id, digest)
-    return Session(session_id, format_name, location, key, (ORIGINAL_RANK, 0))
+    return Session(session_id, format_name, location, key, (ORIGINAL_RANK, 0), keeps_images=True)
 
 
 def id_from_place(location: Location) -> str:

@@ -6,7 +6,9 @@ Our recorder and our exports add fields to those rows; docs/export.md lists them
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from ctxrot_pipeline.pieces import Piece
 from ctxrot_pipeline.problems import Code, Severity
@@ -23,10 +25,11 @@ from ctxrot_pipeline.readers.history import History
 from ctxrot_pipeline.readers.usage import counted_usage
 from ctxrot_pipeline.sources.json_values import parse_embedded
 from ctxrot_pipeline.store.prompts import prompts_of
-from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, key_of_id
+from ctxrot_pipeline.trace import MAIN_THREAD, Session, Step, ToolCall, by_arrival, key_of_id
 
 FORMAT = "ctxrot-native"
 
+_IMAGE_ROWS = list[tuple[Annotated[int, msgspec.Meta(ge=0, le=10**12)], ...]]
 _SUCCESS = {"completed": True, "errored": False}
 
 
@@ -75,6 +78,7 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
     history.finish()
     # Here no end means that the session is unfinished.
     session.ended_at = stated_end
+    _restore_images(record.child("session"), session)
     return session
 
 
@@ -107,10 +111,26 @@ def _session(record: Fields, format_name: str) -> Session:
         working_directory=row.text("working_directory"),
         marks_compactions=bool(row.flag("marks_compactions")),
         compacts_at=row.count("compacts_at"),
+        keeps_images=bool(row.flag("keeps_images")),
+        cuts_results=bool(row.flag("cuts_results")),
+        progress_bytes=row.count("progress_bytes"),
+        snapshot_bytes=row.count("snapshot_bytes"),
+        parentless_characters=row.count("parentless_characters") or 0,
         piece=_piece(row.child("piece"), row.text("session_key")),
         dspy=dspy,
         recorded_total_usd=row.amount("total_cost"),
     )
+
+
+def _restore_images(row: Fields, session: Session) -> None:
+    try:
+        listed = msgspec.convert(row.raw("images") or [], _IMAGE_ROWS)
+    except msgspec.ValidationError:
+        row.reject("images", "arrays of whole numbers")
+        return
+    images = {each[:2]: each[2:] for each in listed}
+    for place, message in by_arrival(session) if images else ():
+        message.images = images.get(place, ())
 
 
 def _piece(piece: Fields, key: str | None) -> Piece | None:
@@ -131,6 +151,7 @@ def _step(row: Fields, session: Session) -> Step:
         provider_call_id=row.name("response_id"),
         wrapper_id=row.text("wrapper_id"),
         scored=row.flag("scored") is not False,
+        malformed=bool(row.flag("malformed")),
         location=row.location,
         source=row.value,
     )

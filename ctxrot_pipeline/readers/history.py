@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-from ctxrot_pipeline.trace import MAIN_THREAD, Message, Role, Session, Step, ToolCall
+from ctxrot_pipeline.trace import MAIN_THREAD, Images, Message, Role, Session, Step, ToolCall
 
 Prompt = Sequence[tuple[Role, str]]
 
@@ -18,11 +18,11 @@ class History:
         self._compacted: set[str] = set()
 
     def add_text(
-        self, role: Role, text: str | None, thread: str = MAIN_THREAD, images: int = 0
+        self, role: Role, text: str | None, thread: str = MAIN_THREAD, images: Images = ()
     ) -> None:
         self._waiting[thread].append(Message(role, thread, text, images=images))
 
-    def add_result(self, call: ToolCall, thread: str = MAIN_THREAD, images: int = 0) -> None:
+    def add_result(self, call: ToolCall, thread: str = MAIN_THREAD, images: Images = ()) -> None:
         self._waiting[thread].append(Message("tool", thread, result_of=call, images=images))
 
     def compact(self, thread: str) -> None:

@@ -58,6 +58,7 @@ def _add_reply(conversation: Conversation, reply: ChatMessage, message: Fields) 
     response = extra.child("response") if isinstance(extra.raw("response"), dict) else message
     step = conversation.add_reply(reply, message, response)
     step.timestamp = step.timestamp or message.time("timestamp") or extra.time("timestamp")
+    step.malformed = not step.tool_calls
     step.fallback_cost_usd = extra.amount("cost")
     return bool(in_text)
 

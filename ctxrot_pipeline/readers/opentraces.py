@@ -33,6 +33,8 @@ from ctxrot_pipeline.trace import (
 
 FORMAT = "opentraces"
 
+# The opentraces tool keeps this many characters of a result.
+_CUT_AT = 10_000
 _SIGNATURE_KEYS = {"schema_version", "trace_id", "session_id", "agent", "steps"}
 
 
@@ -203,6 +205,7 @@ class _StepReader:
         for observation in fields.children("observations"):
             call = self._calls.pop(observation.name("source_call_id"), None)
             content, error = observation.text("content"), observation.text("error")
+            self._session.cuts_results |= len(content or "") == _CUT_AT
             if call is None:
                 self._history.add_text("tool", content, thread)
             elif error != "no_result":

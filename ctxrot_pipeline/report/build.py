@@ -5,12 +5,28 @@ from collections.abc import Callable
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.report import headline
 from ctxrot_pipeline.report.model import Report, Run, Section
-from ctxrot_pipeline.report.sections import costs, groups, growth, problems, worst
+from ctxrot_pipeline.report.sections import (
+    costs,
+    curve,
+    findings,
+    groups,
+    growth,
+    health,
+    problems,
+    worst,
+)
 from ctxrot_pipeline.summary import Summary
 from ctxrot_pipeline.tables import FleetTables
 
 SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
+    findings.waste_by_kind,
     worst.worst_sessions,
+    findings.dearest_findings,
+    curve.rot_curve,
+    curve.success_by_context,
+    health.health,
+    health.budget,
+    health.continuity,
     growth.context_growth,
     groups.by_agent,
     groups.by_model,
@@ -31,4 +47,5 @@ def build_report(summary: Summary, tables: FleetTables, config: RunConfig) -> Re
         headline.figures(summary),
         list(headline.caveats(run)),
         [section for build in SECTIONS if (section := build(run))],
+        list(headline.alerts(run)),
     )

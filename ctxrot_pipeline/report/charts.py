@@ -22,6 +22,17 @@ def growth_band(bands: pl.DataFrame) -> str:
     return _svg(alt.layer(band, median), width=880, height=220)
 
 
+def rot_curve(points: pl.DataFrame) -> str:
+    """`points` has `context_tokens`, `low`, `rate` and `high`."""
+    base = alt.Chart(_data(points)).encode(x=alt.X("context_tokens:Q", axis=_TOKEN_AXIS))
+    rate_axis = alt.Axis(title="Steps that fail or repeat", format=".0%", tickCount=4)
+    band = base.mark_area(color=_ALERT, opacity=0.2).encode(
+        y=alt.Y("low:Q", axis=rate_axis), y2="high:Q"
+    )
+    line = base.mark_line(color=_ALERT, point={"color": _ALERT}).encode(y="rate:Q")
+    return _svg(alt.layer(band, line), width=880, height=220)
+
+
 def session_growth(steps: pl.DataFrame) -> str:
     """`steps` has `step`, `context_tokens` and `repeats`."""
     base = alt.Chart(_data(steps)).encode(

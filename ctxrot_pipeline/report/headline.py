@@ -6,7 +6,7 @@ from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.report.model import Figure, Run
 from ctxrot_pipeline.report.numbers import dollars, percent, whole
-from ctxrot_pipeline.summary import Summary
+from ctxrot_pipeline.summary import Summary, WeeklyBudget
 from ctxrot_pipeline.tokens import CHARACTERS
 
 _UNKNOWN = "not available"
@@ -31,36 +31,72 @@ def scope(run: Run) -> str:
 
 
 def verdict(run: Run) -> str:
-    totals, streak = run.summary.totals, run.config.thresholds.flagged_streak
+    totals = run.summary.totals
     if not totals.sessions:
         return "No session matches the filters."
     if not totals.scored_sessions:
         return "Repetition is not available: no session holds replies to compare."
     among = counted(totals.scored_sessions, "session")
     among += "" if totals.scored_sessions == totals.sessions else " with text"
-    briefly = run.tables.sessions["onset_iteration"].count() - totals.flagged
-    others = f"; {briefly:,} repeated more briefly" if briefly else ""
-    return f"{totals.flagged:,} of {among} repeated for {streak} or more steps in a row{others}."
+    flagged = f"{totals.flagged:,} of {among} {'needs' if totals.flagged == 1 else 'need'} a look"
+    if totals.wasted_usd and totals.cost_usd:
+        share = percent(totals.wasted_usd / totals.cost_usd)
+        return f"{flagged}, and {share} of the spend ({dollars(totals.wasted_usd)}) was waste."
+    if totals.wasted_tokens:
+        share = percent(
+            totals.wasted_tokens / ((totals.context_tokens or 0) + (totals.output_tokens or 0))
+        )
+        return f"{flagged}, and {share} of the tokens were waste."
+    return f"{flagged}."
 
 
 def rot_verdict(run: Run) -> str:
     curve, thresholds = run.summary.rot_curve, run.config.thresholds
     if curve.verdict == "too_little_data":
+        why = f"{curve.sessions:,} {'qualifies' if curve.sessions == 1 else 'qualify'}"
+        if curve.sessions >= thresholds.rot_curve_min_sessions:
+            why = "here a few of them hold nearly all the growth"
         return (
             "Too little data to say whether steps get worse as the context grows: that takes "
             f"{thresholds.rot_curve_min_sessions} sessions of more than "
-            f"{thresholds.rot_curve_min_steps} steps, and {curve.sessions:,} qualify."
+            f"{thresholds.rot_curve_min_steps} steps, and {why}."
         )
-    rates = (
-        f"{curve.low_context_rate:.1%} of steps in the emptier half of a session and "
-        f"{curve.high_context_rate:.1%} in the fuller half, over {curve.sessions:,} long sessions"
-    )
-    if curve.verdict == "rot":
+    trends = {"errors": curve.errors, "repeats": curve.repeats}
+    rising = {name: trend for name, trend in trends.items() if trend and trend.rises}
+    among = f"over {curve.sessions:,} long sessions"
+    if not rising:
         return (
-            f"Repeats and tool errors rise with the context: {rates}. "
-            "That is an association, not a proven cause."
+            f"Errors and repeats show no clear rise with the context: {curve.low_context_rate:.1%} "
+            f"of steps in the emptier part of a session and {curve.high_context_rate:.1%} in the "
+            f"fuller, {among}."
         )
-    return f"Repeats and tool errors show no clear rise with the context: {rates}."
+    rates = ", ".join(
+        f"{name} " * (len(rising) > 1)
+        + f"from {trend.low_context_rate:.1%} to {trend.high_context_rate:.1%}"
+        for name, trend in rising.items()
+    )
+    onset = f", most clearly from about {curve.from_tokens:,} tokens" if curve.from_tokens else ""
+    return (
+        f"{' and '.join(rising).capitalize()} rise as the context grows{onset}: {rates} of steps, "
+        f"{among}. That is an association, not a proven cause."
+    )
+
+
+def alerts(run: Run) -> Iterator[str]:
+    health, week = run.summary.health, run.summary.budget
+    if health and health.cost_alerts:
+        limit = dollars(run.config.budget.cost_alert)
+        yield f"Cost alert: {counted(health.cost_alerts, 'session')} cost {limit} or more."
+    if week and week.spent_usd is not None and week.spent_usd >= week.limit_usd:
+        yield f"Over budget: {_spent(week)}."
+    elif week and week.risk in ("high", "critical"):
+        yield f"Budget risk is {week.risk}: {_spent(week)}."
+
+
+def _spent(week: WeeklyBudget) -> str:
+    return (
+        f"{dollars(week.spent_usd)} of {dollars(week.limit_usd)} in the week of {week.week_start}"
+    )
 
 
 def figures(summary: Summary) -> list[Figure]:
@@ -87,7 +123,20 @@ def figures(summary: Summary) -> list[Figure]:
             "what the models wrote",
         ),
         Figure("Cost", cost or _UNKNOWN, ", ".join(costs) or "no call has a price"),
+        Figure(
+            "Waste",
+            dollars(totals.wasted_usd) or whole(totals.wasted_tokens) or _UNKNOWN,
+            _waste_detail(summary),
+        ),
     ]
+
+
+def _waste_detail(summary: Summary) -> str:
+    found = counted(sum(kind.findings for kind in summary.findings.values()), "finding")
+    if summary.totals.wasted_tokens is None:
+        return "the traces hold too little to tell"
+    tokens = "" if summary.totals.wasted_usd is None else f"{summary.totals.wasted_tokens:,} "
+    return f"{tokens}tokens, in {found}"
 
 
 def caveats(run: Run) -> Iterator[str]:

@@ -69,6 +69,7 @@ class Report:
     # What the figures leave out or only estimate.
     caveats: list[str]
     sections: list[Section]
+    alerts: list[str] = field(default_factory=list)
 
 
 def session_anchor(session_key: str) -> str:

@@ -29,6 +29,10 @@ def dollars(amount: float | None, unpriced_calls: int = 0, estimated: bool = Fal
     return f"{'≥ ' if unpriced_calls else ''}{'~' if estimated else ''}${amount:,.{digits}f}"
 
 
+def step_range(first: int, last: int) -> str:
+    return f"{first:,}" if first == last else f"{first:,} to {last:,}"
+
+
 def place(file: str, line: int | None, inputs: Sequence[str]) -> str:
     return with_short_paths(file if line is None else f"{file}:{line}", inputs)
 

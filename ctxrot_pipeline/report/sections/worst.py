@@ -7,7 +7,8 @@ import polars as pl
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.report import charts
 from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table, session_anchor
-from ctxrot_pipeline.report.numbers import dollars, percent, place, score, whole
+from ctxrot_pipeline.report.numbers import dollars, percent, place, whole
+from ctxrot_pipeline.score_parts import SCORE_PARTS
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 _LISTED = 10
@@ -16,7 +17,7 @@ _POINTS = 400
 
 
 def worst_sessions(run: Run) -> Section | None:
-    ranking = ("longest_streak", "repeating_steps", "peak_context_tokens", "session_key")
+    ranking = ("flagged", "rot_score", "peak_context_tokens", "session_key")
     sessions = run.tables.sessions.filter(pl.col("steps") > 0)
     ranked = sessions.sort(ranking, descending=True, nulls_last=True)
     focus = ranked.filter(pl.col("session_key").eq_missing(run.config.focus)).to_dicts()
@@ -26,14 +27,15 @@ def worst_sessions(run: Run) -> Section | None:
     charted += (session for session in focus if session not in charted)
     if not worst:
         return None
-    threshold = run.config.thresholds.repetition
+    parts = "; ".join(f"{part.points} for {part.meaning}" for part in SCORE_PARTS)
     columns = [
         Column("Session", "name"),
         Column("Agent", "name"),
         Column("Steps", meaning="model calls"),
-        Column("Streak", meaning="most repeating steps in a row"),
-        Column("Onset", meaning="the first step that repeats"),
-        Column("Overlap", meaning="highest overlap of two consecutive replies, from 0 to 1"),
+        Column("Rot score"),
+        Column("Made of", "word"),
+        Column("Flagged for", "name"),
+        Column("Waste"),
         Column("Peak context", meaning="most tokens that one call read"),
         Column("Window", meaning="how much of the context window that filled"),
         Column("Cost"),
@@ -42,10 +44,8 @@ def worst_sessions(run: Run) -> Section | None:
     drawn = (_chart(run, session, rank) for rank, session in enumerate(charted, start=1))
     return Section(
         "Worst sessions",
-        f"A step repeats when its three-word sequences overlap the previous reply's by more than "
-        f"{threshold}. Sessions are ranked by their longest streak of such steps, then by their "
-        "number, then by peak context. Dots on the charts mark them. Repetition is a reason to "
-        "look, not proof of a fault: rewriting one script several times repeats too.",
+        f"The rot score gives up to {parts}. It never reads the outcome. Dots on the charts mark "
+        "steps that repeat.",
         Table(columns, [_row(session) for session in worst]),
         [chart for chart in drawn if chart],
     )
@@ -53,19 +53,30 @@ def worst_sessions(run: Run) -> Section | None:
 
 def _row(session: dict[str, Any]) -> list[str | None]:
     estimated = session["estimated_calls"] > 0
-    is_scored = session["max_repetition"] is not None
     return [
         session["session_id"],
         session["agent"],
         whole(session["steps"]),
-        whole(session["longest_streak"]),
-        whole(session["onset_iteration"]) or ("none" if is_scored else None),
-        score(session["max_repetition"]),
+        score_and_severity(session),
+        score_parts(session),
+        session["flag_reasons"] or "-",
+        dollars(session["wasted_usd"]) or whole(session["wasted_tokens"]),
         whole(session["peak_context_tokens"], estimated),
         percent(session["peak_window_fill"]),
         dollars(session["cost_usd"], session["unpriced_calls"], session["cost_estimated"]),
         {True: "success", False: "failure"}.get(session["success"]),
     ]
+
+
+def score_and_severity(session: dict[str, Any]) -> str | None:
+    return session["severity"] and f"{session['rot_score']:.1f} ({session['severity']})"
+
+
+def score_parts(session: dict[str, Any]) -> str | None:
+    if session["rot_score"] is None:
+        return None
+    earned = ((part.name.replace("_", " "), session[part.column] or 0) for part in SCORE_PARTS)
+    return ", ".join(f"{name} {points:.0f}" for name, points in earned if points > 0.5) or "-"
 
 
 def _chart(run: Run, session: dict[str, Any], rank: int) -> Chart | None:
@@ -76,7 +87,9 @@ def _chart(run: Run, session: dict[str, Any], rank: int) -> Chart | None:
     )
     if steps.is_empty():
         return None
-    repeats = (pl.col("ngram_jaccard") > run.config.thresholds.repetition).fill_null(False)
+    repeats = (
+        (pl.col("ngram_jaccard") > run.config.thresholds.repetition) | pl.col("redundant")
+    ).fill_null(False)
     points = (
         steps.group_by(bucket=pl.int_range(pl.len()) * _POINTS // pl.len(), maintain_order=True)
         .agg(pl.col("step").last(), pl.col("context_tokens").max(), repeats=repeats.any())

@@ -1,0 +1,151 @@
+"""One tool call, understood through the tool map."""
+
+import shlex
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from ctxrot_pipeline.actions import results, shell, shell_syntax
+from ctxrot_pipeline.actions.files import Access, resolved
+from ctxrot_pipeline.actions.spelling import Leaves, command_spelling, leaves, plain_key
+from ctxrot_pipeline.tool_map import TOOL_ROLES, Effect, ToolMap
+from ctxrot_pipeline.trace import ToolCall
+
+_ONLY_ARGUMENT = "input"
+_SHELL_COMMENTARY = ("description", "duration")
+_FIRST_LINE = ("offset", "startline", "start", "linestart", "viewrange/0")
+_LAST_LINE = ("endline", "end", "lineend", "viewrange/1")
+_LINE_COUNT = ("limit", "head", "numlines")
+# What a command of several parts is known by.
+_STRONGEST_FIRST = (Effect.WRITE, Effect.WAIT, Effect.OTHER, Effect.SEARCH, Effect.READ)
+
+
+@dataclass(slots=True)
+class Action:
+    name: str
+    # None where the trace doesn't hold the arguments.
+    arguments: Leaves | None
+    effect: Effect = Effect.OTHER
+    accesses: list[Access] = field(default_factory=list)
+    failed: bool | None = None
+    # Whether it can have changed files that it doesn't name.
+    may_write: bool = True
+
+    def spelling(self) -> str | None:
+        if self.arguments is None:
+            return None
+        return "\1".join([self.name, *(f"{k}\2{v}" for k, v in sorted(self.arguments.items()))])
+
+
+class Interpreter:
+    def __init__(self, tools: ToolMap) -> None:
+        self.tools = tools
+        self._role = lru_cache(maxsize=1024)(self._find_role)
+        self._paths, self._commands, self._ignored = (
+            [plain_key(name) for name in names]
+            for names in (tools.path_arguments, tools.command_arguments, tools.ignored_arguments)
+        )
+
+    def action(self, call: ToolCall, directory: str | None, has_content: bool) -> Action:
+        role, output = self._role(call.name), call.output
+        named = (
+            call.arguments if isinstance(call.arguments, dict) else {_ONLY_ARGUMENT: call.arguments}
+        )
+        arguments = {plain_key(key): value for key, value in named.items()}
+        arguments = {k: v for k, v in arguments.items() if k not in self._ignored} or arguments
+        action = Action(plain_key(call.name), None, failed=call.error)
+        if role == "shell":
+            self._run_shell(action, arguments, directory, output)
+        elif role:
+            self._use_files(action, role, arguments, directory)
+        if has_content:
+            action.arguments = leaves(arguments)
+        if output is not None:
+            _read_result(action, output, is_shell=role == "shell")
+        return action
+
+    def _find_role(self, name: str) -> str | None:
+        # An MCP tool is named after its server, too.
+        forms = {plain_key(name), plain_key(name.rpartition("__")[2].rpartition(".")[2])}
+        for role in TOOL_ROLES:
+            patterns = map(plain_key, getattr(self.tools, role))
+            if any(fnmatchcase(form, pattern) for pattern in patterns for form in forms):
+                return role
+        return None
+
+    def _run_shell(
+        self, action: Action, arguments: dict[str, Any], directory: str | None, output: str | None
+    ) -> None:
+        key = next((key for key in (*self._commands, _ONLY_ARGUMENT) if key in arguments), "")
+        if (text := _command_text(arguments.get(key))) is None:
+            return
+        pipelines = shell_syntax.parse(text)
+        run = shell.interpret(pipelines, directory, self.tools)
+        arguments[key] = command_spelling(pipelines)
+        for name in _SHELL_COMMENTARY:
+            arguments.pop(name, None)
+        action.effect = next((e for e in _STRONGEST_FIRST if e in run.effects), Effect.SEARCH)
+        action.accesses, action.may_write = run.accesses, run.may_write
+        if action.failed and run.answers_by_status and results.is_a_plain_no(output or ""):
+            action.failed = False
+
+    def _use_files(
+        self, action: Action, role: str, arguments: dict[str, Any], directory: str | None
+    ) -> None:
+        if role == "editor":
+            role = "read" if arguments.pop("command", None) == "view" else "write"
+        action.effect = Effect(role)
+        keys = [key for key in self._paths if key in arguments]
+        if role == "read" and not keys and _ONLY_ARGUMENT in arguments:
+            keys = [_ONLY_ARGUMENT]
+        others = {key: value for key, value in arguments.items() if key not in keys}
+        lines = _lines_read(leaves(others)) if role == "read" else (None, None)
+        for key in keys if role != "wait" else ():
+            given = arguments[key] if isinstance(arguments[key], list) else [arguments[key]]
+            paths = [resolved(path, directory) if isinstance(path, str) else None for path in given]
+            action.accesses += (Access(action.effect, path, *lines) for path in paths if path)
+            arguments[key] = [path or raw for path, raw in zip(paths, given, strict=True)]
+        action.may_write = role == "wait" or (role == "write" and not action.accesses)
+
+
+def _command_text(command: Any) -> str | None:
+    if isinstance(command, list) and command and all(isinstance(word, str) for word in command):
+        is_wrapped = len(command) == 3 and command[1] in ("-c", "-lc")
+        return str(command[2]) if is_wrapped else shlex.join(command)
+    return command if isinstance(command, str) else None
+
+
+def _lines_read(arguments: Leaves) -> shell.Lines:
+    """Any argument that we don't know, such as a page, may pick a part of the file."""
+    if not arguments.keys() <= {*_FIRST_LINE, *_LAST_LINE, *_LINE_COUNT}:
+        return None, None
+    numbers = {
+        key: value for key, value in arguments.items() if key != "viewrange/1" or value != "-1"
+    }
+    if not all(value.isdecimal() and len(value) < 10 for value in numbers.values()):
+        return None, None
+    first, last, count = (
+        next((int(numbers[key]) for key in keys if key in numbers), None)
+        for keys in (_FIRST_LINE, _LAST_LINE, _LINE_COUNT)
+    )
+    first = first or 1
+    return first, first + count - 1 if count else last
+
+
+def _read_result(action: Action, output: str, is_shell: bool) -> None:
+    # Formats without a flag for errors often write "no error" in its place.
+    is_trusted = action.failed is not None and (is_shell or action.effect is Effect.READ)
+    if not action.failed and not is_trusted:
+        action.failed = results.opens_with_an_error(output)
+    if action.effect is Effect.OTHER and not action.failed and results.says_to_wait(output):
+        action.effect = Effect.WAIT
+    reads = [access for access in action.accesses if access.first_line]
+    is_cut = bool(reads) and results.may_be_cut(output)
+    for access in reads:
+        if is_cut:
+            access.first_line = access.last_line = None
+        elif access.first_line:
+            # A tool may stop early without a word, and can't have shown more lines than it has.
+            shown = access.first_line + output.count("\n")
+            access.last_line = min(access.last_line or shown, shown)

@@ -1,0 +1,69 @@
+"""Reading a tool's result: what is stable in it, and whether it failed, waits or was cut."""
+
+import re
+
+_TIMES = re.compile(
+    r"""\b(?:
+      \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?
+    | \d\d?:\d\d:\d\d(?:[.,]\d{1,9})?
+    | 1\d{9}(?:\d{3}|\.\d{1,9})?\b
+    | (?:\d{1,4}m\ ?)?\d{1,9}(?:\.\d{1,9})?\ ?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b
+    | (?:pid|process|attempt|retry|(?:elapsed|duration|took|latency)\w{0,8})["':=\#\ ]{1,4}[\d.]+
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_IDS = re.compile(
+    r"""\b(?:
+      [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
+    | 0x[0-9a-f]{6,16}
+    | (?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{8,64}
+    | (?:req|call|toolu|msg)[_-](?=[a-z_]{0,40}\d)\w{4,40}
+    | (?:request|trace|correlation)[_\ -]?id["':=\ ]{1,4}[\w-]{1,64}
+    | tmp\w{6,10}
+    )\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# With more than this, the ids are what the call asked for, as on a page of a listing.
+_MOST_INCIDENTAL_IDS = 4
+_CLIENT_NOTE = "<system-reminder>"
+_ERROR_START = re.compile(
+    r"""\s*(?:(?:\w*Error|\w*Exception|ERROR|error|fatal)\ ?:|Error\ (?:executing|calling)
+    |Execution\ error|Traceback\ \(most\ recent|\{\s*"error":\s*(?:"[^"]|\{|true))""",
+    re.VERBOSE,
+)
+_STATUS_ONE = re.compile(r"<returncode>1<|\"returncode\": 1\b|^(?:Error: )?Exit code 1\b")
+_COMPLAINT = re.compile(r"No such file|not found|[Uu]sage:|denied|Traceback|rror:|grep: ")
+_WAITING = re.compile(
+    r"\b(?:pending|queued|in[ _-]progress|still running|not (?:yet )?(?:ready|done|finished))\b"
+    r"|\b(?:status|state)\W{1,5}(?:running|waiting|processing)\b|^\W{0,3}running\W{0,3}$",
+    re.IGNORECASE,
+)
+_LONGEST_STATUS = 600
+_CUT_NOTICES = ("truncated", "elided", "clipped", "TRUNCATED")
+
+
+def stable_text(result: str) -> str:
+    """Without the times, durations and ids that differ between two runs of one call."""
+    text = _TIMES.sub("<time>", result.partition(_CLIENT_NOTE)[0].rstrip() or result)
+    if len(set(_IDS.findall(text))) <= _MOST_INCIDENTAL_IDS:
+        text = _IDS.sub("<id>", text)
+    return " ".join(text.split())
+
+
+def opens_with_an_error(result: str) -> bool:
+    """Only the very start counts, so that the word in a file or a listing doesn't."""
+    return bool(_ERROR_START.match(result[:200]))
+
+
+def is_a_plain_no(result: str) -> bool:
+    """Exit status 1 without a complaint, which from grep or diff is no failure."""
+    start = result[:300].removeprefix("Error: ")
+    return bool(_STATUS_ONE.search(start)) and not _COMPLAINT.search(start)
+
+
+def says_to_wait(result: str) -> bool:
+    return len(result) <= _LONGEST_STATUS and bool(_WAITING.search(result))
+
+
+def may_be_cut(result: str) -> bool:
+    return any(notice in result for notice in _CUT_NOTICES)

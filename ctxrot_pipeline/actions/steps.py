@@ -1,0 +1,94 @@
+"""A session's actions, step by step: which repeat the one before, and what came of each."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from ctxrot_pipeline.actions.calls import Action, Interpreter
+from ctxrot_pipeline.actions.files import resolved
+from ctxrot_pipeline.actions.results import stable_text
+from ctxrot_pipeline.actions.spelling import same_but_for_names
+from ctxrot_pipeline.trace import Session, Step, ToolCall
+
+_CODE_BLOCK = re.compile(r"```[^\S\n]*\w*\n(.*?)(?:\n```|\Z)", re.DOTALL)
+_RLM = "rlm"
+
+
+@dataclass(slots=True)
+class Call:
+    action: Action
+    spelling: str | None
+    # As it is compared with the results of calls like it.
+    result: str | None
+
+
+@dataclass(slots=True)
+class StepActions:
+    calls: list[Call]
+    # Equal for steps that do the same. None where that is unknown or not to be scored.
+    spelling: str | None = None
+    repeats_previous: bool | None = None
+    # Whether it ran a tool or code, rather than only wrote a reply.
+    acts: bool = False
+
+
+def working_directory(session: Session) -> str | None:
+    return resolved(session.working_directory or "", None)
+
+
+def session_actions(
+    session: Session, interpreter: Interpreter, has_content: bool
+) -> list[StepActions]:
+    """The tools that ran before any model call come first, and then each step."""
+    directory = working_directory(session)
+
+    def understood(call: ToolCall) -> Call:
+        action = interpreter.action(call, directory, has_content)
+        return Call(action, action.spelling(), call.output)
+
+    groups = [session.early_tool_calls, *(step.tool_calls for step in session.steps)]
+    actions = [StepActions([understood(call) for call in group]) for group in groups]
+    _stabilise_repeated([call for each in actions for call in each.calls])
+    latest: dict[str, StepActions] = {}
+    for step, own in zip(session.steps, actions[1:], strict=True):
+        if has_content and step.scored and not step.failed:
+            _spell(step, own, session.agent == _RLM)
+        if own.spelling is not None:
+            previous = latest.get(step.thread)
+            own.repeats_previous = previous is not None and _is_same(previous, own)
+            latest[step.thread] = own
+    return actions
+
+
+def _stabilise_repeated(calls: list[Call]) -> None:
+    """Masking is slow, and only the results of a repeated call are ever compared."""
+    counts = Counter(call.spelling for call in calls)
+    stable: dict[str, str] = {}
+    for call in calls:
+        if call.result is not None and counts[call.spelling] > 1:
+            if call.result not in stable:
+                stable[call.result] = stable_text(call.result)
+            call.result = stable[call.result]
+
+
+def _spell(step: Step, own: StepActions, writes_code: bool) -> None:
+    # An RLM's action is its code, and any tool calls are that code's doing.
+    if writes_code and (code := _CODE_BLOCK.findall(step.text or "")):
+        own.spelling, own.acts = "\n".join(code).strip(), True
+    elif own.calls:
+        own.spelling, own.acts = "\3".join(sorted(call.spelling or "" for call in own.calls)), True
+    else:
+        own.spelling = " ".join((step.text or "").split()) or None
+
+
+def _is_same(previous: StepActions, step: StepActions) -> bool:
+    if previous.spelling == step.spelling:
+        return True
+    if len(previous.calls) != 1 or len(step.calls) != 1:
+        return False
+    one, other = previous.calls[0].action, step.calls[0].action
+    return (
+        one.name == other.name
+        and previous.calls[0].spelling == previous.spelling
+        and same_but_for_names(one.arguments or {}, other.arguments or {})
+    )

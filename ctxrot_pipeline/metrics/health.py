@@ -1,0 +1,147 @@
+"""Each session's signal and noise, and the state in which its main thread was left."""
+
+import polars as pl
+
+from ctxrot_pipeline.config import Thresholds
+from ctxrot_pipeline.kinds import CACHE_BREAK, IMAGE, LARGE_OUTPUT, TANGENT
+from ctxrot_pipeline.metrics import formulas
+from ctxrot_pipeline.metrics.epochs import drift
+from ctxrot_pipeline.tables import Tables, joined, known_sum, ratio
+from ctxrot_pipeline.trace import MAIN_THREAD
+
+_WORKING = (
+    *("turns_in_epoch", "epoch_start_tokens", "opening_tokens", "was_compacted", "cached_price"),
+    *("waiting_usd_per_turn", "tangent_tokens", "entered_tokens", "unanswered_tokens"),
+    *(
+        "parentless_tokens",
+        "keeps_images",
+        "cuts_results",
+        "shows_results",
+        "reports_cache",
+        "is_scored",
+    ),
+)
+
+
+def with_health(tables: Tables, findings: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
+    sessions = tables.sessions
+    for figures in (
+        _of_main_thread(tables.steps, thresholds),
+        _of_everything(tables),
+        _of_findings(findings),
+    ):
+        sessions = joined(sessions, figures, "session_key")
+    # Without the actions and their results, finding no noise says nothing.
+    is_assessed = pl.col("is_scored") & pl.col("shows_results").fill_null(True)
+    noise = pl.col("noise_tokens")
+    orphans = pl.sum_horizontal("sidechain_tokens", "unanswered_tokens", "parentless_tokens")
+    unchecked = {
+        LARGE_OUTPUT.name: pl.col("cuts_results"),
+        IMAGE.name: ~pl.col("keeps_images"),
+        TANGENT.name: pl.col("drift_ratio").is_null(),
+        CACHE_BREAK.name: ~pl.col("reports_cache"),
+    }
+
+    def waste(column: str, billed: str) -> pl.Expr:
+        is_known = pl.col(billed).is_not_null() & (is_assessed | (pl.col(column) > 0))
+        return pl.when(is_known).then(pl.col(column).fill_null(0)).alias(column)
+
+    return (
+        sessions.with_columns(
+            *(
+                pl.when(is_assessed, ~pl.col("cuts_results")).then(name).alias(name)
+                for name in ("signal_percent", "noise_tokens")
+            ),
+            waste("wasted_tokens", "context_tokens"),
+            waste("wasted_usd", "cost_usd"),
+            pl.col("findings").fill_null(0),
+            growth_per_turn=formulas.growth_per_turn(),
+            orphan_tokens=pl.when(pl.col("entered_tokens").is_not_null()).then(orphans),
+            not_checked=pl.concat_str(
+                (pl.when(missing).then(pl.lit(name)) for name, missing in unchecked.items()),
+                separator=" ",
+                ignore_nulls=True,
+            ),
+        )
+        .with_columns(
+            grade=formulas.grade(),
+            turns_remaining=formulas.turns_remaining(),
+            noise_ratio=ratio(noise, pl.col("last_context_tokens")),
+            orphan_ratio=ratio(pl.col("orphan_tokens"), pl.col("entered_tokens")).clip(0, 1),
+        )
+        .with_columns(
+            entropy=formulas.entropy(),
+            cadence_score=formulas.cadence_score(),
+            cleaning_saves_tokens=noise * pl.col("turns_remaining"),
+            cleaning_saves_usd=formulas.avoided_usd(noise),
+            splitting_saves_usd=pl.when(pl.col("drift_ratio").is_not_null()).then(
+                formulas.avoided_usd(pl.col("tangent_tokens").fill_null(0))
+            ),
+            restarting_saves_usd=formulas.avoided_usd(
+                (
+                    pl.col("last_context_tokens")
+                    - pl.col("opening_tokens")
+                    - thresholds.handover_tokens
+                ).clip(0)
+            ),
+            offloading_saves_usd=pl.when(is_assessed).then(
+                pl.col("waiting_usd_per_turn") * pl.col("turns_remaining")
+            ),
+        )
+        .with_columns(entropy_level=formulas.entropy_level(), cadence=formulas.cadence())
+        .drop(_WORKING)
+    )
+
+
+def _of_main_thread(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
+    context, window, source = map(pl.col, ("context_tokens", "context_window", "window_source"))
+    # A window that an automatic compaction showed is itself the point of compaction.
+    trigger = (
+        pl.when(source == "compaction")
+        .then(window)
+        .when(source != "outgrown")
+        .then((window * thresholds.compaction_trigger_share).round().cast(pl.Int64))
+    )
+    is_latest = pl.col("epoch") == pl.col("epoch").max()
+    return (
+        steps.filter(pl.col("thread") == MAIN_THREAD, context.is_not_null())
+        .with_columns(epoch=pl.col("after_compaction").cum_sum(), compaction_tokens=trigger)
+        .group_by("session_key")
+        .agg(
+            pl.col("noise_tokens", "compaction_tokens", "cached_price").last(),
+            last_context_tokens=context.last(),
+            opening_tokens=context.first(),
+            epoch_start_tokens=context.filter(is_latest).first(),
+            turns_in_epoch=is_latest.sum(),
+            was_compacted=pl.col("after_compaction").any(),
+            signal_percent=100 * (1 - ratio(pl.col("noise_tokens").sum(), context.sum())),
+            waiting_usd_per_turn=(pl.col("cost_usd") * pl.col("learns_nothing")).mean(),
+            is_scored=pl.col("action_hash").count() > 0,
+        )
+    )
+
+
+def _of_everything(tables: Tables) -> pl.DataFrame:
+    tokens, is_main = pl.col("tokens"), pl.col("thread") == MAIN_THREAD
+    has_no_call = (pl.col("role") == "tool") & pl.col("tool_name").is_null()
+    of_steps = tables.steps.group_by("session_key").agg(
+        **drift(), reports_cache=pl.col("cache_read_tokens").count() > 0
+    )
+    of_messages = tables.messages.group_by("session_key").agg(
+        entered_tokens=known_sum(tokens),
+        sidechain_tokens=pl.when(tokens.count() > 0).then(tokens.filter(~is_main).sum()),
+        unanswered_tokens=tokens.filter(is_main & has_no_call).sum(),
+    )
+    of_calls = tables.tool_calls.group_by("session_key").agg(
+        shows_results=pl.col("result_hash").count() > 0
+    )
+    return joined(joined(of_steps, of_messages, "session_key"), of_calls, "session_key")
+
+
+def _of_findings(findings: pl.DataFrame) -> pl.DataFrame:
+    is_tangent = (pl.col("kind") == TANGENT.name) & (pl.col("thread") == MAIN_THREAD)
+    return findings.group_by("session_key").agg(
+        pl.col("wasted_tokens", "wasted_usd").sum(),
+        findings=pl.len().cast(pl.Int64),
+        tangent_tokens=pl.col("noise_tokens").filter(is_tangent).sum(),
+    )

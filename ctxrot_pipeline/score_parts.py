@@ -1,0 +1,25 @@
+"""The components of `rot_score`, whose points add up to 100."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ScorePart:
+    name: str
+    points: int
+    # The share at which it earns them all.
+    full_at: float
+    meaning: str
+
+    @property
+    def column(self) -> str:
+        return f"{self.name}_points"
+
+
+SCORE_PARTS = (
+    ScorePart("loops", 35, 0.25, "steps that repeat an action and get the same result"),
+    ScorePart("errors", 20, 0.4, "steps that fail"),
+    ScorePart("repetition", 15, 0.4, "replies that echo an earlier one, or collapse"),
+    ScorePart("dead_weight", 20, 0.4, "context that was noise"),
+    ScorePart("pressure", 10, 1.0, "how large the context got"),
+)
