@@ -121,9 +121,14 @@ def pooled_says_rot(steps: pl.DataFrame) -> bool:
 
 def simulations() -> None:
     rows = []
-    for name, factor in (("No rot", 1), ("Errors double late", 2)):
+    for name, factor, limit in (
+        ("No rot", 1, None),
+        ("Errors double late", 2, None),
+        ("No rot, but agents give up at their 5th error", 1, 5),
+    ):
         fleets = [
-            compared_steps(simulated_steps(seed, factor), Thresholds()) for seed in range(_FLEETS)
+            compared_steps(simulated_steps(seed, factor, gives_up_at=limit), Thresholds())
+            for seed in range(_FLEETS)
         ]
         ours = sum(curve_of(fleet, Thresholds()).verdict == "rot" for fleet in fleets)
         rows.append(

@@ -9,7 +9,9 @@ _ORDINARY, _HARD = (12, 36, 0.08), (50, 110, 0.2)
 _LATE_STEP = 40
 
 
-def simulated_steps(seed: int, late_factor: float, sessions: int = 60) -> pl.DataFrame:
+def simulated_steps(
+    seed: int, late_factor: float, sessions: int = 60, gives_up_at: int | None = None
+) -> pl.DataFrame:
     """Past step 40, which only hard sessions reach, errors are `late_factor` times as likely."""
     dice, frames = np.random.default_rng(seed), []
     for number in range(sessions):
@@ -22,5 +24,7 @@ def simulated_steps(seed: int, late_factor: float, sessions: int = 60) -> pl.Dat
             "tool_failed": dice.random(step.size) < chance,
             "repeats_previous": dice.random(step.size) < rate / 4,
         }
-        frames.append(pl.DataFrame(columns))
+        errors = pl.col("tool_failed")
+        goes_on = errors.cum_sum() - errors < (gives_up_at or step.size)
+        frames.append(pl.DataFrame(columns).filter(goes_on))
     return pl.concat(frames).with_columns(thread=pl.lit("main"), copied=False, redundant=False)

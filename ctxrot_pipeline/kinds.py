@@ -79,7 +79,8 @@ REPETITION = Kind(
     "repetition",
     "Repetition",
     "replies whose wording overlaps the reply before",
-    "If the agent writes one script or file out again and again, have it save it once and edit it.",
+    "If one script is written out again and again, have the agent save it once and edit it. If "
+    "these are pages or a batch, let {tool} take more in one call.",
 )
 CACHE_BREAK = Kind(
     "cache_break",

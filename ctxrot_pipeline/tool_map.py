@@ -65,7 +65,8 @@ class ToolMap:
     # A visit to these is no drift from the working directory.
     system_paths: tuple[str, ...] = _names(
         "/tmp /private /var /dev /proc /sys /etc /usr /bin /sbin /lib /lib64 /opt /nix /System "
-        "/Library /Applications ~/.* /root/.* /home/*/.* /Users/*/.* */site-packages "
+        "/Library /Applications ~/.* /root/.* /home/*/.* /Users/*/.* /Users/*/Library "
+        "*/site-packages "
         "*/node_modules */go/pkg */AppData *:/Windows"
     )
 

@@ -24,6 +24,7 @@ def touched(action):
 
 
 SAME = [
+    (shell("tool -i a -o b"), shell("tool -o b -i a")),
     (call("find", {"q": "a  b", "n": 16}), call("Find", {"N": "16", "q": " a b"})),
     (call("find", {"q": "a", "deep": True}), call("find", {"q": ["a"], "deep": "True", "x": None})),
     (call("find", {"q": {"a": 1.0, "b": []}}), call("find", {"q": '{"a": 1}'})),
@@ -33,6 +34,11 @@ SAME = [
     (call("Bash", {"command": "ls", "description": "a"}), call("Bash", {"command": "ls"})),
 ]
 DIFFERENT = [
+    (call("list", {"offset": 100}), call("list", {"limit": 100})),
+    (call("set", {"id": 1, "enable": True}), call("set", {"id": 1, "delete": True})),
+    (call("frame", {"of": "a", "timestamp": 10}), call("frame", {"of": "a", "timestamp": 20})),
+    (call("Edit", {"path": "a", "old": "  x"}), call("Edit", {"path": "a", "old": "    x"})),
+    (shell("tool -i a -o b"), shell("tool -o a -i b")),
     (call("fly", {"from": "a", "to": "b"}), call("fly", {"from": "b", "to": "a"})),
     (call("list", {"page": 1}), call("list", {"page": 2})),
     (call("list", {"q": "a"}), call("list", {"q": "a", "offset": 10})),
@@ -107,6 +113,9 @@ def test_the_word_error_in_a_file_and_a_search_without_a_match_are_no_failures()
     assert not understood("fetch", {}, "raise Error: x").failed
     assert not understood("bash", "grep x a", "Exit code 1", error=True).failed
     assert understood("bash", "grep x a", "Exit code 2\nNo such file", error=True).failed
+    assert not understood("bash", "git grep x && echo y", "Exit code 1", error=True).failed
+    assert not understood("read_file", {"path": "log"}, "ERROR: disk\nINFO: ok").failed
+    assert understood("pay", {}, '{"success": false}').failed
     assert understood("bash", "pytest", "Exit code 1", error=True).failed
 
 
@@ -114,6 +123,7 @@ def test_times_and_ids_are_volatile_but_counts_and_pages_of_ids_are_not():
     form = "{} failed in {} at 2026-01-0{}T10:00:00Z <obj at 0x7f00aa1{}> req_a{}bcd".format
     assert stable_text(form(2, "0.31s", 1, 1, 1)) == stable_text(form(2, "12 ms", 2, 2, 2))
     assert stable_text(form(2, "1s", 1, 1, 1)) != stable_text(form(3, "1s", 1, 1, 1))
+    assert stable_text("latency: 900 ms") != stable_text("latency: 3 ms")
     pages = [" ".join(f"abcdef{page}{row}" for row in range(9)) for page in (1, 2)]
     assert stable_text(pages[0]) != stable_text(pages[1])
 

@@ -240,3 +240,25 @@ def test_waste_never_exceeds_the_bill_whatever_the_usage_says(run):
     assert out.sessions.select((pl.col("wasted_tokens") <= billed).all()).item()
     assert (out.sessions["wasted_usd"] <= out.sessions["cost_usd"]).all()
     assert (out.findings["wasted_usd"] >= 0).all()
+
+
+def test_a_status_call_that_keeps_failing_is_a_loop_not_a_wait(run):
+    assert run(worked(*[call("order_status", {}, "no order", error=True)] * 3)).spans(*CYCLES) == [
+        ("loop", 1, 3)
+    ]
+
+
+def test_doing_again_what_the_user_asks_for_is_no_loop_and_no_tangent(run):
+    session = worked(
+        *[shell("pytest", "5 passed"), "All pass."] * 3,
+        read("/lib2/x/a"),
+        edit(),
+        "a",
+        working_directory="/repo",
+    )
+    assert len(run(session).spans("loop", "tangent")) == 2
+    for number in range(3):
+        session["lm_calls"][2 * number]["inputs"] = [
+            user(f"I changed part {number} of /lib2/x. Test again.")
+        ]
+    assert run(session).spans("loop", "tangent") == []

@@ -49,6 +49,11 @@ def test_an_automatic_compaction_shows_where_the_next_will_come(run, traces):
     write_jsonl(traces / "s1.jsonl", lines)
     session = run().session
     assert (session["compaction_tokens"], session["turns_remaining"]) == (168_000, 13)
+    write_jsonl(traces / "s2.jsonl", [claude.reply("m4", context=84_000, session="s2")])
+    assert run().sessions["turns_remaining"].to_list() == [13, 1]
+    # Alone, it could have either of the model's windows.
+    (traces / "s1.jsonl").unlink()
+    assert run().session["turns_remaining"] is None
 
 
 def test_signal_and_the_savings_from_cleaning(run):

@@ -17,10 +17,18 @@ def test_hard_tasks_are_not_taken_for_rot_and_real_rot_is_found():
     assert [curve(simulated_steps(seed, 2)).verdict for seed in range(20)].count("rot") >= 16
 
 
-def test_too_few_sessions_or_all_the_growth_in_one_is_too_little_data():
+def test_giving_up_after_errors_is_not_taken_for_rot():
+    verdicts = [curve(simulated_steps(seed, 1, gives_up_at=5)).verdict for seed in range(60)]
+    assert verdicts.count("rot") <= 3
+
+
+def test_few_sessions_or_no_growth_is_too_little_data_but_one_giant_is_not():
     assert curve(simulated_steps(0, 3, sessions=10)).verdict == "too_little_data"
+    assert (
+        curve(simulated_steps(0, 3).with_columns(context_tokens=500)).verdict == "too_little_data"
+    )
     context = pl.col("context_tokens") * pl.when(session_key="s0").then(10_000).otherwise(1)
-    assert curve(simulated_steps(0, 3).with_columns(context)).verdict == "too_little_data"
+    assert curve(simulated_steps(0, 3).with_columns(context)).verdict == "rot"
 
 
 def test_each_agent_has_its_own_verdict_onset_and_success_bands(run):

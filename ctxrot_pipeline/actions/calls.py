@@ -12,6 +12,8 @@ from ctxrot_pipeline.actions.spelling import Leaves, command_spelling, leaves, p
 from ctxrot_pipeline.tool_map import TOOL_ROLES, Effect, ToolMap
 from ctxrot_pipeline.trace import ToolCall
 
+_SHORTEST_MOMENT = 10
+_LONGEST_NOTICE = 200
 _ONLY_ARGUMENT = "input"
 _SHELL_COMMENTARY = ("description", "duration")
 _FIRST_LINE = ("offset", "startline", "start", "linestart", "viewrange/0")
@@ -53,17 +55,22 @@ class Interpreter:
             call.arguments if isinstance(call.arguments, dict) else {_ONLY_ARGUMENT: call.arguments}
         )
         arguments = {plain_key(key): value for key, value in named.items()}
-        arguments = {k: v for k, v in arguments.items() if k not in self._ignored} or arguments
+        arguments = {k: v for k, v in arguments.items() if not self._is_noise(k, v)} or arguments
         action = Action(plain_key(call.name), None, failed=call.error)
         if role == "shell":
             self._run_shell(action, arguments, directory, output)
         elif role:
             self._use_files(action, role, arguments, directory)
         if has_content:
-            action.arguments = leaves(arguments)
+            action.arguments = leaves(arguments, exact=action.effect is Effect.WRITE)
         if output is not None:
             _read_result(action, output, is_shell=role == "shell")
         return action
+
+    def _is_noise(self, key: str, value: Any) -> bool:
+        # A small timestamp is a position, such as in a video.
+        is_position = key == "timestamp" and len(str(value)) < _SHORTEST_MOMENT
+        return key in self._ignored and not is_position
 
     def _find_role(self, name: str) -> str | None:
         # An MCP tool is named after its server, too.
@@ -94,12 +101,12 @@ class Interpreter:
         self, action: Action, role: str, arguments: dict[str, Any], directory: str | None
     ) -> None:
         if role == "editor":
-            role = "read" if arguments.pop("command", None) == "view" else "write"
+            role = "read" if arguments.get("command") == "view" else "write"
         action.effect = Effect(role)
         keys = [key for key in self._paths if key in arguments]
         if role == "read" and not keys and _ONLY_ARGUMENT in arguments:
             keys = [_ONLY_ARGUMENT]
-        others = {key: value for key, value in arguments.items() if key not in keys}
+        others = {key: value for key, value in arguments.items() if key not in (*keys, "command")}
         lines = _lines_read(leaves(others)) if role == "read" else (None, None)
         for key in keys if role != "wait" else ():
             given = arguments[key] if isinstance(arguments[key], list) else [arguments[key]]
@@ -134,18 +141,22 @@ def _lines_read(arguments: Leaves) -> shell.Lines:
 
 
 def _read_result(action: Action, output: str, is_shell: bool) -> None:
+    is_read, is_notice = action.effect is Effect.READ, len(output) <= _LONGEST_NOTICE
     # Formats without a flag for errors often write "no error" in its place.
-    is_trusted = action.failed is not None and (is_shell or action.effect is Effect.READ)
+    is_trusted = action.failed is not None and (is_shell or is_read)
     if not action.failed and not is_trusted:
-        action.failed = results.opens_with_an_error(output)
-    if action.effect is Effect.OTHER and not action.failed and results.says_to_wait(output):
-        action.effect = Effect.WAIT
-    reads = [access for access in action.accesses if access.first_line]
-    is_cut = bool(reads) and results.may_be_cut(output)
-    for access in reads:
-        if is_cut:
-            access.first_line = access.last_line = None
-        elif access.first_line:
+        # A log may begin with an error, but a failed read has nothing more to say.
+        may_be_error = not is_read or (is_notice and "\n" not in output.strip())
+        action.failed = may_be_error and results.opens_with_an_error(output)
+    if action.effect is Effect.WAIT and action.failed:
+        is_early = results.says_to_wait(output) or results.is_not_up_yet(output)
+        action.effect = Effect.WAIT if is_early else Effect.OTHER
+    elif not action.failed and (action.effect is Effect.OTHER or (is_read and is_notice)):
+        action.effect = Effect.WAIT if results.says_to_wait(output) else action.effect
+    if reads := [access for access in action.accesses if access.first_line]:
+        is_cut, lines = results.may_be_cut(output), output.count("\n")
+        for access in reads:
             # A tool may stop early without a word, and can't have shown more lines than it has.
-            shown = access.first_line + output.count("\n")
-            access.last_line = min(access.last_line or shown, shown)
+            shown = (access.first_line or 1) + lines
+            access.last_line = None if is_cut else min(access.last_line or shown, shown)
+            access.first_line = None if is_cut else access.first_line

@@ -34,7 +34,8 @@ def resolved(path: str, directory: str | None) -> str | None:
         path = home[0] + path[1:]
     if directory and not _is_absolute(path):
         path = f"{directory}/{path}"
-    path = posixpath.normpath(path)
+    if len(path := posixpath.normpath(path)) > _LONGEST_PATH:
+        return None
     return path[0].upper() + path[1:] if _DRIVE.match(path) else path
 
 

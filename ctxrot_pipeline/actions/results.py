@@ -6,9 +6,9 @@ _TIMES = re.compile(
     r"""\b(?:
       \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?
     | \d\d?:\d\d:\d\d(?:[.,]\d{1,9})?
-    | 1\d{9}(?:\d{3}|\.\d{1,9})?\b
+    | (?:\w{0,20}(?:time|timestamp|_at)|ts|now)["':=\ ]{1,4}1\d{9,12}(?:\.\d{1,9})?
     | (?:\d{1,4}m\ ?)?\d{1,9}(?:\.\d{1,9})?\ ?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b
-    | (?:pid|process|attempt|retry|(?:elapsed|duration|took|latency)\w{0,8})["':=\#\ ]{1,4}[\d.]+
+    | (?:pid|attempt|retry|(?:elapsed|duration|took|latency)\w{0,8})["':=\#\ ]{1,4}[\d.]+
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -19,35 +19,48 @@ _IDS = re.compile(
     | (?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{8,64}
     | (?:req|call|toolu|msg)[_-](?=[a-z_]{0,40}\d)\w{4,40}
     | (?:request|trace|correlation)[_\ -]?id["':=\ ]{1,4}[\w-]{1,64}
-    | tmp\w{6,10}
+    | tmp/tmp\w{6,10}
     )\b""",
     re.VERBOSE | re.IGNORECASE,
 )
 # With more than this, the ids are what the call asked for, as on a page of a listing.
 _MOST_INCIDENTAL_IDS = 4
+# With fewer words around them, they are the answer, as in "latency: 12 ms".
+_FEWEST_WORDS = 2
+_WORD = re.compile(r"(?<![<\w])[^\W\d]{2,}")
+_SHELL_WRAPPING = re.compile(r"<returncode>-?\d+</returncode>|</?output>")
 _CLIENT_NOTE = "<system-reminder>"
 _ERROR_START = re.compile(
     r"""\s*(?:(?:\w*Error|\w*Exception|ERROR|error|fatal)\ ?:|Error\ (?:executing|calling)
-    |Execution\ error|Traceback\ \(most\ recent|\{\s*"error":\s*(?:"[^"]|\{|true))""",
+    |Execution\ error|Traceback\ \(most\ recent|Exit\ code:?\ [1-9]|Error\ \d{3}\b|Failed\ to\b
+    |\{\s*(?:"error":\s*(?:"[^"]|\{|true)|"(?:success|ok)":\s*false|"status":\s*"error"))""",
     re.VERBOSE,
 )
 _STATUS_ONE = re.compile(r"<returncode>1<|\"returncode\": 1\b|^(?:Error: )?Exit code 1\b")
 _COMPLAINT = re.compile(r"No such file|not found|[Uu]sage:|denied|Traceback|rror:|grep: ")
 _WAITING = re.compile(
-    r"\b(?:pending|queued|in[ _-]progress|still running|not (?:yet )?(?:ready|done|finished))\b"
+    r"(?<!\d )\b(?:pending|queued|in[ _-]progress|still running"
+    r"|not (?:yet )?(?:ready|done|finished))\b"
     r"|\b(?:status|state)\W{1,5}(?:running|waiting|processing)\b|^\W{0,3}running\W{0,3}$",
     re.IGNORECASE,
 )
-_LONGEST_STATUS = 600
+_NOT_UP = re.compile(r"connection refused|could ?n.t connect|failed to connect", re.IGNORECASE)
+_STATUS_CHARACTERS = 600
 _CUT_NOTICES = ("truncated", "elided", "clipped", "TRUNCATED")
 
 
-def stable_text(result: str) -> str:
+def stable_text(result: str, is_status: bool = False) -> str:
     """Without the times, durations and ids that differ between two runs of one call."""
-    text = _TIMES.sub("<time>", result.partition(_CLIENT_NOTE)[0].rstrip() or result)
+    plain = result.partition(_CLIENT_NOTE)[0].rstrip() or result
+    text = _TIMES.sub("<time>", plain)
     if len(set(_IDS.findall(text))) <= _MOST_INCIDENTAL_IDS:
         text = _IDS.sub("<id>", text)
-    return " ".join(text.split())
+    says_more = is_status or len(_WORD.findall(bare_start(text))) >= _FEWEST_WORDS
+    return " ".join((text if says_more else plain).split())
+
+
+def bare_start(result: str) -> str:
+    return _SHELL_WRAPPING.sub("", result[:_STATUS_CHARACTERS]).strip()
 
 
 def opens_with_an_error(result: str) -> bool:
@@ -62,7 +75,11 @@ def is_a_plain_no(result: str) -> bool:
 
 
 def says_to_wait(result: str) -> bool:
-    return len(result) <= _LONGEST_STATUS and bool(_WAITING.search(result))
+    return bool(_WAITING.search(bare_start(result)))
+
+
+def is_not_up_yet(result: str) -> bool:
+    return bool(_NOT_UP.search(bare_start(result)))
 
 
 def may_be_cut(result: str) -> bool:

@@ -17,6 +17,7 @@ _GIT_REWRITES = {"checkout", "restore", "apply", "reset", "stash", "merge", "reb
 _IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i.*|--in-place.*")
 _SED_LINES = re.compile(r"(\d{1,9})(?:,(\d{1,9}|\$))?p")
 _HEAD_LINES = re.compile(r"(?:-n ?|-)(\d{1,9})\b")
+_LONGEST_FILTER = 8
 _HEAD_DEFAULT = 10
 # For these, exit status 1 is an answer: no match, a difference, not installed.
 _ANSWER_BY_STATUS = {"grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "test", "[", "which"}
@@ -41,7 +42,8 @@ def interpret(pipelines: list[Pipeline], directory: str | None, tools: ToolMap) 
             saved = [file for sign, file in command.redirections if _saves(sign, file)]
             lines: Lines = (None, None)
             if effect is Effect.READ:
-                lines = _lines_shown(pipeline[position:], tools)
+                if len(pipeline) - position <= _LONGEST_FILTER:
+                    lines = _lines_shown(pipeline[position:], tools)
                 if saved or not paths or lines == (None, None):
                     effect = Effect.SEARCH if paths else None
             # Later commands of a pipeline that only filter add nothing to what the first did.
@@ -50,13 +52,18 @@ def interpret(pipelines: list[Pipeline], directory: str | None, tools: ToolMap) 
             for path in filter(None, (resolved(path, directory) for path in paths)):
                 run.accesses.append(Access(effect or Effect.SEARCH, path, *lines))
             for path in filter(None, (resolved(path, directory) for path in saved)):
-                run.effects.add(Effect.WRITE)
+                # A scratch file is no edit.
+                run.effects.add(Effect.OTHER if path.startswith("/tmp/") else Effect.WRITE)
                 run.accesses.append(Access(Effect.WRITE, path))
             if program in ("cd", "pushd") and paths:
                 directory = resolved(paths[0], directory) or directory
             # A wildcard or a folder stands for files that we can't list.
             run.may_write |= effect in (Effect.OTHER, Effect.WAIT, Effect.WRITE)
-            run.answers_by_status = program in _ANSWER_BY_STATUS
+            if program not in _HARMLESS or program in _ANSWER_BY_STATUS:
+                named = arguments[0] if program == "git" and arguments else program
+                run.answers_by_status = named in _ANSWER_BY_STATUS
+    # A `cd` by itself is meant for later calls, whose paths we then can't place.
+    run.may_write |= not run.effects and bool(run.accesses)
     return run
 
 
@@ -74,6 +81,8 @@ def _effect(program: str, arguments: list[str], tools: ToolMap) -> tuple[Effect 
     operands = _operands(program, arguments)
     if program in tools.write_commands:
         return Effect.WRITE, operands[-1:] if program in ("cp", "ln") else operands
+    if program == "find" and {"-exec", "-execdir", "-delete"} & set(arguments):
+        return Effect.OTHER, operands
     if program in tools.wait_commands:
         return Effect.WAIT, []
     if program in ("sed", "perl") and any(map(_IN_PLACE.fullmatch, arguments)):

@@ -3,7 +3,10 @@
 import re
 from collections import Counter
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
+
+import xxhash
 
 from ctxrot_pipeline.actions.shell_syntax import Command, Pipeline
 from ctxrot_pipeline.sources.json_values import parse_embedded
@@ -12,6 +15,7 @@ from ctxrot_pipeline.tool_map import plain_name
 # Each value that isn't empty, by its place among the arguments.
 Leaves = dict[str, str]
 
+_LONGEST_PLACE = 200
 _FLAG = re.compile(r"--?[A-Za-z][\w-]*(?:=.*)?", re.DOTALL)
 _SHORT_FLAGS = re.compile(r"-[A-Za-z]{2,3}")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
@@ -19,11 +23,14 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 plain_key = lru_cache(maxsize=4096)(plain_name)
 
 
-def leaves(arguments: dict[str, Any]) -> Leaves:
+def leaves(arguments: dict[str, Any], exact: bool = False) -> Leaves:
+    """`exact` keeps the white space of each value, as for text that is written to a file."""
     found: Leaves = {}
     waiting = list(arguments.items())
     while waiting:
         place, value = waiting.pop()
+        if len(place) > _LONGEST_PLACE:
+            place = xxhash.xxh3_64_hexdigest(place.encode())
         if isinstance(value, str) and value.startswith(("{", "[")) and "\n" not in value:
             value = parse_embedded(value)
         if isinstance(value, dict):
@@ -32,7 +39,7 @@ def leaves(arguments: dict[str, Any]) -> Leaves:
             waiting.append((place, value[0]))
         elif isinstance(value, list):
             waiting += ((f"{place}/{index}", each) for index, each in enumerate(value))
-        elif value is not None and (text := _scalar(str(value))):
+        elif value is not None and (text := str(value) if exact else _scalar(str(value))):
             found[place] = text
     return found
 
@@ -41,7 +48,19 @@ def same_but_for_names(one: Leaves, other: Leaves) -> bool:
     """A name that both use must have one value, so swapped arguments are never the same."""
     if len(one) != len(other) or any(one[key] != other[key] for key in one.keys() & other.keys()):
         return False
-    return Counter(one.values()) == Counter(other.values())
+    renamed = {other[key]: key for key in other.keys() - one.keys()}
+    return Counter(one.values()) == Counter(other.values()) and all(
+        _is_a_rename(key, renamed.get(one[key], ""), one[key]) for key in one.keys() - other.keys()
+    )
+
+
+def _is_a_rename(name: str, new_name: str, value: str) -> bool:
+    """A number or a switch means what its name says, so `offset` is never `limit`."""
+    speaks_for_itself = not value.lstrip("-").replace(".", "").isdigit() and value not in (
+        "true",
+        "false",
+    )
+    return speaks_for_itself or name in new_name or new_name in name
 
 
 def command_spelling(pipelines: list[Pipeline]) -> str:
@@ -66,9 +85,12 @@ def _command(command: Command) -> str:
     flags: list[str] = []
     others: list[str] = []
     follows_flag = False
+    # In `-i a -o b` each flag has a value; in `-r -n pattern` the last word is an operand.
+    pairs = pairwise(bool(_FLAG.fullmatch(word)) or word.isdigit() for word in command.words)
+    have_values = sum(pair == (True, False) for pair in pairs) > 1
     for word in command.words:
-        if follows_flag and word.isdigit():
-            flags[-1] += word
+        if follows_flag and (word.isdigit() or (have_values and not _FLAG.fullmatch(word))):
+            flags[-1] += f"={word}"
         elif _SHORT_FLAGS.fullmatch(word):
             flags += (f"-{letter}" for letter in word[1:])
         elif _FLAG.fullmatch(word):

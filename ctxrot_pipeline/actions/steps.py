@@ -3,14 +3,18 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 from ctxrot_pipeline.actions.calls import Action, Interpreter
 from ctxrot_pipeline.actions.files import resolved
 from ctxrot_pipeline.actions.results import stable_text
 from ctxrot_pipeline.actions.spelling import same_but_for_names
+from ctxrot_pipeline.tool_map import Effect
 from ctxrot_pipeline.trace import Session, Step, ToolCall
 
 _CODE_BLOCK = re.compile(r"```[^\S\n]*\w*\n(.*?)(?:\n```|\Z)", re.DOTALL)
+_ABSOLUTE_PATH = re.compile(r"(?<![\w:/.~-])~?(?:/[\w.-]+){2,}")
+_MOST_PATHS_ASKED_FOR = 200
 _RLM = "rlm"
 
 
@@ -34,6 +38,15 @@ class StepActions:
 
 def working_directory(session: Session) -> str | None:
     return resolved(session.working_directory or "", None)
+
+
+def paths_asked_for(session: Session) -> list[str]:
+    """Places that a user named, other than those that hold the working directory itself."""
+    directory = working_directory(session)
+    texts = (message.text or "" for message in session.messages if message.role == "user")
+    named = dict.fromkeys(path for text in texts for path in _ABSOLUTE_PATH.findall(text))
+    paths = (resolved(path.rstrip("."), directory) for path in islice(named, _MOST_PATHS_ASKED_FOR))
+    return [f"{path}/" for path in paths if path and not f"{directory}/".startswith(f"{path}/")]
 
 
 def session_actions(
@@ -67,7 +80,8 @@ def _stabilise_repeated(calls: list[Call]) -> None:
     for call in calls:
         if call.result is not None and counts[call.spelling] > 1:
             if call.result not in stable:
-                stable[call.result] = stable_text(call.result)
+                is_status = bool(call.action.failed) or call.action.effect is Effect.WAIT
+                stable[call.result] = stable_text(call.result, is_status)
             call.result = stable[call.result]
 
 

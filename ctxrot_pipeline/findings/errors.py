@@ -43,7 +43,7 @@ def failed_retries(ledger: Ledger) -> Found:
     findings = retried.with_columns(
         signature="action_hash",
         evidence=pl.format(
-            "The call failed at step {} and was made again, unchanged, at step {}{}.",
+            "The call failed at step {} and was made again at step {}{}.",
             "step",
             "last_step",
             ending,
@@ -68,7 +68,10 @@ def error_runs(ledger: Ledger) -> Found:
         evidence=pl.format("{} steps in a row ended in an error.", "occurrences")
     )
     # The replies may hold real work, such as a script that was then mended.
-    errors = exchanges(ledger, failing.filter(pl.col("step") > pl.col("finding"))).filter(
-        role="tool"
+    failed_calls = ledger.tool_calls.filter("failed").select(
+        "session_key", from_step="step", from_call="call"
+    )
+    errors = exchanges(ledger, failing.filter(pl.col("step") > pl.col("finding"))).join(
+        failed_calls, on=failed_calls.columns, how="semi"
     )
     return Found(ERROR_RUN, findings, errors)

@@ -9,9 +9,13 @@ from ctxrot_pipeline.tables import THREAD_KEY
 
 def cycle_steps(ledger: Ledger) -> pl.DataFrame:
     """The steps of every cycle, with `finding`, `period`, `kind` and `redundant`."""
+    # Doing again what worked, because the user asks for it, is no loop.
+    is_asked = pl.col("hears_user") & ~pl.col("tool_failed").forward_fill().shift().fill_null(False)
     known = ledger.steps.drop_nulls("action_hash").with_columns(
         # Replies between actions don't end a loop of actions, but an action ends one of replies.
-        lane=pl.when(~pl.col("acts")).then(pl.col("acts").cum_sum())
+        lane=pl.when("acts")
+        .then(-1 - is_asked.cum_sum().cast(pl.Int64))
+        .otherwise(pl.col("acts").cum_sum())
     )
     items = (
         known.sort(*THREAD_KEY, "lane", "step")

@@ -25,8 +25,11 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
     # A reply is compared along with what it answered: one answer to many questions is no loop.
     prompts = (
         tables.messages.filter(pl.col("role") != "assistant")
+        .with_columns(
+            is_news=(pl.col("role") == "user") & pl.struct(*THREAD_KEY, "hash").is_first_distinct()
+        )
         .group_by("session_key", step="entered_step")
-        .agg(prompt=pl.col("hash").sum())
+        .agg(prompt=pl.col("hash").sum(), hears_user=pl.col("is_news").any())
     )
     outcome = (
         pl.when(pl.col("calls").is_not_null())
@@ -40,6 +43,8 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         .sort(*THREAD_KEY, "step")
         .with_columns(
             pl.col("waits", "writes").fill_null(False),
+            # The agent had handed back to the user, who said something new.
+            hears_user=(pl.col("hears_user") & ~pl.col("acts").shift()).fill_null(False),
             outcome=outcome,
             next_step=pl.col("step").shift(-1).over(THREAD_KEY),
         )

@@ -31,7 +31,7 @@ def stale_reads(ledger: Ledger) -> Found:
     is_unchanged = same("result_hash") | (
         pl.when(same("action_hash"))
         .then(same("stable_result_hash"))
-        .otherwise(covers & same("runs"))
+        .otherwise(covers & same("runs") & same("requests"))
     )
     stale = (
         pairs.join(reads.filter("only_reads_this"), on="index")
@@ -76,7 +76,10 @@ def _reads(ledger: Ledger) -> pl.DataFrame:
         .join(calls, on=CALL_KEY)
         .filter(~pl.col("failed").fill_null(False))
         .join(results.drop_nulls("entered_step"), on=CALL_KEY)
-        .join(ledger.steps.select(*STEP_KEY, "redundant"), on=STEP_KEY)
+        .join(
+            ledger.steps.select(*STEP_KEY, "redundant", requests=pl.col("hears_user").cum_sum()),
+            on=STEP_KEY,
+        )
         .sort(*THREAD_KEY, "path", "version", "step", "call", "position", "first_line")
         .with_columns(
             pl.col("only_reads_this") & pl.col("only_reads"),

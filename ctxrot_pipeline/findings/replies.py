@@ -30,7 +30,9 @@ def repetition(ledger: Ledger) -> Found:
             (pl.col("highest") * 100).floor().cast(pl.Int64),
         )
     )
-    return Found(REPETITION, findings, _replies(ledger, repeating, overlap))
+    # Paging and batch edits can't help repeating their words, so only idle repeats cost anything.
+    idle = repeating.filter(pl.col("learns_nothing") | ~pl.col("acts"))
+    return Found(REPETITION, findings, _replies(ledger, idle, overlap))
 
 
 def collapses(ledger: Ledger) -> Found:

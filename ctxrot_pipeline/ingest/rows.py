@@ -1,6 +1,8 @@
 """Turning sessions into table rows: the one place where their text is counted and hashed."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -9,7 +11,13 @@ import xxhash
 from ctxrot_pipeline import tables
 from ctxrot_pipeline.actions.calls import Interpreter
 from ctxrot_pipeline.actions.files import scope
-from ctxrot_pipeline.actions.steps import Call, StepActions, session_actions, working_directory
+from ctxrot_pipeline.actions.steps import (
+    Call,
+    StepActions,
+    paths_asked_for,
+    session_actions,
+    working_directory,
+)
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.metrics.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.problems import Problem
@@ -46,7 +54,13 @@ class RowBuffer:
         )
         self._sessions.append(_session_row(session, key, has_content))
         actions = session_actions(session, self._interpreter, has_content)
-        directory = working_directory(session)
+        directory, system_paths = working_directory(session), self._interpreter.tools.system_paths
+        asked_for = cache(lambda: tuple(paths_asked_for(session)))
+
+        def scope_of(path: str) -> str | None:
+            found = scope(path, directory, system_paths)
+            return "asked" if found == "outside" and f"{path}/".startswith(asked_for()) else found
+
         origins: dict[int, Origin] = {}
 
         def add_calls(calls: list[ToolCall], step: int | None, thread: str) -> None:
@@ -54,7 +68,7 @@ class RowBuffer:
             for number, (call, known) in enumerate(pairs, start=1):
                 origins[id(call)] = step, number
                 place = {"session_key": key, "step": step, "thread": thread, "call": number}
-                self._add_tool_call(call, known, place, directory)
+                self._add_tool_call(call, known, place, scope_of)
 
         add_calls(session.early_tool_calls, None, MAIN_THREAD)
         replies: dict[int, str | None] = {}
@@ -143,7 +157,7 @@ class RowBuffer:
         return emitted
 
     def _add_tool_call(
-        self, call: ToolCall, known: Call, place: Row, directory: str | None
+        self, call: ToolCall, known: Call, place: Row, scope_of: Callable[[str], str | None]
     ) -> None:
         result_hash = _digest(call.output)
         row = {
@@ -171,7 +185,7 @@ class RowBuffer:
                 **place,
                 "effect": access.effect.value,
                 "path": access.path,
-                "scope": scope(access.path, directory, self._interpreter.tools.system_paths),
+                "scope": scope_of(access.path),
                 "first_line": access.first_line,
                 "last_line": access.last_line,
             }

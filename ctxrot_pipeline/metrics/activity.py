@@ -8,7 +8,7 @@ from ctxrot_pipeline.tables import STEP_KEY, joined
 def with_activity(
     steps: pl.DataFrame, tool_calls: pl.DataFrame, accesses: pl.DataFrame
 ) -> pl.DataFrame:
-    of_calls = tool_calls.group_by(STEP_KEY).agg(tool_failed=pl.col("failed").max())
+    of_calls = tool_calls.group_by(STEP_KEY).agg(tool_failed=pl.col("failed").mean() >= 0.5)
     scope = pl.col("scope")
     of_paths = accesses.group_by(STEP_KEY).agg(
         scope=pl.when(scope.null_count() > 0)

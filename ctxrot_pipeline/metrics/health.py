@@ -7,8 +7,9 @@ from ctxrot_pipeline.kinds import CACHE_BREAK, IMAGE, LARGE_OUTPUT, TANGENT
 from ctxrot_pipeline.metrics import formulas
 from ctxrot_pipeline.metrics.epochs import drift
 from ctxrot_pipeline.tables import Tables, joined, known_sum, ratio
-from ctxrot_pipeline.trace import MAIN_THREAD
+from ctxrot_pipeline.trace import CLAUDE_CODE, MAIN_THREAD
 
+_STANDARD_WINDOW = 200_000
 _WORKING = (
     *("turns_in_epoch", "epoch_start_tokens", "opening_tokens", "was_compacted", "cached_price"),
     *("waiting_usd_per_turn", "tangent_tokens", "entered_tokens", "unanswered_tokens"),
@@ -26,7 +27,7 @@ _WORKING = (
 def with_health(tables: Tables, findings: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
     sessions = tables.sessions
     for figures in (
-        _of_main_thread(tables.steps, thresholds),
+        _of_main_thread(tables, thresholds),
         _of_everything(tables),
         _of_findings(findings),
     ):
@@ -93,19 +94,38 @@ def with_health(tables: Tables, findings: pl.DataFrame, thresholds: Thresholds) 
     )
 
 
-def _of_main_thread(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
-    context, window, source = map(pl.col, ("context_tokens", "context_window", "window_source"))
-    # A window that an automatic compaction showed is itself the point of compaction.
-    trigger = (
+def _compaction_point(thresholds: Thresholds) -> pl.Expr:
+    """A catalogue lists a model's largest window, so the agent's other sessions say more."""
+    window, source = pl.col("context_window"), pl.col("window_source")
+    peak = pl.col("context_tokens").max().over("session_key")
+    shown = window.filter(source == "compaction").max().over("agent", "model")
+    # Claude Code uses a long window only on request, which a transcript doesn't record.
+    is_doubtful = (
+        (pl.col("agent") == CLAUDE_CODE) & (window > _STANDARD_WINDOW) & (peak <= _STANDARD_WINDOW)
+    )
+    return (
         pl.when(source == "compaction")
         .then(window)
-        .when(source != "outgrown")
+        .when(source == "catalog", peak <= shown)
+        .then(shown)
+        .when((source == "setting") | ((source == "catalog") & ~is_doubtful.fill_null(False)))
         .then((window * thresholds.compaction_trigger_share).round().cast(pl.Int64))
     )
+
+
+def _of_main_thread(tables: Tables, thresholds: Thresholds) -> pl.DataFrame:
+    context = pl.col("context_tokens")
+    noise = pl.when("redundant").then(context).otherwise("noise_tokens")
     is_latest = pl.col("epoch") == pl.col("epoch").max()
     return (
-        steps.filter(pl.col("thread") == MAIN_THREAD, context.is_not_null())
-        .with_columns(epoch=pl.col("after_compaction").cum_sum(), compaction_tokens=trigger)
+        tables.steps.filter(pl.col("thread") == MAIN_THREAD, context.is_not_null())
+        .join(
+            tables.sessions.select("session_key", "agent"), on="session_key", maintain_order="left"
+        )
+        .with_columns(
+            epoch=pl.col("after_compaction").cum_sum(),
+            compaction_tokens=_compaction_point(thresholds),
+        )
         .group_by("session_key")
         .agg(
             pl.col("noise_tokens", "compaction_tokens", "cached_price").last(),
@@ -114,7 +134,7 @@ def _of_main_thread(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame
             epoch_start_tokens=context.filter(is_latest).first(),
             turns_in_epoch=is_latest.sum(),
             was_compacted=pl.col("after_compaction").any(),
-            signal_percent=100 * (1 - ratio(pl.col("noise_tokens").sum(), context.sum())),
+            signal_percent=100 * (1 - ratio(noise.sum(), context.sum())),
             waiting_usd_per_turn=(pl.col("cost_usd") * pl.col("learns_nothing")).mean(),
             is_scored=pl.col("action_hash").count() > 0,
         )

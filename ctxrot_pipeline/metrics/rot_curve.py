@@ -19,6 +19,7 @@ _RISK = 0.025
 _SIGNALS = ("errors", "repeats")
 # A signal with fewer events can't reach a verdict, so it takes no share of the risk.
 _FEWEST_EVENTS = 5
+_LONGEST_ENDING = 6
 _BANDS = 6
 _SUCCESS_BANDS = 4
 _GROUPS_AT_MOST = 20
@@ -102,7 +103,7 @@ def _arrays(steps: pl.DataFrame, signal: str) -> tuple[Panel, Floats, Floats]:
 
 
 def _trend(steps: pl.DataFrame, signal: str, risk: float) -> Trend | None:
-    known = steps.drop_nulls(signal)
+    known = _without_endings(steps.drop_nulls(signal), signal)
     if known.is_empty():
         return None
     panel, context, outcome = _arrays(known, signal)
@@ -118,6 +119,17 @@ def _trend(steps: pl.DataFrame, signal: str, risk: float) -> Trend | None:
     return Trend(
         next(rates), next(rates), low, high, bool(low > 1e-9 and outcome.sum() >= _FEWEST_EVENTS)
     )
+
+
+def _without_endings(steps: pl.DataFrame, signal: str) -> pl.DataFrame:
+    """An agent that gives up after some errors always ends on them, whatever its context.
+
+    The step before them goes too, since it is good for the same reason.
+    """
+    good = (~pl.col(signal)).cast(pl.Int64)
+    later_good = good.cum_sum(reverse=True) - good
+    is_ending = (later_good == 0) & (pl.len() - pl.int_range(pl.len()) <= _LONGEST_ENDING)
+    return steps.filter(~is_ending.over("session_key"))
 
 
 def _round_sizes(context: Floats, count: int) -> list[int]:

@@ -5,7 +5,7 @@ import polars as pl
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.kinds import COLLAPSE, ERROR_RUN, LOOP, POLLING
 from ctxrot_pipeline.score_parts import SCORE_PARTS
-from ctxrot_pipeline.tables import THREAD_KEY, joined
+from ctxrot_pipeline.tables import THREAD_KEY, joined, ratio
 
 # Added to a session's length, or one bad step in two would outrank a long run of them.
 _STEPS_OF_DOUBT = 5
@@ -24,7 +24,7 @@ def with_rot_score(
         "loops": pl.col("stuck") / length,
         "errors": pl.col("failing") / length,
         "repetition": (pl.col("echoing") + pl.col("collapsed").fill_null(0)) / length,
-        "dead_weight": 1 - pl.col("signal_percent") / 100,
+        "dead_weight": pl.when(pl.col("signal_percent").is_not_null()).then("noise_share"),
         "pressure": pl.max_horizontal(
             "peak_window_fill", pl.col("peak_context_tokens") / thresholds.full_context_tokens
         ),
@@ -84,6 +84,7 @@ def _of_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
         .agg(
             pl.col("idle_streak").max(),
             length=pl.len(),
+            noise_share=ratio(pl.col("noise_tokens").sum(), pl.col("context_tokens").sum()),
             stuck=where_known("action_hash", is_stuck),
             failing=pl.when((tool_failed.count() > 0) | failed.any()).then(
                 (failed | tool_failed).sum()

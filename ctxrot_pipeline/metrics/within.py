@@ -10,8 +10,8 @@ from ctxrot_pipeline.intervals import t_quantile
 
 Floats = NDArray[np.floating[Any]]
 
-# With fewer sessions that carry real weight, their spread says nothing.
-_FEWEST_EFFECTIVE_SESSIONS = 4
+# No session weighs more than the fifth heaviest, or one long one would leave no spread to judge by.
+_HEAVIEST = 5
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,16 @@ class Panel:
         """Its error comes from leaving each session out in turn. None if too few carry weight."""
         centred = self.centred(cause)
         weights, products = self.sums(centred**2), self.sums(centred * outcome)
-        total = float(weights.sum())
-        effective = total**2 / float((weights**2).sum()) if total > 1e-9 else 0.0
-        if effective < _FEWEST_EFFECTIVE_SESSIONS:
+        if weights.size < _HEAVIEST or (most := np.sort(weights)[-_HEAVIEST]) < 1e-9:
             return None
+        damping = most / np.maximum(weights, most)
+        weights, products = weights * damping, products * damping
+        total = float(weights.sum())
+        effective = total**2 / float((weights**2).sum())
         value = float(products.sum()) / total
         shifts = (products - value * weights) / (total - weights)
-        error = float(np.sqrt((shifts**2).sum() * (1 - 1 / effective)))
+        # Sessions that happen to agree are still no surer than independent steps would be.
+        spread = self.sums(self.centred(outcome) ** 2) / np.maximum(self._sizes - 1, 1)
+        least = float((damping * weights * spread).sum()) / total**2
+        error = float(np.sqrt(max((shifts**2).sum() * (1 - 1 / effective), least)))
         return Slope(value, error, effective - 1, value**2 * total)

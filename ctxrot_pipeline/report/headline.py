@@ -55,7 +55,7 @@ def rot_verdict(run: Run) -> str:
     if curve.verdict == "too_little_data":
         why = f"{curve.sessions:,} {'qualifies' if curve.sessions == 1 else 'qualify'}"
         if curve.sessions >= thresholds.rot_curve_min_sessions:
-            why = "here a few of them hold nearly all the growth"
+            why = "here the context hardly changes"
         return (
             "Too little data to say whether steps get worse as the context grows: that takes "
             f"{thresholds.rot_curve_min_sessions} sessions of more than "
