@@ -11,12 +11,18 @@ from ctxrot_pipeline.version import __version__
 if TYPE_CHECKING:
     from ctxrot_pipeline.api import analyze_session, run_pipeline
     from ctxrot_pipeline.errors import UsageError
+    from ctxrot_pipeline.live.conversation import SummaryRequest
+    from ctxrot_pipeline.live.dspy_lm import ManagedLM
+    from ctxrot_pipeline.live.manager import ContextManager
     from ctxrot_pipeline.recorder.callback import CtxRotCallback
     from ctxrot_pipeline.recorder.store import CtxRotStore
 
 __all__ = [
+    "ContextManager",
     "CtxRotCallback",
     "CtxRotStore",
+    "ManagedLM",
+    "SummaryRequest",
     "UsageError",
     "__version__",
     "analyze_session",
@@ -26,6 +32,9 @@ __all__ = [
 _HOMES = {
     "CtxRotCallback": "recorder.callback",
     "CtxRotStore": "recorder.store",
+    "ContextManager": "live.manager",
+    "ManagedLM": "live.dspy_lm",
+    "SummaryRequest": "live.conversation",
     "UsageError": "errors",
     "analyze_session": "api",
     "run_pipeline": "api",

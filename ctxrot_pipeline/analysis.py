@@ -20,19 +20,19 @@ from ctxrot_pipeline.metrics.epochs import epochs
 from ctxrot_pipeline.metrics.health import with_health
 from ctxrot_pipeline.metrics.rot_score import with_rot_score
 from ctxrot_pipeline.metrics.sessions import tool_impact, with_session_metrics
-from ctxrot_pipeline.tables import FleetTables, Tables
+from ctxrot_pipeline.tables import DiagnosedTables, Tables
 from ctxrot_pipeline.tokens import TokenCounter, prepare_counter
 from ctxrot_pipeline.trace import Session
 
 
 def finish_tables(
     batches: Tables, outcomes: Outcomes, config: RunConfig
-) -> tuple[FleetTables, Tally]:
+) -> tuple[DiagnosedTables, Tally]:
     ledger, tally = _ledger(batches, outcomes, config)
     return diagnosed(ledger, config), tally
 
 
-def diagnosed(ledger: Tables, config: RunConfig) -> FleetTables:
+def diagnosed(ledger: Tables, config: RunConfig) -> DiagnosedTables:
     """With its findings, and all that follows from them."""
     steps = with_activity(ledger.steps, ledger.tool_calls, ledger.file_accesses)
     findings, steps = find(replace(ledger, steps=steps), config.thresholds)
@@ -40,7 +40,7 @@ def diagnosed(ledger: Tables, config: RunConfig) -> FleetTables:
     sessions = with_health(ledger, findings, config.thresholds)
     sessions = with_budget(sessions, steps, config.budget)
     ledger = replace(ledger, sessions=with_rot_score(sessions, steps, findings, config.thresholds))
-    return FleetTables(
+    return DiagnosedTables(
         **vars(ledger),
         tools=tool_impact(sessions, ledger.tool_calls, ledger.messages),
         findings=findings,

@@ -9,7 +9,7 @@ from typing import Any
 
 from ctxrot_pipeline.analysis import analysis_result, measure_sessions
 from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Budget, RunConfig
-from ctxrot_pipeline.config_file import with_config_file, with_filters
+from ctxrot_pipeline.config_file import with_config_file, with_filters, with_policies
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.ingest.lookup import store_session
@@ -45,6 +45,8 @@ def run_pipeline(
     timezone: str | None = None,
     cost_alert: float | None = None,
     weekly_budget: float | None = None,
+    policies: str | Iterable[str] = (),
+    sweep: bool = False,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
@@ -63,7 +65,7 @@ def run_pipeline(
     first, last = (None if bound is None else str(bound) for bound in (since, until))
     config = with_filters(config, first, last, _names(agents), _names(models))
     flush_writers()
-    result = pipeline(config, LocalExecutor())
+    result = pipeline(with_policies(config, _names(policies), sweep), LocalExecutor())
     tables = FleetTables.read(result.output / "tables")
     return PipelineResult(**vars(tables), summary=result.summary, output=result.output)
 

@@ -36,6 +36,7 @@ def context_window(model: str) -> int | None:
     return info.context_window if info else None
 
 
+@lru_cache(maxsize=65_536)
 def rates(model: str, period: datetime, service_tier: str = "") -> tuple[Rates, ...]:
     """One entry a tier, from the lowest; none where the model has no price."""
     info = _find(model)

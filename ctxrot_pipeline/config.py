@@ -5,9 +5,11 @@ from datetime import datetime
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from ctxrot_pipeline.tool_map import ToolMap
 
+CONFIG_VERSION = 1
 MEGABYTE = 1024 * 1024
 CHARACTERS_PER_TOKEN = 4
 DEFAULT_OUTPUT = Path("ctxrot-report")
@@ -65,6 +67,8 @@ class Thresholds:
     flagged_polls: int = 10
     flagged_errors: int = 4
     full_context_tokens: int = 200_000
+    policy_risk_share: float = 0.05
+    policy_saving_share: float = 0.02
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,24 @@ class ModelSettings:
 
 
 @dataclass(frozen=True)
+class PolicyChoice:
+    """A context policy as plain settings, with those that differ for single agents."""
+
+    label: str
+    settings: dict[str, Any]
+    agents: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    enabled: bool = True
+    # If there are none, every built-in policy and the config file's.
+    policies: tuple[PolicyChoice, ...] = ()
+    configured: PolicyChoice | None = None
+    sweep: bool = False
+
+
+@dataclass(frozen=True)
 class RunConfig:
     inputs: tuple[Path, ...]
     output: Path = DEFAULT_OUTPUT
@@ -150,6 +172,7 @@ class RunConfig:
     config_file: Path | None = None
     tools: ToolMap = field(default_factory=ToolMap)
     budget: Budget = field(default_factory=Budget)
+    replay: ReplaySettings = field(default_factory=ReplaySettings)
 
     def settings_for(self, model: str) -> ModelSettings:
         """Its prices and its window, each from its very name or else the first pattern with one."""

@@ -8,13 +8,22 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ctxrot_pipeline.config import MEGABYTE, Budget, Filters, ModelSettings, RunConfig, Thresholds
+from ctxrot_pipeline.config import (
+    CONFIG_VERSION,
+    MEGABYTE,
+    Budget,
+    Filters,
+    ModelSettings,
+    PolicyChoice,
+    RunConfig,
+    Thresholds,
+)
 from ctxrot_pipeline.errors import UsageError, require_known
+from ctxrot_pipeline.policies.files import load_policy, policy_of_table
+from ctxrot_pipeline.policies.registry import RECORDED
 from ctxrot_pipeline.sources.files import READ_ERRORS, open_unpacked, path_text
 from ctxrot_pipeline.times import parse_bound, time_zone
 from ctxrot_pipeline.tool_map import ToolMap
-
-FORMAT_VERSION = 1
 
 _Count = Annotated[int, msgspec.Meta(gt=0, le=10**12)]
 _Megabytes = Annotated[float, msgspec.Meta(gt=0, le=10**9)]
@@ -36,13 +45,14 @@ class _Budget(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    format_version: _Count = FORMAT_VERSION
+    format_version: _Count = CONFIG_VERSION
     timezone: str | None = None
     context_window: _Count | None = None
     limits: _Limits = msgspec.field(default_factory=_Limits)
     models: dict[str, dict[str, Any]] = {}
     thresholds: dict[str, Any] = {}
     tools: dict[str, Any] = {}
+    policy: dict[str, Any] | None = None
     budget: _Budget = msgspec.field(default_factory=_Budget)
 
 
@@ -53,12 +63,13 @@ def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
     try:
         with open_unpacked(path) as stream:
             table = tomllib.loads(stream.read().decode())
-        if isinstance(version := table.get("format_version"), int) and version > FORMAT_VERSION:
+        if isinstance(version := table.get("format_version"), int) and version > CONFIG_VERSION:
             raise ValueError(f"its format_version is {version}, which needs a later release")
         file = msgspec.convert(table, _File)
         models = {name: _model(name, settings) for name, settings in file.models.items()}
         thresholds = _thresholds(config.thresholds, file.thresholds)
         tools = _tools(config.tools, file.tools)
+        policy = None if file.policy is None else policy_of_table("configured", file.policy)
     except READ_ERRORS as error:
         cause = getattr(error, "strerror", None) or "it is damaged"
         raise UsageError(f"The config file {path_text(path)} can't be read: {cause}.") from None
@@ -79,11 +90,26 @@ def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
         config_file=path,
         thresholds=thresholds,
         tools=tools,
+        replay=replace(config.replay, configured=policy),
         budget=Budget(
             _first_set(config.budget.cost_alert, file.budget.cost_alert),
             _first_set(config.budget.weekly, file.budget.weekly),
         ),
     )
+
+
+def with_policies(
+    config: RunConfig, policies: Iterable[str | Path] | None, sweep: bool, enabled: bool = True
+) -> RunConfig:
+    """Each is a policy's name or a file."""
+    chosen: dict[str, PolicyChoice] = {}
+    for source in dict.fromkeys(policies or ()):
+        if source != RECORDED:
+            choice = load_policy(source)
+            label = str(source) if choice.label in chosen else choice.label
+            chosen[label] = replace(choice, label=label)
+    replay = replace(config.replay, enabled=enabled, policies=tuple(chosen.values()), sweep=sweep)
+    return replace(config, replay=replay)
 
 
 def with_filters(

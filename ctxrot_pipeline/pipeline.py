@@ -18,12 +18,14 @@ from ctxrot_pipeline.metrics import fleet
 from ctxrot_pipeline.metrics.budget import latest_week
 from ctxrot_pipeline.metrics.rot_curve import rot_curve
 from ctxrot_pipeline.problems import nothing_readable
+from ctxrot_pipeline.replay.advice import replay_summary
+from ctxrot_pipeline.replay.tables import replay_tables
 from ctxrot_pipeline.report.build import build_report
 from ctxrot_pipeline.report.files import write_report
 from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.summary import FORMAT_VERSION, RecordCounts, Summary, TokenizerUsed
-from ctxrot_pipeline.tables import FleetTables, Tables, problems_in
+from ctxrot_pipeline.tables import FleetTables, Tables, problems_in, write_table
 from ctxrot_pipeline.times import time_zone
 from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
 from ctxrot_pipeline.version import __version__
@@ -52,6 +54,7 @@ def pipeline(config: RunConfig, executor: Executor) -> RunResult:
         read = partial(process_batch, counter=counter, config=config, into=workspace.batches)
         results = executor.run_all("read", [partial(read, batch) for batch in batches])
         tally = executor.run("reconcile", partial(_reconcile, results, outcomes, config, workspace))
+        executor.run("replay", partial(_replay, config, workspace))
         summary = executor.run(
             "summarise", partial(_summarise, tally, results, counter, config, workspace)
         )
@@ -95,6 +98,12 @@ def _reconcile(
     return tally
 
 
+def _replay(config: RunConfig, workspace: Workspace) -> None:
+    by_session, by_thread = replay_tables(Tables.read(workspace.tables), config)
+    write_table(by_session, workspace.tables, "replays")
+    write_table(by_thread, workspace.tables, "thread_replays")
+
+
 def _summarise(
     tally: Tally,
     results: list[BatchResult],
@@ -122,6 +131,7 @@ def _summarise(
         fleet.waste_by_kind(tables.findings),
         fleet.fleet_health(tables.sessions, tables.projects),
         latest_week(tables.sessions, tables.steps, config.budget),
+        replay_summary(tables, config),
     )
 
 

@@ -152,6 +152,44 @@ class WeeklyBudget:
 
 
 @dataclass(frozen=True)
+class PolicyResult:
+    policy: str
+    sessions: int
+    calls: int | None
+    context_tokens: int | None
+    peak_context_tokens: int | None
+    cost_usd: float | None
+    saved_tokens: int | None
+    saved_usd: float | None
+    saved_token_share: float | None
+    saved_cost_share: float | None
+    dearer_sessions: int
+    overflows: int | None
+    added_overflows: int
+    compactions: int | None
+    reusing_calls: int | None
+    risk: float | None
+
+
+@dataclass(frozen=True)
+class Advice:
+    agent: str | None
+    sessions: int
+    recommended: PolicyResult | None
+    config: str | None
+    # One that saves more, at too high a risk.
+    riskier: PolicyResult | None
+    dearer_policies: list[str]
+
+
+@dataclass(frozen=True)
+class Replay:
+    policies: list[PolicyResult]
+    not_replayable: dict[str, int]
+    advice: list[Advice]
+
+
+@dataclass(frozen=True)
 class ProblemCounts:
     errors: int
     warnings: int
@@ -189,3 +227,4 @@ class Summary:
     findings: dict[str, Waste] = field(default_factory=dict)
     health: Health | None = None
     budget: WeeklyBudget | None = None
+    replay: Replay | None = None

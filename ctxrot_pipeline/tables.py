@@ -134,6 +134,16 @@ MESSAGES: Columns = {
     "from_call": pl.Int64,
     "image_tokens": pl.Int64,
     "folded_hash": pl.UInt64,
+    # Searched within the batch, and never stored.
+    "text": pl.String,
+}
+REUSES: Columns = {
+    "session_key": pl.String,
+    "thread": pl.String,
+    "step": pl.Int64,
+    "message_hash": pl.UInt64,
+    "from_start": pl.Float64,
+    "from_ends": pl.Float64,
 }
 PROBLEMS: Columns = {
     "file": pl.String,
@@ -153,6 +163,7 @@ class Tables:
     messages: pl.DataFrame
     problems: pl.DataFrame
     file_accesses: pl.DataFrame
+    reuses: pl.DataFrame
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -171,13 +182,19 @@ class Tables:
 
 
 @dataclass(frozen=True)
-class FleetTables(Tables):
-    """What a run publishes."""
-
+class DiagnosedTables(Tables):
     tools: pl.DataFrame
     findings: pl.DataFrame
     epochs: pl.DataFrame
     projects: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class FleetTables(DiagnosedTables):
+    """What a run publishes."""
+
+    replays: pl.DataFrame
+    thread_replays: pl.DataFrame
 
 
 def write_table(table: pl.DataFrame, folder: Path, name: str) -> None:

@@ -82,9 +82,13 @@ class _Handler(BaseHTTPRequestHandler):
         """Keep the terminal for the agent."""
 
 
+def prompt_tokens(request: Json) -> int:
+    return len(json.dumps(request["messages"])) // 4
+
+
 def _response(request: Json, reply: Reply) -> Json:
     message = _message(request, reply)
-    prompt, output = len(json.dumps(request["messages"])) // 4, len(json.dumps(message)) // 4
+    prompt, output = prompt_tokens(request), len(json.dumps(message)) // 4
     reason = "tool_calls" if "tool_calls" in message else "stop"
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
@@ -108,7 +112,7 @@ def _message(request: Json, reply: Reply) -> Json:
     names = re.findall(r"^\d+\. `(\w+)`", listed[1], re.MULTILINE) if listed else []
     values = {**dict.fromkeys(names, reply.text), **reply.fields}
     message: Json = {"role": "assistant", "content": reply.text}
-    if "[[ ## " in instructions:
+    if names and "[[ ## " in instructions:
         # DSPy 3.1 wants marked fields, the tool call among them.
         values.update(
             next_tool_name=reply.tool or "finish", next_tool_args=json.dumps(reply.arguments)

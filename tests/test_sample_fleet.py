@@ -29,6 +29,9 @@ CONTRACT = {
     "tools": "session_key tool_name growth_share",
     "findings": "session_key kind first_step last_step wasted_tokens wasted_usd",
     "file_accesses": "session_key step path",
+    "replays": "session_key policy context_tokens peak_context_tokens cost_usd",
+    "thread_replays": "session_key thread policy",
+    "reuses": "session_key step",
     "epochs": "session_key thread epoch",
     "projects": "project continuity_index",
 }

@@ -8,6 +8,7 @@ import typer
 from ctxrot_pipeline.cli.dashboard import dashboard
 from ctxrot_pipeline.cli.export import export
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
+from ctxrot_pipeline.cli.replay import replay
 from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
 from ctxrot_pipeline.cli.session import analyze, summary, tail
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     run,
+    replay,
     validate,
     analyze,
     summary,

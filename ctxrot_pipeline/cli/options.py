@@ -44,6 +44,24 @@ ContextWindowOption = Annotated[
     int | None,
     typer.Option(min=1, max=10**12, help="The context window of every model, in tokens."),
 ]
+PolicyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--policy",
+        metavar="NAME|FILE",
+        help="A context policy to replay, or its TOML or Digitorn YAML file. Repeatable.",
+        show_default="all built-in ones",
+    ),
+]
+SweepOption = Annotated[
+    bool, typer.Option("--sweep", help="Also try other settings of each policy.")
+]
+InputsOption = Annotated[
+    list[Path],
+    typer.Option(
+        "--input", "-i", readable=False, help="A trace file, store or folder. Repeatable."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 TokenizerOption = Annotated[
     str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")

@@ -9,7 +9,10 @@ import typer
 from ctxrot_pipeline.cli.options import (
     ConfigOption,
     ContextWindowOption,
+    InputsOption,
     OutputFolderOption,
+    PolicyOption,
+    SweepOption,
     TokenizerOption,
 )
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
@@ -23,12 +26,7 @@ _FILTERS = "Filters"
 
 
 def run(
-    inputs: Annotated[
-        list[Path],
-        typer.Option(
-            "--input", "-i", readable=False, help="A trace file, store or folder. Repeatable."
-        ),
-    ],
+    inputs: InputsOption,
     output: OutputFolderOption = DEFAULT_OUTPUT,
     outcomes: Annotated[
         Path | None, typer.Option(help="A CSV file with the columns session_id and success.")
@@ -66,13 +64,16 @@ def run(
     weekly_budget: Annotated[
         float | None, typer.Option(min=0, metavar="USD", help="Report the risk to this budget.")
     ] = None,
+    policy: PolicyOption = None,
+    sweep: SweepOption = False,
+    replay: Annotated[bool, typer.Option(help="Replay context policies.")] = True,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 if any input is invalid.")
     ] = False,
     prefect: Annotated[bool, typer.Option("--prefect", help="Run as a Prefect flow.")] = False,
 ) -> None:
     """Read agent traces and write a fleet report."""
-    from ctxrot_pipeline.config_file import with_config_file, with_filters
+    from ctxrot_pipeline.config_file import with_config_file, with_filters, with_policies
 
     config = RunConfig(
         tuple(inputs),
@@ -84,7 +85,7 @@ def run(
         budget=Budget(cost_alert, weekly_budget),
     )
     config = with_filters(with_config_file(config, config_file), since, until, agent, model)
-    result = execute(config, prefect)
+    result = execute(with_policies(config, policy, sweep, replay), prefect)
     print_summary(result, output)
     if strict and (errors := result.summary.problems.errors):
         say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)

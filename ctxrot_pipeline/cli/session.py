@@ -21,7 +21,7 @@ from ctxrot_pipeline.cli.terminal import console, say
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
 
 if TYPE_CHECKING:
-    from ctxrot_pipeline.tables import FleetTables
+    from ctxrot_pipeline.tables import DiagnosedTables
 
 _POLL_SECONDS = 0.4
 
@@ -93,7 +93,7 @@ def tail(
             time.sleep(_POLL_SECONDS)
 
 
-def _measured(config: RunConfig, wanted: str | None) -> "FleetTables":
+def _measured(config: RunConfig, wanted: str | None) -> "DiagnosedTables":
     from ctxrot_pipeline.analysis import counter_for, diagnosed, measure_sessions
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 

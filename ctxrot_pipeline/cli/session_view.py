@@ -6,19 +6,18 @@ from itertools import compress
 from typing import Any
 
 import polars as pl
-from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
 from ctxrot_pipeline.cli.health_view import findings_list, health_figures
-from ctxrot_pipeline.cli.terminal import literal
+from ctxrot_pipeline.cli.terminal import literal, plain_table
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.following import Update
 from ctxrot_pipeline.report.numbers import dollars, percent, score, whole
-from ctxrot_pipeline.tables import FleetTables
+from ctxrot_pipeline.tables import DiagnosedTables
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 Row = dict[str, Any]
@@ -31,7 +30,7 @@ _AXIS_WIDTH = 11
 _NARROW = 76
 
 
-def analysis(tables: FleetTables, width: int) -> Iterator[RenderableType]:
+def analysis(tables: DiagnosedTables, width: int) -> Iterator[RenderableType]:
     steps = tables.steps.to_dicts()
     tools: dict[int | None, list[str]] = defaultdict(list)
     for step, name, error in tables.tool_calls.select("step", "tool_name", "error").iter_rows():
@@ -50,7 +49,7 @@ def analysis(tables: FleetTables, width: int) -> Iterator[RenderableType]:
         yield _titled("Call tree", _call_tree(steps, tools))
 
 
-def overview(tables: FleetTables) -> RenderableType:
+def overview(tables: DiagnosedTables) -> RenderableType:
     session = tables.sessions.row(0, named=True)
     estimated = session["estimated_calls"] > 0
     fill = percent(session["peak_window_fill"])
@@ -136,18 +135,10 @@ def _titled(title: str, body: RenderableType) -> Group:
     return Group("", literal((title, "bold")), body)
 
 
-def _table(*titles: str, left: tuple[str, ...]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title in titles:
-        is_text = title in left
-        table.add_column(title, justify="left" if is_text else "right", no_wrap=not is_text)
-    return table
-
-
 def _step_table(steps: list[Row], tools: dict[int | None, list[str]], width: int) -> Table:
     titles = ("Step", "Context", "Output", "Ratio", "Overlap", "Similar", "Cumul.", "Notes")
     shown = [width >= _NARROW or title not in ("Output", "Ratio") for title in titles]
-    table = _table(*compress(titles, shown), left=("Notes",))
+    table = plain_table(*compress(titles, shown), left=("Notes",))
     table.caption_justify = "left"
     table.caption = (
         "Ratio: output over context. Overlap (ngram_jaccard) and Similar (sequence_similarity): "
@@ -170,7 +161,9 @@ def _step_table(steps: list[Row], tools: dict[int | None, list[str]], width: int
 
 
 def _tool_table(tools: pl.DataFrame) -> Table:
-    table = _table("Tool", "Calls", "Errors", "Result tokens", "Share of growth", left=("Tool",))
+    table = plain_table(
+        "Tool", "Calls", "Errors", "Result tokens", "Share of growth", left=("Tool",)
+    )
     for tool in tools.sort("output_tokens", descending=True, nulls_last=True).to_dicts():
         counts = (whole(tool[name]) for name in ("calls", "errors", "output_tokens"))
         cells = (tool["tool_name"], *counts, percent(tool["growth_share"]))

@@ -7,7 +7,9 @@ from functools import wraps
 from typing import ParamSpec
 
 import typer
+from rich import box
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from ctxrot_pipeline.display import printable
@@ -38,6 +40,14 @@ def literal(*pieces: str | tuple[str, str]) -> Text:
 
 def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
     console(error).print(literal(*pieces), soft_wrap=True)
+
+
+def plain_table(*titles: str, left: tuple[str, ...]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in titles:
+        is_text = title in left
+        table.add_column(title, justify="left" if is_text else "right", no_wrap=not is_text)
+    return table
 
 
 def exits_on_usage_error(command: Callable[Arguments, None]) -> Callable[Arguments, None]:

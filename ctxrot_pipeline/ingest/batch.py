@@ -14,6 +14,7 @@ from ctxrot_pipeline.metrics.context import (
     with_growth_shares,
 )
 from ctxrot_pipeline.metrics.repetition import with_repetition
+from ctxrot_pipeline.metrics.reuse import reuses
 from ctxrot_pipeline.tables import Tables
 from ctxrot_pipeline.tokens import TokenCounter
 
@@ -55,4 +56,6 @@ def measure(tables: Tables, config: RunConfig) -> Tables:
     steps = with_repetition(tables.steps, config.limits)
     steps = with_growth(with_estimates(steps, tables.messages))
     steps = with_efficiency(steps, tables.sessions, config.thresholds)
-    return replace(tables, steps=steps, messages=with_growth_shares(tables.messages, steps))
+    messages = with_growth_shares(tables.messages.drop("text"), steps)
+    reused = reuses(tables.messages) if config.replay.enabled else tables.reuses
+    return replace(tables, steps=steps, messages=messages, reuses=reused)

@@ -100,6 +100,7 @@ class RowBuffer:
             frame(self._messages, tables.MESSAGES),
             tables.problems_frame(problems),
             frame(self._accesses, tables.FILE_ACCESSES),
+            frame([], tables.REUSES),
         )
 
     def _add_step(
@@ -213,6 +214,7 @@ class RowBuffer:
             "tool_name": call.name if call else None,
             "entered_step": message.entered_step,
             "left_step": message.left_step,
+            "text": text,
             "from_step": origin[0],
             "from_call": origin[1],
             "image_tokens": sum(length // _BASE64_PER_TOKEN for length in message.images),

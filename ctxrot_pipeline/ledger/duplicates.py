@@ -29,6 +29,7 @@ def resolve_duplicates(tables: Tables) -> Tables:
         sessions=of_kept(tables.sessions).drop("identity", "rank", "generation"),
         steps=of_kept(tables.steps),
         tool_calls=of_kept(tables.tool_calls),
+        reuses=of_kept(tables.reuses),
         messages=of_kept(tables.messages),
         file_accesses=of_kept(tables.file_accesses),
         problems=pl.concat(

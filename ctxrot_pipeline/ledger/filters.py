@@ -33,6 +33,7 @@ def apply_filters(tables: Tables, filters: Filters) -> Tables:
         sessions=sessions,
         steps=kept(tables.steps),
         tool_calls=kept(tables.tool_calls),
+        reuses=kept(tables.reuses),
         messages=kept(tables.messages),
         file_accesses=kept(tables.file_accesses),
     )

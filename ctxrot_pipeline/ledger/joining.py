@@ -31,6 +31,10 @@ def join_pieces(tables: Tables) -> Tables:
     is_superseded = pl.col("session_key").is_in(steps["session_key"].implode()) & ~pl.col(
         "session_key"
     ).is_in(kept["session_key"].implode())
+
+    def by_step(table: pl.DataFrame) -> pl.DataFrame:
+        return _rekeyed(_renumbered(_placed(table, places), numbers, "step"), "step")
+
     return replace(
         tables,
         sessions=_one_row_each(sessions.filter(~is_superseded), kept),
@@ -38,9 +42,8 @@ def join_pieces(tables: Tables) -> Tables:
             _with_parents(_renumbered(kept, numbers, "step", "parent_step"), tool_calls), "step"
         ),
         tool_calls=_rekeyed(tool_calls, "step"),
-        file_accesses=_rekeyed(
-            _renumbered(_placed(tables.file_accesses, places), numbers, "step"), "step"
-        ),
+        file_accesses=by_step(tables.file_accesses),
+        reuses=by_step(tables.reuses),
         messages=_rekeyed(_retired_by_sequels(messages, kept), "order", "session_key").with_columns(
             position=pl.int_range(1, pl.len() + 1).over("session_key")
         ),

@@ -1,32 +1,20 @@
-"""Each call's cost. Rates are looked up once, and applied in Polars."""
-
-from dataclasses import asdict, fields
-from datetime import UTC, datetime
+"""Each call's cost: the recorded one, or else the computed one."""
 
 import polars as pl
 
-from ctxrot_pipeline import catalog
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.tables import TIME, Columns, frame, ratio
-
-# The catalogue's prices change at midnight, or on the half hour for off-peak rates.
-_PRICE_PERIOD = "30m"
-_RATE_KEY: Columns = {"model": pl.String, "period": TIME, "service_tier": pl.String}
-_PRICES = ("fresh_price", "cached_price", "output_price")
-_RATE_COLUMNS = {
-    **_RATE_KEY,
-    **{rate.name: pl.Int64 if rate.type is int else pl.Float64 for rate in fields(catalog.Rates)},
-}
+from ctxrot_pipeline.prices import PRICES, listed_prices
+from ctxrot_pipeline.tables import ratio
 
 
 def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
-    """The recorded cost, else the computed one. `cost_source` says which, or that there is none."""
+    """`cost_source` says which it is, or that there is none."""
     joined = steps.join(
         sessions.select("session_key", "started_at", "recorded_total_usd"),
         on="session_key",
         maintain_order="left",
     )
-    joined = joined.hstack(_listed_prices(joined, config))
+    joined = joined.hstack(listed_prices(joined, config))
     computed = pl.col("computed")
     # Recorders write 0 where they had no price.
     billed, fallback, total = (
@@ -46,7 +34,7 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
     flat = ratio(cost * 1e6, pl.sum_horizontal("context_tokens", "output_tokens"))
     return joined.select(
         *steps.drop("fallback_cost_usd").columns,
-        *(pl.coalesce(pl.col(name) * scale, flat) for name in _PRICES),
+        *(pl.coalesce(pl.col(name) * scale, flat) for name in PRICES),
         cost_usd=cost,
         cost_source=pl.when("cache_hit")
         .then(pl.lit("cache_hit"))
@@ -61,49 +49,4 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         .when(pl.col("context_estimated") | pl.col("output_estimated"))
         .then(pl.lit("estimated"))
         .otherwise(pl.lit("computed")),
-    )
-
-
-def _listed_prices(steps: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
-    moment = pl.coalesce("timestamp", "started_at", pl.lit(datetime.now(UTC), TIME))
-    calls = steps.select(
-        "model",
-        "context_tokens",
-        "output_tokens",
-        pl.col("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens").fill_null(0),
-        pl.col("service_tier").fill_null(""),
-        period=moment.dt.truncate(_PRICE_PERIOD),
-    ).with_row_index()
-    rates = [
-        {**asked, **asdict(tier)}
-        for asked in calls.select(*_RATE_KEY).drop_nulls().unique().iter_rows(named=True)
-        for tier in catalog.configured_rates(config.settings_for(asked["model"]))
-        or catalog.rates(**asked)
-    ]
-    read, write = pl.col("cache_read_tokens"), pl.col("cache_write_tokens")
-    write_1h = pl.min_horizontal("cache_write_1h_tokens", write)
-    uncached = pl.col("context_tokens") - read
-    of_uncached = (
-        (uncached - write) * pl.col("input")
-        + (write - write_1h) * pl.col("cache_write")
-        + write_1h * pl.col("cache_write_1h")
-    )
-    per_million = (
-        of_uncached + read * pl.col("cache_read") + pl.col("output_tokens") * pl.col("output")
-    )
-    priced = (
-        calls.join(frame(rates, _RATE_COLUMNS), on=list(_RATE_KEY))
-        .filter(pl.col("context_tokens") > pl.col("above"))
-        .sort("above")
-        .unique("index", keep="last")
-        .select(
-            "index",
-            computed=per_million / 1e6 + pl.col("per_thousand_requests") / 1e3,
-            fresh_price=ratio(of_uncached, uncached).fill_null(pl.col("input")),
-            cached_price="cache_read",
-            output_price="output",
-        )
-    )
-    return calls.join(priced, on="index", how="left", maintain_order="left").select(
-        "computed", *_PRICES
     )

@@ -16,7 +16,6 @@ _WORKING = (
     *(
         "parentless_tokens",
         "keeps_images",
-        "cuts_results",
         "shows_results",
         "reports_cache",
         "is_scored",

@@ -1,10 +1,8 @@
 """What a ctxrot store and both of its exports have in common: DSPy's prompts and tool calls."""
 
-import re
-from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
+from ctxrot_pipeline.dspy_fields import split_fields
 from ctxrot_pipeline.readers.chat_content import parse_message
 from ctxrot_pipeline.readers.fields import Fields
 from ctxrot_pipeline.readers.history import Prompt
@@ -12,10 +10,6 @@ from ctxrot_pipeline.trace import Role, ToolCall
 
 # Which form of a session wins when the input holds several. A chat is the original of its exports.
 OPENTRACES_RANK, NATIVE_RANK, STORE_RANK, ORIGINAL_RANK = range(4)
-
-_FIELD_START = re.compile(r"\n\n(?=\[\[ ## \w+ ## \]\]\n|Respond with )")
-_TRAJECTORY_FIELD = re.compile(r"\[\[ ## (thought|tool_name|tool_args|observation)_\d+ ## \]\]")
-_TRAJECTORY_HEADING = "[[ ## trajectory ## ]]\n"
 
 
 def sub_query_thread(number: int) -> str:
@@ -41,25 +35,5 @@ def prompt_parts(messages: Any, owner: Fields) -> Prompt | None:
             calls = [call.as_text() for call in parsed.tool_calls]
             text = "\n".join(filter(None, [parsed.text, *calls]))
             if text:
-                parts += _split_fields(text) if parsed.role == "user" else [(parsed.role, text)]
+                parts += split_fields(text) if parsed.role == "user" else [(parsed.role, text)]
     return parts
-
-
-def _split_fields(text: str) -> Iterator[tuple[Role, str]]:
-    """Before DSPy 3.5, ReAct's whole history grows inside one user message."""
-    if _TRAJECTORY_HEADING not in text:
-        yield "user", text
-        return
-    pieces = _FIELD_START.split(text.replace(_TRAJECTORY_HEADING, "", 1))
-    for role, group in groupby(filter(None, map(str.strip, pieces)), _field_role):
-        if role == "assistant":
-            yield role, "\n\n".join(group)
-        else:
-            yield from ((role, piece) for piece in group)
-
-
-def _field_role(piece: str) -> Role:
-    match = _TRAJECTORY_FIELD.match(piece)
-    if match is None:
-        return "user"
-    return "tool" if match[1] == "observation" else "assistant"

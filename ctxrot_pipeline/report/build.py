@@ -12,6 +12,7 @@ from ctxrot_pipeline.report.sections import (
     groups,
     growth,
     health,
+    policies,
     problems,
     worst,
 )
@@ -22,6 +23,7 @@ SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
     findings.waste_by_kind,
     worst.worst_sessions,
     findings.dearest_findings,
+    policies.policies,
     curve.rot_curve,
     curve.success_by_context,
     health.health,

@@ -12,6 +12,7 @@ from ctxrot_pipeline.workspace import CHARTS_FOLDER, SUMMARY_FILE
 
 _LONGEST_SHOWN = 300
 _UNSAFE_IN_CODE_SPAN = re.compile(r"[`|\\<\[]")
+_ACTIVE_IN_PROSE = re.compile(r"[\\`*_\[\]<>|~&#@$]|:(?=\S)|(?<=www)\.")
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 
 
@@ -24,7 +25,7 @@ def write_report(report: Report, folder: Path) -> None:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(shown=shown, literal=markdown_literal)
+    templates.filters.update(shown=shown, literal=markdown_literal, prose=markdown_prose)
     for name in ("report.html", "report.md"):
         text = templates.get_template(f"{name}.jinja").render(report=report, charts=CHARTS_FOLDER)
         (folder / name).write_bytes(text.encode())
@@ -38,6 +39,11 @@ def write_report(report: Report, folder: Path) -> None:
 
 def shown(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…")
+
+
+def markdown_prose(text: str) -> str:
+    """As plain text, with whatever could start markup or a link made an entity."""
+    return _ACTIVE_IN_PROSE.sub(lambda match: f"&#{ord(match[0])};", printable(text))
 
 
 def markdown_literal(text: str) -> str:

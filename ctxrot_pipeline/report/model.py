@@ -52,11 +52,21 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Note:
+    """A paragraph about one thing. All of it may hold text from a trace or a config file."""
+
+    subject: str
+    text: str
+    code: str | None = None
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     introduction: str
     table: Table | None = None
     charts: list[Chart] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

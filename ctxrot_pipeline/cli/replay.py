@@ -1,0 +1,123 @@
+"""`ctxrot-pipeline replay`."""
+
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctxrot_pipeline.cli.options import (
+    ConfigOption,
+    ContextWindowOption,
+    InputsOption,
+    JsonOption,
+    OutputFolderOption,
+    PolicyOption,
+    SweepOption,
+    TokenizerOption,
+    settings,
+)
+from ctxrot_pipeline.cli.run import execute
+from ctxrot_pipeline.cli.terminal import console, literal, plain_table, say
+from ctxrot_pipeline.config import DEFAULT_TOKENIZER
+from ctxrot_pipeline.display import counted
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.summary import Replay
+
+_OUTPUT = Path("ctxrot-replay")
+_WIDE = 132
+_ON_WIDE_TERMINALS = ("Sessions", "Context tokens", "Compactions", "Cost")
+
+
+def replay(
+    inputs: InputsOption,
+    policy: PolicyOption = None,
+    context_window: ContextWindowOption = None,
+    sweep: SweepOption = False,
+    session: Annotated[
+        str | None,
+        typer.Option("--session", "-s", help="Also show this session, thread by thread."),
+    ] = None,
+    output: OutputFolderOption = _OUTPUT,
+    as_json: JsonOption = False,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
+) -> None:
+    """Show what context policies would have saved on recorded sessions. No model is called."""
+    import msgspec
+
+    from ctxrot_pipeline.config_file import with_policies
+    from ctxrot_pipeline.ingest.lookup import SessionIndex
+
+    config = replace(settings(inputs, config_file, tokenizer, context_window), output=output)
+    config = with_policies(config, policy, sweep)
+    key = None if session is None else SessionIndex(config, [output]).find(session).key
+    result = execute(config)
+    if as_json or result.summary.replay is None:
+        print(msgspec.json.format(msgspec.json.encode(result.summary.replay)).decode())
+        return
+    _print_fleet(result.summary.replay)
+    if key:
+        _print_threads(result.output, key)
+    for caveat in result.report.caveats:
+        say((caveat, "yellow"))
+    say(
+        "By session and thread: ",
+        (f"{output / 'tables' / 'replays.parquet'}", "bold"),
+        " and thread_replays.parquet",
+    )
+
+
+def _print_fleet(summary: "Replay") -> None:
+    from ctxrot_pipeline.report.sections import policies
+
+    is_narrow = console().is_terminal and console().width < _WIDE
+    shown = [not is_narrow or column.title not in _ON_WIDE_TERMINALS for column in policies.COLUMNS]
+    titles = [column.title for column in compress(policies.COLUMNS, shown)]
+    _print_table(
+        titles, [list(compress(policies.row(result), shown)) for result in summary.policies]
+    )
+    say((f"Change: in context tokens. Risk: {policies.COLUMNS[-1].meaning}.", "dim"))
+    for why, count in summary.not_replayable.items():
+        say((f"Left out of some rows: {counted(count, 'session')}, because {why}.", "yellow"))
+    for advice in summary.advice:
+        say()
+        say((advice.agent or "unknown agent", "bold"), f": {policies.advice_text(advice)}")
+        for line in (advice.config or "").splitlines():
+            say((f"    {line}", "cyan"))
+    say()
+    say(policies.CAUTION)
+
+
+def _print_threads(folder: Path, key: str) -> None:
+    from ctxrot_pipeline.report.numbers import dollars, whole
+    from ctxrot_pipeline.tables import read_table
+
+    counts = ("context_tokens", "peak_context_tokens", "overflows", "compactions")
+    rows = [
+        [
+            row["thread"],
+            row["policy"],
+            *(whole(row[name]) for name in counts),
+            dollars(row["cost_usd"]),
+        ]
+        for row in read_table(folder / "tables", "thread_replays")
+        .filter(session_key=key)
+        .to_dicts()
+    ]
+    say()
+    _print_table(
+        ["Thread", "Policy", "Context tokens", "Peak", "Overflows", "Compactions", "Cost"], rows
+    )
+
+
+def _print_table(titles: list[str], rows: list[list[str | None]]) -> None:
+    table = plain_table(*titles, left=("Thread", "Policy", "Effect on cost"))
+    for row in rows:
+        table.add_row(*(literal(cell or "n/a") for cell in row))
+    output = console()
+    if not output.is_terminal:
+        output.width = 2 * _WIDE
+    output.print(table)

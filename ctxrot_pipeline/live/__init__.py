@@ -1,0 +1,1 @@
+"""Running a context policy inside an agent loop."""

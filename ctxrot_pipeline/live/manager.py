@@ -1,0 +1,234 @@
+"""The context manager for any agent loop on OpenAI-style messages."""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+import threading
+import time
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.live.conversation import Actions, Conversation, SummaryRequest
+from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.policies.base import Policy
+from ctxrot_pipeline.policies.files import load_policy
+from ctxrot_pipeline.policies.hooks import ModuleAction
+from ctxrot_pipeline.policies.registry import build, settings_for
+
+Result = TypeVar("Result")
+Summarizer = Callable[[SummaryRequest], str | Awaitable[str] | None]
+Tools = Sequence[Mapping[str, Any]] | None
+
+_CONVERSATIONS_KEPT = 64
+_OVERFLOW = re.compile(
+    r"context[ _]?(?:length|window|size|limit)|prompt is too long|input is too long"
+    r"|input token count.{0,40}exceeds|reduce the length of the messages",
+    re.IGNORECASE,
+)
+
+
+def is_context_overflow(error: Exception) -> bool:
+    """By the names and wordings of OpenAI, Anthropic, Gemini, Bedrock, vLLM, llama.cpp and DSPy."""
+    body = getattr(getattr(error, "response", None), "text", "")
+    return bool(_OVERFLOW.search(f"{type(error).__name__} {error} {body}"))
+
+
+class ContextManager:
+    """Applies a context policy to the messages of each call. See docs/live.md.
+
+    Args:
+        policy: A policy's name, a TOML file with a `[policy]` table, or Digitorn's YAML.
+        model: The agent's model, whose listed window applies unless `context_window` is set.
+        agent: Picks that agent's own settings from the file.
+        summarize: Answers a `SummaryRequest` with text. It may be async.
+        actions: The functions of `module_action` hooks, by `"module.action"`.
+        is_overflow: Tells whether an error means that the prompt was too long.
+        settings: The policy's settings, above the file's.
+    """
+
+    def __init__(
+        self,
+        policy: str | os.PathLike[str],
+        *,
+        model: str | None = None,
+        agent: str | None = None,
+        summarize: Summarizer | None = None,
+        actions: Actions | None = None,
+        is_overflow: Callable[[Exception], bool] = is_context_overflow,
+        **settings: Any,
+    ) -> None:
+        self.policy = _policy(policy if isinstance(policy, str) else Path(policy), agent, settings)
+        self.window = self.policy.window(None) or _listed_window(model or self.policy.model)
+        self._summarize, self._actions, self._is_overflow = summarize, actions or {}, is_overflow
+        self._conversations: list[Conversation] = []
+        self._lock = threading.Lock()
+        if self.policy.needs_window() and not self.window:
+            raise UsageError("This policy needs a window: give context_window, or a listed model.")
+        if self.policy.needs_summaries() and summarize is None:
+            raise UsageError("This policy needs summarize, a function that calls a model.")
+        for hook in getattr(self.policy, "hooks", ()):
+            action = hook.action
+            if (
+                isinstance(action, ModuleAction)
+                and f"{action.module}.{action.action}" not in self._actions
+            ):
+                raise UsageError(
+                    f"The hook {hook.id} needs actions['{action.module}.{action.action}']."
+                )
+
+    def manage(self, messages: Iterable[Any], tools: Tools = None) -> list[Message]:
+        """The messages to send. Give it the whole history, or its last result plus new ones."""
+        with self._conversation(messages, tools) as (conversation, is_new):
+            return self._prepare(conversation, is_new)
+
+    async def amanage(self, messages: Iterable[Any], tools: Tools = None) -> list[Message]:
+        with self._conversation(messages, tools) as (conversation, is_new):
+            return await self._aprepare(conversation, is_new)
+
+    def call(
+        self, send: Callable[[list[Message]], Result], messages: Iterable[Any], tools: Tools = None
+    ) -> Result:
+        """`send` the managed messages. On a context overflow, compact and try once more."""
+        with self._conversation(messages, tools) as (conversation, is_new):
+            managed = self._prepare(conversation, is_new)
+            try:
+                return send(managed)
+            except Exception as error:
+                managed = self._after(error, conversation)
+            return send(managed)
+
+    async def acall(
+        self,
+        send: Callable[[list[Message]], Awaitable[Result]],
+        messages: Iterable[Any],
+        tools: Tools = None,
+    ) -> Result:
+        with self._conversation(messages, tools) as (conversation, is_new):
+            managed = await self._aprepare(conversation, is_new)
+            try:
+                return await send(managed)
+            except Exception as error:
+                managed = self._after(error, conversation)
+            return await send(managed)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # DSPy copies programs together with their models.
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_conversations": [], "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    @contextmanager
+    def _conversation(
+        self, given: Iterable[Any], tools: Tools
+    ) -> Iterator[tuple[Conversation, bool]]:
+        """The one that these messages continue, which no other thread can have meanwhile."""
+        messages = [_as_message(message, index) for index, message in enumerate(given)]
+        with self._lock:
+            matches = ((each.shared_with(messages), each) for each in reversed(self._conversations))
+            shared, conversation = max(matches, key=lambda match: match[0], default=(0, None))
+            if shared and conversation:
+                self._conversations.remove(conversation)
+            else:
+                conversation = Conversation(self.policy, self.window, self._actions)
+        is_new = conversation.take(messages, shared)
+        names = [str((tool.get("function") or tool).get("name")) for tool in tools or ()]
+        schemas = len(json.dumps(tools, default=str)) if tools else 0
+        conversation.describe_tools(names, schemas // CHARACTERS_PER_TOKEN)
+        conversation.now = time.monotonic()
+        try:
+            yield conversation, is_new
+        finally:
+            with self._lock:
+                self._conversations = [*self._conversations, conversation][-_CONVERSATIONS_KEPT:]
+
+    def _requests(
+        self, conversation: Conversation, is_new: bool
+    ) -> Generator[SummaryRequest, object, None]:
+        """Runs the policy. Each request is answered with the summary, or the error in its place."""
+        has_work = is_new or conversation.new_from < len(conversation.items)
+        steps = self.policy.before_call(conversation, conversation.memory) if has_work else None
+        summary = None
+        while steps and (wanted := _resumed(steps, summary)):
+            answer = yield conversation.summary_request(wanted)
+            summary = answer.strip() or None if isinstance(answer, str) else None
+            if summary is None:
+                conversation.announce(f"No summary could be made: got {answer!r:.300}", True)
+
+    def _prepare(self, conversation: Conversation, is_new: bool) -> list[Message]:
+        requests, answer = self._requests(conversation, is_new), None
+        while request := _resumed(requests, answer):
+            answer = self._ask(request)
+            if inspect.iscoroutine(answer):
+                answer.close()
+                raise UsageError("summarize is async, so use amanage or acall.")
+        return conversation.managed()
+
+    async def _aprepare(self, conversation: Conversation, is_new: bool) -> list[Message]:
+        requests, answer = self._requests(conversation, is_new), None
+        while request := _resumed(requests, answer):
+            # In a thread, since a summariser that isn't async would stall the event loop.
+            answer = await asyncio.to_thread(self._ask, request)
+            if inspect.isawaitable(answer):
+                (answer,) = await asyncio.gather(answer, return_exceptions=True)
+        return conversation.managed()
+
+    def _ask(self, request: SummaryRequest) -> Any:
+        try:
+            return self._summarize(request) if self._summarize else None
+        except Exception as error:
+            return error
+
+    def _after(self, error: Exception, conversation: Conversation) -> list[Message]:
+        if not self._is_overflow(error):
+            raise error
+        conversation.announce("The prompt overflowed the context; compacting to try again.", True)
+        self.policy.after_overflow(conversation, conversation.memory)
+        return conversation.managed()
+
+
+def _resumed(steps: Generator[Result, Any, None], answer: Any) -> Result | None:
+    try:
+        return steps.send(answer)
+    except StopIteration:
+        return None
+
+
+def _policy(source: str | Path, agent: str | None, settings: dict[str, Any]) -> Policy:
+    choice = load_policy(source)
+    if (
+        agent is None
+        and len(choice.agents) == 1
+        and str(source).lower().endswith((".yaml", ".yml"))
+    ):
+        (agent,) = choice.agents
+    try:
+        return build({**settings_for(choice, agent), **settings})
+    except ValueError as error:
+        raise UsageError(f"The settings are invalid: {error}.") from None
+
+
+def _listed_window(model: str | None) -> int | None:
+    if model is None:
+        return None
+    # The price list takes a while to load.
+    from ctxrot_pipeline import catalog
+
+    return catalog.context_window(model)
+
+
+def _as_message(message: Any, index: int) -> Message:
+    if hasattr(message, "model_dump"):
+        message = message.model_dump(exclude_none=True)
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        raise UsageError(f"Message {index} is no OpenAI-style message: it has no role.")
+    return message if isinstance(message, dict) else dict(message)

@@ -1,0 +1,83 @@
+"""Measuring and cutting the text of OpenAI-style messages."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from ctxrot_pipeline.policies import notices
+from ctxrot_pipeline.policies.context import Cut
+from ctxrot_pipeline.trace import ToolCall
+
+Message = dict[str, Any]
+
+_IMAGE_PARTS = ("image", "image_url", "input_image")
+
+
+def parts_of(message: Message) -> list[Any]:
+    content = message.get("content")
+    return content if isinstance(content, list) else [content] * (content is not None)
+
+
+def is_text(part: Any) -> bool:
+    return not isinstance(part, dict) or "text" in part or "type" not in part
+
+
+def text_of(message: Message) -> str:
+    texts = (
+        part.get("text", part) if isinstance(part, dict) else part
+        for part in filter(is_text, parts_of(message))
+    )
+    return "\n".join(
+        text if isinstance(text, str) else json.dumps(text, default=str) for text in texts
+    )
+
+
+def image_count(message: Message) -> int:
+    return sum(
+        isinstance(part, dict) and part.get("type") in _IMAGE_PARTS for part in parts_of(message)
+    )
+
+
+def calls_of(message: Message) -> list[ToolCall]:
+    functions = [call.get("function") or call for call in message.get("tool_calls") or ()]
+    functions += filter(None, [message.get("function_call")])
+    return [
+        ToolCall(str(each.get("name")), arguments=_parsed(each.get("arguments")))
+        for each in functions
+    ]
+
+
+def whole_text(message: Message) -> str:
+    """With its tool calls, spelt as the replay measures them."""
+    return "\n".join(
+        filter(None, [text_of(message), *(call.as_text() for call in calls_of(message))])
+    )
+
+
+def cut_text(text: str, cut: Cut, characters: int) -> str:
+    if cut is Cut.ALL:
+        return notices.CLEARED
+    if cut is Cut.MIDDLE:
+        kept = notices.kept_at_each_end(characters)
+        return text[:kept] + notices.MIDDLE_CUT + text[len(text) - kept :]
+    room = notices.kept_at_the_start(characters)
+    if isinstance(items := _parsed(text), list) and (shown := _items_that_fit(items, room)):
+        notice = notices.END_CUT.format(shown=len(shown), total=len(items), unit="items")
+        return f"[{', '.join(shown)}]{notice}"
+    return text[:room] + notices.END_CUT.format(shown=room, total=len(text), unit="characters")
+
+
+def _items_that_fit(items: list[Any], room: int) -> list[str]:
+    shown = []
+    for item in items:
+        text = json.dumps(item, ensure_ascii=False)
+        if (room := room - len(text) - 2) < 0:
+            break
+        shown.append(text)
+    return shown
+
+
+def _parsed(value: Any) -> Any:
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(value)
+    return value

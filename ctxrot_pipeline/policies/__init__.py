@@ -1,0 +1,1 @@
+"""Context policies: decisions over roles and sizes, which drive both replay and live manager."""

@@ -1,0 +1,83 @@
+"""BaseAgent's policy: cap each result, prune old ones near the limit, and then summarise."""
+
+from typing import Literal
+
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.policies import notices
+from ctxrot_pipeline.policies.base import (
+    Count,
+    Extent,
+    Memory,
+    Policy,
+    Positive,
+    Share,
+    Steps,
+    usable,
+)
+from ctxrot_pipeline.policies.context import Context, Cut, SummaryWanted
+from ctxrot_pipeline.policies.simple import cap_results
+
+
+class BaseAgent(Policy, frozen=True, kw_only=True):
+    # The window of a model that has none.
+    model_context_limit: Positive = 200_000
+    output_token_max: Count = 32_000
+    auto_compact_threshold: Share = 0.85
+    prune_protect: Count = 40_000
+    prune_minimum: Count = 20_000
+    protect_last_turns: Count = 2
+    # With user messages as turns, a run with one task is all protected.
+    turn: Literal["user", "step"] = "user"
+    max_output_tokens: Positive = 2_500
+    summary_max_tokens: Positive = 4_096
+    message_tokens: Count = 4
+    image_tokens: Count = 1_000
+
+    def needs_summaries(self) -> bool:
+        return True
+
+    def trigger(self, window: int | None) -> float:
+        room = usable(window or self.model_context_limit, self.output_token_max)
+        return room * self.auto_compact_threshold
+
+    def estimate(self, context: Context) -> int:
+        text = context.overhead_tokens + context.text_tokens
+        return self._with_extras(text, len(context.items), context.images)
+
+    def may_act(self, extent: Extent) -> bool:
+        most = self._with_extras(extent.text_tokens, extent.messages, extent.images)
+        cap = self.max_output_tokens * CHARACTERS_PER_TOKEN
+        return extent.longest_result > cap or most > self.trigger(extent.window)
+
+    def before_call(self, context: Context, memory: Memory) -> Steps | None:
+        cap_results(context, self.max_output_tokens)
+        trigger = self.trigger(context.window)
+        if self.estimate(context) > trigger:
+            self._prune(context)
+            if self.estimate(context) > trigger and context.can_compact(len(context.items)):
+                return self._summarise(context)
+        return None
+
+    def _with_extras(self, text_tokens: int, messages: int, images: int) -> int:
+        return text_tokens + self.message_tokens * messages + self.image_tokens * images
+
+    def _prune(self, context: Context) -> None:
+        turn_role = "user" if self.turn == "user" else "assistant"
+        turns = passed = 0
+        doomed: dict[int, int] = {}
+        for index in reversed(range(len(context.items))):
+            item = context.items[index]
+            turns += item.role == turn_role
+            if turns >= self.protect_last_turns and item.role == "tool" and not item.cleared:
+                passed += (tokens := item.characters // CHARACTERS_PER_TOKEN)
+                if passed > self.prune_protect:
+                    doomed[index] = tokens
+        if sum(doomed.values()) > self.prune_minimum:
+            for index in doomed:
+                context.shorten(index, Cut.ALL)
+
+    def _summarise(self, context: Context) -> Steps:
+        end = len(context.items)
+        # Without a summary nothing at all would be left, so the history stays for another try.
+        if summary := (yield SummaryWanted(end, self.summary_max_tokens)):
+            context.compact(end, notices.SUMMARY_OPENING + summary)

@@ -1,0 +1,174 @@
+"""Digitorn's policy: hooks that compact under pressure, capped results, and a last resort."""
+
+from typing import ClassVar
+
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.policies import hooks, notices
+from ctxrot_pipeline.policies.base import (
+    Count,
+    Extent,
+    Memory,
+    Policy,
+    Positive,
+    Seconds,
+    Share,
+    Steps,
+    emergency,
+    new_results_over,
+    usable,
+)
+from ctxrot_pipeline.policies.context import Context, Cut, SummaryWanted
+from ctxrot_pipeline.policies.hooks import CompactContext, Hook, Strategy
+
+_LAST_COMPACTION = "turn of the last compaction"
+
+
+class Digitorn(Policy, frozen=True, kw_only=True):
+    # 0 takes the model's window.
+    max_tokens: Count = 0
+    output_reserved: Count = 4_096
+    strategy: Strategy = "summarize"
+    keep_recent: Count = 10
+    compression_trigger: Share = 0.75
+    summary_max_tokens: Positive = 1_024
+    auto_compact: bool = True
+    auto_cooldown_seconds: Seconds = 30.0
+    cooldown_turns: Count = 2
+    summary_model: str | None = None
+    summary_result_characters: Count = 500
+    tool_call_tokens: Count = 150
+    result_share: Share = 0.5
+    emergency_share: Share = 0.5
+    emergency_least_kept: Count = 4
+    hooks: tuple[Hook, ...] = ()
+
+    answers_overflow: ClassVar[bool] = True
+
+    def window(self, models_own: int | None) -> int | None:
+        return self.context_window or self.max_tokens or models_own
+
+    def needs_window(self) -> bool:
+        return True
+
+    def needs_summaries(self) -> bool:
+        actions = (hook.action for hook in self._all_hooks())
+        return any(
+            isinstance(action, CompactContext) and (action.strategy or self.strategy) == "summarize"
+            for action in actions
+        )
+
+    def estimate(self, context: Context) -> int:
+        text = context.overhead_tokens + context.text_tokens
+        return text + self.tool_call_tokens * context.tool_calls
+
+    def pressure(self, context: Context) -> float:
+        return self.estimate(context) / self._room(context.window)
+
+    def may_act(self, extent: Extent) -> bool:
+        most = extent.text_tokens + self.tool_call_tokens * extent.tool_calls
+        return (
+            bool(self.hooks)
+            or most > self.compression_trigger * self._room(extent.window)
+            or extent.longest_result > self._result_limit(extent.window)
+            or extent.peak_context > (extent.window or 0)
+        )
+
+    def before_call(self, context: Context, memory: Memory) -> Steps | None:
+        limit = self._result_limit(context.window)
+        for index in new_results_over(context, limit):
+            context.shorten(index, Cut.END, limit)
+        if self.hooks or self.pressure(context) > self.compression_trigger:
+            return self._run_hooks(context, memory)
+        return None
+
+    def after_overflow(self, context: Context, memory: Memory) -> None:
+        keep = max(self.keep_recent // 2, self.emergency_least_kept)
+        emergency(context, keep, self.emergency_share, self._room(context.window))
+        memory[_LAST_COMPACTION] = context.turn
+
+    def _room(self, window: int | None) -> int:
+        return usable(window or 1, self.output_reserved)
+
+    def _result_limit(self, window: int | None) -> int:
+        return int(self._room(window) * self.result_share) * CHARACTERS_PER_TOKEN
+
+    def _all_hooks(self) -> tuple[Hook, ...]:
+        if not self.auto_compact or any(isinstance(h.action, CompactContext) for h in self.hooks):
+            return self.hooks
+        condition, action = hooks.ContextPressure(self.compression_trigger), CompactContext()
+        return (
+            Hook("_auto_compact", condition, action, "turn_start", self.auto_cooldown_seconds),
+            *self.hooks,
+        )
+
+    def _run_hooks(self, context: Context, memory: Memory) -> Steps:
+        """A turn ends when its results are in, which is just before the next one starts."""
+        for moment, turn in (("turn_end", context.turn - 1), ("turn_start", context.turn)):
+            for number, hook in enumerate(self._all_hooks()):
+                if turn and hook.on == moment and self._holds(hook, context, turn):
+                    fired, now = memory.get(number), context.now
+                    is_resting = (
+                        fired is not None and now is not None and now - fired < hook.cooldown
+                    )
+                    # Waiting on the clock is pointless once the prompt can't fit.
+                    is_urgent = (
+                        isinstance(hook.action, CompactContext) and self.pressure(context) > 1
+                    )
+                    if (is_urgent or not is_resting or not hook.cooldown) and self._may_run(
+                        hook, context, memory
+                    ):
+                        memory[number] = now
+                        yield from self._act(hook, context, memory, turn)
+
+    def _holds(self, hook: Hook, context: Context, turn: int) -> bool:
+        match hook.condition:
+            case hooks.ContextPressure(threshold):
+                return self.pressure(context) > threshold
+            case hooks.TurnCount(count):
+                return turn == count
+            case hooks.ToolCalls(threshold):
+                return context.calls_made > threshold
+            case hooks.MessageCount(threshold):
+                return len(context.items) > threshold
+        return True
+
+    def _may_run(self, hook: Hook, context: Context, memory: Memory) -> bool:
+        if not isinstance(hook.action, CompactContext):
+            return True
+        last = memory.get(_LAST_COMPACTION)
+        is_rested = last is None or context.turn - last > self.cooldown_turns
+        return is_rested and context.can_compact(self._split(hook.action, context))
+
+    def _split(self, action: CompactContext, context: Context) -> int:
+        return context.split_point(
+            self.keep_recent if action.keep_recent is None else action.keep_recent
+        )
+
+    def _act(self, hook: Hook, context: Context, memory: Memory, turn: int) -> Steps:
+        match hook.action:
+            case CompactContext() as action:
+                memory[_LAST_COMPACTION] = context.turn
+                yield from self._compact(action, context)
+            case hooks.InjectMessage(message, role):
+                context.add_note(role, message)
+            case hooks.ModuleAction(module, name, params):
+                context.call_action(module, name, params)
+            case hooks.Log(message):
+                values = {
+                    "turn": turn,
+                    "tokens": self.estimate(context),
+                    "messages": len(context.items),
+                }
+                for key, value in values.items():
+                    message = message.replace(f"{{{key}}}", str(value))
+                context.announce(message)
+
+    def _compact(self, action: CompactContext, context: Context) -> Steps:
+        end, notice = self._split(action, context), notices.DROPPED
+        if (action.strategy or self.strategy) == "summarize":
+            limit = action.summary_max_tokens or self.summary_max_tokens
+            summary = yield SummaryWanted(
+                end, limit, self.summary_result_characters, self.summary_model
+            )
+            notice = notices.SUMMARY_OPENING + summary if summary else notices.SUMMARY_FAILED
+        context.compact(end, notice + notices.tool_reminder(context.tool_names))

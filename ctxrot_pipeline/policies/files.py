@@ -1,0 +1,113 @@
+"""Reading a policy from our TOML, or from Digitorn's YAML."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ctxrot_pipeline.config import CONFIG_VERSION, PolicyChoice
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.policies.registry import POLICIES, RECORDED, build, named, settings_for
+
+_LARGEST_FILE = 1024 * 1024
+_MOST_HOOKS = 100
+
+
+def load_policy(source: str | Path) -> PolicyChoice:
+    """By its name, or from a file."""
+    if isinstance(source, str) and source in POLICIES:
+        return named(source)
+    path = Path(source)
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(
+            f"{source} is neither a policy ({', '.join(POLICIES)}) nor a file that can be "
+            f"read: {error.strerror}."
+        ) from None
+    label = path.name if path.name not in (*POLICIES, RECORDED) else f"./{path.name}"
+    try:
+        if len(data) > _LARGEST_FILE:
+            raise ValueError("it is larger than 1 MB")
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        if path.suffix.lower() in (".yaml", ".yml"):
+            return _of_digitorn(label, yaml.safe_load(text))
+        document = tomllib.loads(text)
+        if isinstance(version := document.get("format_version"), int) and version > CONFIG_VERSION:
+            raise ValueError(f"its format_version is {version}, which needs a later release")
+        if "policy" not in document:
+            raise ValueError("it has no [policy] table")
+        return policy_of_table(label, document["policy"])
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise UsageError(f"The policy file {source} is invalid: {cause}.") from None
+
+
+def policy_of_table(label: str, table: Any) -> PolicyChoice:
+    """Raises `ValueError` with the cause."""
+    settings = dict(_mapping(table, "policy"))
+    agents = _mapping(settings.pop("agents", None), "policy.agents")
+    choice = PolicyChoice(
+        label,
+        settings,
+        {name: _mapping(own, f"policy.agents.{name}") for name, own in agents.items()},
+    )
+    for agent in (None, *choice.agents):
+        build(settings_for(choice, agent))
+    return choice
+
+
+def _of_digitorn(label: str, document: Any) -> PolicyChoice:
+    document = _mapping(document, "the file")
+    execution = _mapping(document.get("execution"), "execution") or document
+    brains = {
+        str(_mapping(agent, "an agent").get("id")): _mapping(agent.get("brain"), "a brain")
+        for agent in _sequence(document.get("agents"), "agents")
+    }
+    # The manual also shows a brain by itself.
+    lone = _mapping(document.get("brain"), "brain")
+    if not any(
+        part.get(key)
+        for part in (execution, lone, *brains.values())
+        for key in ("context", "hooks")
+    ):
+        raise ValueError("it has neither context: nor hooks:")
+    shared = {"name": "digitorn-summarize", **_context(execution), **_context(lone)}
+    if hooks := _sequence(execution.get("hooks"), "hooks"):
+        # To YAML 1.1, a bare `on` is the value true.
+        shared["hooks"] = [
+            {"on" if key is True else key: value for key, value in _mapping(hook, "a hook").items()}
+            for hook in hooks
+        ]
+    return policy_of_table(
+        label, {**shared, "agents": {name: _context(b) for name, b in brains.items()}}
+    )
+
+
+def _context(holder: dict[Any, Any]) -> dict[str, Any]:
+    settings = dict(_mapping(holder.get("context"), "context"))
+    if brain := _mapping(settings.pop("summary_brain", None), "summary_brain"):
+        settings["summary_model"] = _model(brain)
+    if model := _model(holder):
+        settings["model"] = model
+    return settings
+
+
+def _model(brain: dict[Any, Any]) -> str | None:
+    """Its keys and addresses are never read, so they can't reach a report."""
+    parts = [brain.get("provider"), brain.get("model")]
+    return "/".join(part for part in parts if isinstance(part, str)) if parts[1] else None
+
+
+def _mapping(value: Any, place: str) -> dict[Any, Any]:
+    if not isinstance(value, dict | None):
+        raise ValueError(f"{place} must hold keys and values")
+    return value or {}
+
+
+def _sequence(value: Any, place: str) -> list[Any]:
+    if not isinstance(value, list | None) or len(value or ()) > _MOST_HOOKS:
+        raise ValueError(f"{place} must be a list of at most {_MOST_HOOKS}")
+    return value or []

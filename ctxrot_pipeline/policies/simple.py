@@ -1,0 +1,46 @@
+"""Masking old tool results, and capping large ones."""
+
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.policies.base import Count, Extent, Memory, Policy, Positive, new_results_over
+from ctxrot_pipeline.policies.context import Context, Cut
+
+
+class Mask(Policy, frozen=True, kw_only=True):
+    keep: Count = 10
+    # How many old results gather before they go. Each masking voids the cache after the first.
+    batch: Positive = 1
+
+    def may_act(self, extent: Extent) -> bool:
+        return extent.results >= self.keep + self.batch
+
+    def before_call(self, context: Context, memory: Memory) -> None:
+        remaining = context.whole_results
+        if remaining < self.keep + self.batch:
+            return
+        old, index, was_read = remaining - self.keep, len(context.items), False
+        while remaining:
+            index -= 1
+            item = context.items[index]
+            if item.role == "tool" and not item.cleared:
+                # A result that no reply has followed is one that the model has yet to read.
+                if remaining <= old and was_read:
+                    context.shorten(index, Cut.ALL)
+                remaining -= 1
+            elif item.role == "assistant":
+                was_read = True
+
+
+class CapOutputs(Policy, frozen=True, kw_only=True):
+    max_output_tokens: Positive = 2_500
+
+    def may_act(self, extent: Extent) -> bool:
+        return extent.longest_result > self.max_output_tokens * CHARACTERS_PER_TOKEN
+
+    def before_call(self, context: Context, memory: Memory) -> None:
+        cap_results(context, self.max_output_tokens)
+
+
+def cap_results(context: Context, tokens: int) -> None:
+    limit = tokens * CHARACTERS_PER_TOKEN
+    for index in new_results_over(context, limit):
+        context.shorten(index, Cut.MIDDLE, limit)

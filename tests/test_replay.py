@@ -1,0 +1,198 @@
+"""Replaying policies: tokens, dollars under the prompt cache, risk and advice."""
+
+import json
+
+import polars as pl
+import pytest
+
+from ctxrot_pipeline import ContextManager
+from ctxrot_pipeline.config import ModelSettings, PolicyChoice, ReplaySettings
+from ctxrot_pipeline.policies import notices
+from examples.managed_agent import ModelError, run_agent
+from tests.builders import call, lm_call, native, user, worked
+from tests.support import ROOT, SAMPLES, cli, run_fleet, write_jsonl
+
+PRICES = {"*": ModelSettings(input=1, output=5, cache_read=0.1, cache_write=1.25)}
+# What is left of a masked result, at four characters a token.
+NOTICE = len(notices.CLEARED) / 4
+
+
+def only(name, **settings):
+    return ReplaySettings(policies=(PolicyChoice(name, {"name": name, **settings}),))
+
+
+def of(out, policy):
+    return out.replays.row(by_predicate=pl.col("policy") == policy, named=True)
+
+
+def long_run(steps=100, tokens=1000, **extra):
+    """Each call reads the one before from the cache and writes the rest to it."""
+    session = worked(
+        *(call("look", {"n": 1000 + n}, "x" * 4 * tokens) for n in range(steps)), **extra
+    )
+    for row in session["lm_calls"]:
+        row["cache_write_tokens"] = row["prompt_tokens"] - row["cache_read_tokens"]
+    return session
+
+
+def test_masking_at_every_step_cuts_tokens_and_raises_cost_and_batching_reverses_that(run):
+    out = run(long_run(), models=PRICES)
+    recorded, each_step, batched = (of(out, name) for name in ("recorded", "mask", "mask-batched"))
+    assert each_step["context_tokens"] < batched["context_tokens"] < recorded["context_tokens"] / 2
+    assert batched["cost_usd"] < recorded["cost_usd"] < each_step["cost_usd"]
+    (advice,) = out.summary["replay"]["advice"]
+    assert (advice["recommended"]["policy"], advice["dearer_policies"]) == (
+        "mask-batched",
+        ["mask"],
+    )
+    assert "The cost would rise with mask." in out.html
+    assert "whether the task would still succeed" in out.markdown
+
+
+def test_a_masked_call_worked_by_hand(run):
+    # Contexts of 1000, 2004 and 3008. The third loses the first result, and the cache from there.
+    out = run(long_run(3), models=PRICES, replay=only("mask", keep=1))
+    masked = of(out, "mask")
+    assert masked["saved_tokens"] == 1000 - NOTICE
+    was, now = 2004 * 0.1 + 1004 * 1.25, 1004 * 0.1 + (NOTICE + 1004) * 1.25
+    assert masked["saved_usd"] == pytest.approx((was - now) / 1e6)
+
+
+def test_where_the_cache_was_not_used_editing_is_free(run):
+    masked = of(run(long_run(3, cached=False), models=PRICES, replay=only("mask", keep=1)), "mask")
+    assert masked["saved_usd"] == pytest.approx((1000 - NOTICE) * 1.25 / 1e6)
+
+
+def test_a_summary_call_is_paid_for_at_its_own_models_price(run):
+    def cost(summary_model):
+        prices = {
+            "cheap": ModelSettings(0, 0),
+            "dear": ModelSettings(100, 1000),
+            "*mini": PRICES["*"],
+        }
+        policy = only(
+            "digitorn-summarize", max_tokens=20_000, keep_recent=2, summary_model=summary_model
+        )
+        return of(run(long_run(14), models=prices, replay=policy), "digitorn-summarize")
+
+    cheap, dear = cost("cheap"), cost("dear")
+    assert (dear["compactions"], dear["summary_calls"]) == (1, 1)
+    read = dear["summary_tokens"] - 1024
+    assert read == 9 * (4 + 125) + len(notices.SUMMARY_REQUEST) // 4
+    assert dear["cost_usd"] - cheap["cost_usd"] == pytest.approx((read * 100 + 1024 * 1000) / 1e6)
+    assert cost("in-house/unknown")["cost_usd"] is None
+
+
+def test_a_policy_that_changes_nothing_gives_the_recorded_figures_exactly(tmp_path):
+    # A hook makes the engine walk every call, with nothing to do there.
+    hook = {"id": "a", "condition": {"type": "always"}, "action": {"type": "log", "message": ""}}
+    out = run_fleet(
+        SAMPLES, tmp_path, replay=only("digitorn-truncate", max_tokens=10**9, hooks=[hook])
+    )
+    replays = out.replays.drop_nulls("context_tokens").join(
+        out.sessions, on="session_key", suffix="_was"
+    )
+    assert replays.filter(policy="digitorn-truncate").height >= 55
+    for name in ("context_tokens", "peak_context_tokens"):
+        assert replays[name].equals(replays[f"{name}_was"], check_names=False)
+    assert replays["cost_usd"].to_list() == pytest.approx(replays["cost_usd_was"].to_list())
+    assert set(replays["saved_usd"].drop_nulls()) == set(replays["saved_tokens"]) == {0}
+
+
+def test_a_recorded_compaction_starts_the_policy_afresh(run):
+    session = long_run(6)
+    for number, row in enumerate(session["lm_calls"][3:]):
+        row |= {
+            "prompt_tokens": 1000 + 1004 * number,
+            "cache_read_tokens": 0,
+            "cache_write_tokens": 0,
+        }
+    session["lm_calls"][3]["after_compaction"] = True
+    masked = of(run(session, replay=only("mask", keep=1)), "mask")
+    assert (masked["saved_tokens"], masked["compactions"]) == (2 * (1000 - NOTICE), 1)
+
+
+def test_prompts_that_are_no_growing_history_and_unknown_windows_are_marked(run):
+    out = run(native(*(lm_call("a", prompt=[user(f"Question {n}")]) for n in range(4))))
+    assert of(out, "mask")["not_replayable"] == "its prompts are no growing history"
+    assert (of(out, "mask")["cost_usd"], of(out, "recorded")["context_tokens"]) == (None, 400)
+    session = long_run(9)
+    for row in session["lm_calls"]:
+        row["model"] = "in-house/unknown"
+    assert (
+        of(run(session), "digitorn-truncate")["not_replayable"] == "its context window is unknown"
+    )
+    out = run(session, context_window=6000)
+    assert (of(out, "recorded")["overflows"], of(out, "cap-outputs")["overflows"]) == (4, 4)
+    # Its ten recent messages don't fit either, so it takes the emergency compaction.
+    managed = of(out, "digitorn-truncate")
+    assert (managed["overflows"], managed["peak_context_tokens"] < 6000) == (1, True)
+
+
+def test_the_risk_counts_calls_that_used_what_had_been_removed(run):
+    def reusing(policy, result):
+        turns = [call("look", {}, result), call("wait", {}, "x" * 99), call("wait", {}, "y" * 99)]
+        out = run(worked(*turns, call("book", {"code": "HAT097"}), "done"), replay=policy)
+        return out.replays["reusing_calls"][1]
+
+    filler = " ".join(f"row{n:04}" for n in range(200))
+    assert [reusing(only("mask", keep=keep), f"HAT097 {filler}") for keep in (2, 3)] == [1, 0]
+    capped = only("cap-outputs", max_output_tokens=200)
+    assert [
+        reusing(capped, text) for text in (f"{filler} HAT097 {filler}", f"{filler} HAT097")
+    ] == [1, 0]
+
+
+def test_the_command_sweeps_and_prints_a_config_that_the_manager_reads(traces, tmp_path):
+    write_jsonl(traces / "a.jsonl", [long_run()])
+    common = ("replay", "-i", traces, "-o", tmp_path / "out", "--tokenizer", "chars")
+    (advice,) = json.loads(cli(*common, "--policy", "mask-batched", "--sweep", "--json").stdout)[
+        "advice"
+    ]
+    (config := tmp_path / "policy.toml").write_text(advice["config"])
+    assert "keep=3" in advice["recommended"]["policy"]
+    assert ContextManager(config).policy.keep == 3
+    printed = cli(*common, "--policy", config, "--session", "s1").stdout
+    assert "tester: Use policy.toml: it saves $" in printed
+    assert "main    policy.toml" in printed
+    assert "configured" in cli(*common, "--config", config).stdout
+    assert cli(*common, "--policy", "musk").exit_code == 2
+
+
+@pytest.fixture(scope="module")
+def unlimited():
+    return run_agent(200, None, None)
+
+
+def test_the_example_agent_overflows_without_the_manager():
+    with pytest.raises(ModelError, match="maximum context length"):
+        run_agent(200, 8000, None)
+
+
+@pytest.mark.parametrize("name", ["digitorn-summarize", "digitorn-truncate", "baseagent-by-step"])
+def test_replaying_an_unlimited_run_predicts_the_managed_one(unlimited, traces, tmp_path, name):
+    text = (ROOT / "examples" / "policy.toml").read_text().replace("digitorn-summarize", name)
+    if name.startswith("baseagent"):
+        text = f"[policy]\nname = '{name}'\ncontext_window = 8000\nexpected_summary_tokens = 200"
+    (config := tmp_path / "policy.toml").write_text(text)
+    managed = [
+        m["usage"]["prompt_tokens"]
+        for m in run_agent(200, 8000, str(config))["messages"]
+        if "usage" in m
+    ]
+    assert len(managed) == 200
+    write_jsonl(traces / "a.jsonl", [unlimited])
+    printed = cli(
+        "replay",
+        "-i",
+        traces,
+        "-o",
+        tmp_path / "out",
+        "--policy",
+        config,
+        "--json",
+        "--tokenizer",
+        "chars",
+    )
+    _, predicted = json.loads(printed.stdout)["policies"]
+    assert predicted["context_tokens"] == pytest.approx(sum(managed), rel=0.05)
