@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ctxrot_pipeline.version import __version__
 
 if TYPE_CHECKING:
-    from ctxrot_pipeline.api import analyze_session, run_pipeline
+    from ctxrot_pipeline.api import analyze_session, run_deep_analysis, run_pipeline
+    from ctxrot_pipeline.deep.errors import AnalysisError
     from ctxrot_pipeline.errors import UsageError
     from ctxrot_pipeline.live.conversation import SummaryRequest
     from ctxrot_pipeline.live.dspy_lm import ManagedLM
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from ctxrot_pipeline.recorder.store import CtxRotStore
 
 __all__ = [
+    "AnalysisError",
     "ContextManager",
     "CtxRotCallback",
     "CtxRotStore",
@@ -26,10 +28,12 @@ __all__ = [
     "UsageError",
     "__version__",
     "analyze_session",
+    "run_deep_analysis",
     "run_pipeline",
 ]
 
 _HOMES = {
+    "AnalysisError": "deep.errors",
     "CtxRotCallback": "recorder.callback",
     "CtxRotStore": "recorder.store",
     "ContextManager": "live.manager",
@@ -37,6 +41,7 @@ _HOMES = {
     "SummaryRequest": "live.conversation",
     "UsageError": "errors",
     "analyze_session": "api",
+    "run_deep_analysis": "api",
     "run_pipeline": "api",
 }
 

@@ -1,16 +1,25 @@
 """The functions that `ctxrot_pipeline` exports."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from ctxrot_pipeline.analysis import analysis_result, measure_sessions
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, Budget, RunConfig
-from ctxrot_pipeline.config_file import with_config_file, with_filters, with_policies
+from ctxrot_pipeline.analysis import analysis_result, diagnosed, measure_sessions
+from ctxrot_pipeline.config import (
+    DEFAULT_BUDGET_USD,
+    DEFAULT_OUTPUT,
+    DEFAULT_TOKENIZER,
+    Budget,
+    DeepSettings,
+    RunConfig,
+)
+from ctxrot_pipeline.config_file import with_config_file, with_deep, with_filters, with_policies
+from ctxrot_pipeline.deep.errors import AnalysisError
 from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.examination import Caller, examine, require_ready, result_of
 from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.ingest.lookup import store_session
 from ctxrot_pipeline.pipeline import pipeline
@@ -18,6 +27,7 @@ from ctxrot_pipeline.recorder.store import CtxRotStore
 from ctxrot_pipeline.recorder.writer import flush_writers
 from ctxrot_pipeline.summary import Summary
 from ctxrot_pipeline.tables import FleetTables
+from ctxrot_pipeline.workspace import DIAGNOSES_FOLDER
 
 PathLike = str | os.PathLike[str]
 
@@ -47,6 +57,7 @@ def run_pipeline(
     weekly_budget: float | None = None,
     policies: str | Iterable[str] = (),
     sweep: bool = False,
+    deep: Mapping[str, Any] | None = None,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
@@ -64,6 +75,8 @@ def run_pipeline(
     config = with_config_file(config, Path(config_file) if config_file else None)
     first, last = (None if bound is None else str(bound) for bound in (since, until))
     config = with_filters(config, first, last, _names(agents), _names(models))
+    if deep is not None:
+        config = with_deep(config, **{**deep, "enabled": True})
     flush_writers()
     result = pipeline(with_policies(config, _names(policies), sweep), LocalExecutor())
     tables = FleetTables.read(result.output / "tables")
@@ -74,6 +87,54 @@ def analyze_session(store: CtxRotStore, session_id: str) -> dict[str, Any]:
     """Repetition and efficiency at each step, under the keys of ctxrot's result."""
     flush_writers(store.path)
     return analysis_result(measure_sessions([store_session(store.path, session_id)], RunConfig(())))
+
+
+def run_deep_analysis(
+    store: CtxRotStore,
+    session_id: str,
+    query: str = DeepSettings.query,
+    main_model: str = DeepSettings.model,
+    sub_model: str = DeepSettings.sub_model,
+    max_iterations: int = DeepSettings.max_iters,
+    max_llm_calls: int = DeepSettings.max_calls,
+    verbose: bool = False,
+    api_key: str | None = None,
+    api_base: str | None = None,
+    env_file: PathLike | None = ".env",
+    *,
+    budget_usd: float | None = DEFAULT_BUDGET_USD,
+    output: PathLike | None = DEFAULT_OUTPUT,
+    config_file: PathLike | None = None,
+    **limits: Any,
+) -> dict[str, Any]:
+    """What `deep-analyze --json` prints. Raises `AnalysisError` if the analysis fails.
+
+    The result is saved under `output`, unless that is None. `limits` are keys of `[deep]`.
+    """
+    config = with_config_file(RunConfig(()), Path(config_file) if config_file else None)
+    config = replace(
+        config, deep=replace(config.deep, env_file=Path(env_file) if env_file else None)
+    )
+    config = with_deep(
+        config,
+        query=query,
+        model=main_model,
+        sub_model=sub_model,
+        max_iters=max_iterations,
+        max_calls=max_llm_calls,
+        verbose=verbose,
+        api_base=api_base,
+        budget_usd=budget_usd,
+        **limits,
+    )
+    require_ready(config, Caller(api_key))
+    flush_writers(store.path)
+    tables = diagnosed(measure_sessions([store_session(store.path, session_id)], config), config)
+    saved = Path(output, DIAGNOSES_FOLDER) if output else None
+    (case,) = examine(tables.sessions, tables, config, Caller(api_key), saved)[0].cases
+    if case.diagnosis is None:
+        raise AnalysisError(case.reason)
+    return result_of(case, config)
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

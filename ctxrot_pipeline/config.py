@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from ctxrot_pipeline.redaction import Redactor
 from ctxrot_pipeline.tool_map import ToolMap
 
 CONFIG_VERSION = 1
@@ -14,6 +15,8 @@ MEGABYTE = 1024 * 1024
 CHARACTERS_PER_TOKEN = 4
 DEFAULT_OUTPUT = Path("ctxrot-report")
 DEFAULT_STORE = Path("ctxrot.db")
+# For an analysis that somebody asks for in person, without naming a budget.
+DEFAULT_BUDGET_USD = 5.0
 DEFAULT_TOKENIZER = "gpt2"
 
 
@@ -151,6 +154,42 @@ class ReplaySettings:
 
 
 @dataclass(frozen=True)
+class Redaction:
+    enabled: bool = True
+    patterns: tuple[str, ...] = ()
+
+    def redactor(self, *literals: str | None) -> Redactor:
+        """The literals, such as an API key, go even where redaction is off."""
+        return Redactor(self.patterns if self.enabled else (), literals, self.enabled)
+
+
+@dataclass(frozen=True)
+class DeepSettings:
+    """It holds no key, since Prefect stores a flow's parameters as plain text."""
+
+    enabled: bool = False
+    model: str = "openai/gpt-5.4"
+    sub_model: str = "openai/gpt-5.4-mini"
+    query: str = "Perform a comprehensive context rot analysis."
+    max_iters: int = 15
+    max_calls: int = 30
+    api_base: str | None = None
+    env_file: Path | None = Path(".env")
+    rpm: float = 60
+    tpm: int | None = None
+    concurrency: int = 2
+    max_sessions: int = 10
+    budget_usd: float | None = None
+    budget_tokens: int | None = None
+    time_limit: float = 600
+    max_output_tokens: int = 8_000
+    retries: int = 6
+    longest_wait: float = 60
+    dry_run: bool = False
+    verbose: bool = False
+
+
+@dataclass(frozen=True)
 class RunConfig:
     inputs: tuple[Path, ...]
     output: Path = DEFAULT_OUTPUT
@@ -173,6 +212,8 @@ class RunConfig:
     tools: ToolMap = field(default_factory=ToolMap)
     budget: Budget = field(default_factory=Budget)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
+    deep: DeepSettings = field(default_factory=DeepSettings)
+    redaction: Redaction = field(default_factory=Redaction)
 
     def settings_for(self, model: str) -> ModelSettings:
         """Its prices and its window, each from its very name or else the first pattern with one."""

@@ -1,5 +1,6 @@
 """Filling in a run's settings from what people write: a TOML file, and filters."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import fields, replace
@@ -12,9 +13,11 @@ from ctxrot_pipeline.config import (
     CONFIG_VERSION,
     MEGABYTE,
     Budget,
+    DeepSettings,
     Filters,
     ModelSettings,
     PolicyChoice,
+    Redaction,
     RunConfig,
     Thresholds,
 )
@@ -29,6 +32,7 @@ _Count = Annotated[int, msgspec.Meta(gt=0, le=10**12)]
 _Megabytes = Annotated[float, msgspec.Meta(gt=0, le=10**9)]
 _Dollars = Annotated[float, msgspec.Meta(ge=0, le=10**12)]
 _LARGEST_PRICE = 1e6
+_MAY_BE_ZERO = ("max_calls", "retries", "budget_usd", "budget_tokens", "longest_wait")
 _RANGES = {"loop_repeats": (2, 1000), "longest_cycle": (1, 50), "repetition": (0, 1)}
 
 
@@ -44,6 +48,11 @@ class _Budget(msgspec.Struct, forbid_unknown_fields=True):
     weekly: _Dollars | None = None
 
 
+class _Redaction(msgspec.Struct, forbid_unknown_fields=True):
+    enabled: bool = True
+    patterns: tuple[str, ...] = ()
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     format_version: _Count = CONFIG_VERSION
     timezone: str | None = None
@@ -53,6 +62,8 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     thresholds: dict[str, Any] = {}
     tools: dict[str, Any] = {}
     policy: dict[str, Any] | None = None
+    deep: dict[str, Any] = {}
+    redaction: _Redaction = msgspec.field(default_factory=_Redaction)
     budget: _Budget = msgspec.field(default_factory=_Budget)
 
 
@@ -69,6 +80,7 @@ def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
         models = {name: _model(name, settings) for name, settings in file.models.items()}
         thresholds = _thresholds(config.thresholds, file.thresholds)
         tools = _tools(config.tools, file.tools)
+        deep, redaction = _deep(config.deep, file.deep), _redaction(file.redaction)
         policy = None if file.policy is None else policy_of_table("configured", file.policy)
     except READ_ERRORS as error:
         cause = getattr(error, "strerror", None) or "it is damaged"
@@ -90,6 +102,8 @@ def with_config_file(config: RunConfig, path: Path | None) -> RunConfig:
         config_file=path,
         thresholds=thresholds,
         tools=tools,
+        deep=deep,
+        redaction=redaction,
         replay=replace(config.replay, configured=policy),
         budget=Budget(
             _first_set(config.budget.cost_alert, file.budget.cost_alert),
@@ -126,6 +140,45 @@ def with_filters(
     if first and last and first > last:
         raise UsageError("--since is later than --until, so no session could match.")
     return replace(config, filters=Filters(first, last, tuple(agents or ()), tuple(models or ())))
+
+
+def with_deep(config: RunConfig, redact: bool | None = None, **flags: Any) -> RunConfig:
+    """The flags that were given, above the file's settings."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    redaction = config.redaction if redact is None else replace(config.redaction, enabled=redact)
+    try:
+        return replace(config, deep=_in_range(replace(config.deep, **given)), redaction=redaction)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"A setting of the deep analysis is wrong: {error}.") from None
+
+
+def _deep(defaults: DeepSettings, table: dict[str, Any]) -> DeepSettings:
+    # Only a flag sends traces anywhere, so that a shared config file can't.
+    require_known(
+        "deep", table, [each.name for each in fields(DeepSettings) if each.name != "enabled"]
+    )
+    stated = msgspec.convert(table, DeepSettings, dec_hook=lambda _, text: Path(text))
+    return _in_range(replace(defaults, **{name: getattr(stated, name) for name in table}))
+
+
+def _in_range(settings: DeepSettings) -> DeepSettings:
+    for name, value in vars(settings).items():
+        if type(value) in (int, float) and not (
+            0 < value < 1e12 or (value == 0 and name in _MAY_BE_ZERO)
+        ):
+            raise ValueError(f"{name} must be a number above 0")
+    return settings
+
+
+def _redaction(stated: _Redaction) -> Redaction:
+    for number, pattern in enumerate(stated.patterns, start=1):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(
+                f"redaction pattern {number} is no regular expression ({error})"
+            ) from None
+    return Redaction(stated.enabled, stated.patterns)
 
 
 def _first_set(flag: float | None, stated: float | None) -> float | None:

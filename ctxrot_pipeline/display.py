@@ -19,5 +19,9 @@ def printable(text: str) -> str:
     return _ACTIVE_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.expandtabs(4).split("\n")))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -8,7 +8,10 @@ from pathlib import Path
 
 from ctxrot_pipeline.analysis import finish_tables
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.deep.plan import flagged_sessions
+from ctxrot_pipeline.deep.results import deep_summary, diagnoses_table
 from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.examination import Caller, examine, require_ready
 from ctxrot_pipeline.executors import Executor
 from ctxrot_pipeline.ingest.batch import BatchResult, process_batch
 from ctxrot_pipeline.ingest.plan import plan_batches
@@ -24,12 +27,12 @@ from ctxrot_pipeline.report.build import build_report
 from ctxrot_pipeline.report.files import write_report
 from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
-from ctxrot_pipeline.summary import FORMAT_VERSION, RecordCounts, Summary, TokenizerUsed
-from ctxrot_pipeline.tables import FleetTables, Tables, problems_in, write_table
+from ctxrot_pipeline.summary import FORMAT_VERSION, DeepRun, RecordCounts, Summary, TokenizerUsed
+from ctxrot_pipeline.tables import DiagnosedTables, FleetTables, Tables, problems_in, write_table
 from ctxrot_pipeline.times import time_zone
 from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
 from ctxrot_pipeline.version import __version__
-from ctxrot_pipeline.workspace import Workspace, open_workspace
+from ctxrot_pipeline.workspace import DIAGNOSES_FOLDER, Workspace, open_workspace
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,10 @@ class RunResult:
         return self.report.summary
 
 
-def pipeline(config: RunConfig, executor: Executor) -> RunResult:
-    config = checked(config)
+def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None) -> RunResult:
+    config, caller = checked(config), caller or Caller()
+    if config.deep.enabled:
+        require_ready(config, caller)
     outcomes = read_outcomes(config.outcomes) if config.outcomes else Outcomes()
     wait = config.limits.tokenizer_wait_seconds
     with open_workspace(config.output) as workspace:
@@ -55,10 +60,14 @@ def pipeline(config: RunConfig, executor: Executor) -> RunResult:
         results = executor.run_all("read", [partial(read, batch) for batch in batches])
         tally = executor.run("reconcile", partial(_reconcile, results, outcomes, config, workspace))
         executor.run("replay", partial(_replay, config, workspace))
+        examined = partial(_deep, config, caller, workspace)
+        deep = executor.run("deep", examined) if config.deep.enabled else examined()
         summary = executor.run(
             "summarise", partial(_summarise, tally, results, counter, config, workspace)
         )
-        report = executor.run("report", partial(_report, summary, config, workspace))
+        report = executor.run(
+            "report", partial(_report, replace(summary, deep=deep), config, workspace)
+        )
         executor.run("publish", workspace.publish)
     return RunResult(config.output, report)
 
@@ -102,6 +111,17 @@ def _replay(config: RunConfig, workspace: Workspace) -> None:
     by_session, by_thread = replay_tables(Tables.read(workspace.tables), config)
     write_table(by_session, workspace.tables, "replays")
     write_table(by_thread, workspace.tables, "thread_replays")
+
+
+def _deep(config: RunConfig, caller: Caller, workspace: Workspace) -> DeepRun | None:
+    cases, summary = [], None
+    if config.deep.enabled:
+        tables = DiagnosedTables.read(workspace.tables)
+        saved = workspace.output / DIAGNOSES_FOLDER
+        plan, gate = examine(flagged_sessions(tables.sessions), tables, config, caller, saved)
+        cases, summary = plan.cases, deep_summary(plan, gate)
+    write_table(diagnoses_table(cases, config.redaction.redactor()), workspace.tables, "diagnoses")
+    return summary
 
 
 def _summarise(

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from ctxrot_pipeline.redaction import Redactor
+
 # NaN and Infinity are parsed as this, which is a number to a schema but never a usable one.
 NOT_FINITE = sys.float_info.max
+_redactor = Redactor()
+_SEARCHED_LENGTH = 1000
 _QUOTE_LENGTH = 60
 
 
@@ -101,9 +105,13 @@ def describe(value: Any) -> str:
         return "binary data"
     if value == NOT_FINITE:
         return "NaN or Infinity"
-    text = json.dumps(
-        value[:_QUOTE_LENGTH] if isinstance(value, str) else value, ensure_ascii=False
+    # Before it is cut, since half a key is no longer recognised.
+    quoted = (
+        _redactor.text(value[:_SEARCHED_LENGTH])[:_QUOTE_LENGTH]
+        if isinstance(value, str)
+        else value
     )
+    text = json.dumps(quoted, ensure_ascii=False)
     return text if len(text) <= _QUOTE_LENGTH else text[: _QUOTE_LENGTH - 1] + "…"
 
 

@@ -175,6 +175,8 @@ class PolicyResult:
 class Advice:
     agent: str | None
     sessions: int
+    # Otherwise by tokens, for lack of prices.
+    by_cost: bool
     recommended: PolicyResult | None
     config: str | None
     # One that saves more, at too high a risk.
@@ -187,6 +189,19 @@ class Replay:
     policies: list[PolicyResult]
     not_replayable: dict[str, int]
     advice: list[Advice]
+
+
+@dataclass(frozen=True)
+class DeepRun:
+    model: str
+    sub_model: str
+    sessions: dict[str, int]
+    requests: int
+    tokens: int
+    spent_usd: float | None
+    doubtful_usd: float
+    budget_usd: float | None
+    stopped: str | None
 
 
 @dataclass(frozen=True)
@@ -228,3 +243,4 @@ class Summary:
     health: Health | None = None
     budget: WeeklyBudget | None = None
     replay: Replay | None = None
+    deep: DeepRun | None = None

@@ -145,6 +145,27 @@ REUSES: Columns = {
     "from_start": pl.Float64,
     "from_ends": pl.Float64,
 }
+DIAGNOSES: Columns = {
+    "session_key": pl.String,
+    "status": pl.String,
+    "reason": pl.String,
+    "text_tokens": pl.Int64,
+    "likely_usd": pl.Float64,
+    "model": pl.String,
+    "severity": pl.String,
+    "onset": pl.Int64,
+    "causes": pl.List(pl.String),
+    "cause_kinds": pl.List(pl.String),
+    "recommendations": pl.List(pl.String),
+    "cited_steps": pl.List(pl.Int64),
+    "quotes": pl.List(pl.String),
+    "report": pl.String,
+    "missing_sections": pl.List(pl.String),
+    "unknown_steps": pl.List(pl.Int64),
+    "unverified_quotes": pl.List(pl.String),
+    "failed_requests": pl.Int64,
+    "cost_usd": pl.Float64,
+}
 PROBLEMS: Columns = {
     "file": pl.String,
     "line": pl.Int64,
@@ -195,6 +216,7 @@ class FleetTables(DiagnosedTables):
 
     replays: pl.DataFrame
     thread_replays: pl.DataFrame
+    diagnoses: pl.DataFrame
 
 
 def write_table(table: pl.DataFrame, folder: Path, name: str) -> None:

@@ -1,8 +1,10 @@
 """The output folder: a scratch area inside it for one run, and publishing from there."""
 
+import os
 import re
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from ctxrot_pipeline.errors import UsageError
 
 SUMMARY_FILE = "summary.json"
 CHARTS_FOLDER = "charts"
+DIAGNOSES_FOLDER = "diagnoses"
 
 _CHART_NAME = re.compile(r"(growth-(\d+|fleet)|rot-curve)\.svg")
 
@@ -45,6 +48,20 @@ class Workspace:
             target = self.output / path.relative_to(self.staged)
             target.parent.mkdir(exist_ok=True)
             path.replace(target)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a crash there is the whole file, or what was there before."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ class Reply:
     # Values for named output fields; the others get `text`.
     fields: dict[str, str] = field(default_factory=dict)
     status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 Script = Callable[[Json], Reply]
@@ -38,6 +39,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.script = script
         # Each answered request with its response.
         self.log: list[tuple[Json, Json]] = []
+        self.keys: set[str] = set()
 
     @property
     def api_base(self) -> str:
@@ -59,9 +61,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.keys.add(self.headers.get("Authorization", ""))
         reply = self.server.script(request)
         if reply.status != 200:
-            self._send(reply.status, json.dumps({"error": {"message": reply.text}}))
+            self._send(
+                reply.status, json.dumps({"error": {"message": reply.text}}), **reply.headers
+            )
             return
         response = _response(request, reply)
         self.server.log.append((request, response))
@@ -71,8 +76,10 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send(200, json.dumps(response))
 
-    def _send(self, status: int, text: str, kind: str = "application/json") -> None:
+    def _send(self, status: int, text: str, kind: str = "application/json", **headers: str) -> None:
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()

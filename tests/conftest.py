@@ -21,6 +21,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_and_no_real_key(tmp_path_factory):
+    os.environ["CTXROT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("OPENAI_API_KEY", "OPENAI_API_BASE", "API_KEY", "API_BASE"):
+        os.environ.pop(name, None)
+
+
 @pytest.fixture
 def traces(tmp_path):
     folder = tmp_path / "traces"

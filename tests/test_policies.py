@@ -358,3 +358,45 @@ def test_no_policy_changes_its_input_drops_the_system_prompt_or_parts_a_call_fro
         assert called == [
             message["tool_call_id"] for message in previous if message["role"] == "tool"
         ]
+
+
+def test_shared_examples_are_not_a_shared_conversation():
+    manager = ContextManager("baseagent", context_window=8000, summarize=lambda request: "of Alice")
+    examples = [SYSTEM, user("Example."), assistant("Answer.")]
+    assert "of Alice" in manager.manage([*examples, user("Alice " * 3000)])[1]["content"]
+    assert manager.manage([*examples, user("Bob")]) == [*examples, user("Bob")]
+
+
+def test_a_moving_cache_marker_and_a_clock_in_the_system_prompt_keep_the_conversation():
+    def summaries(dress):
+        asked, messages = [], history(*[tokens(60)] * 30)
+        manager = digitorn(
+            "digitorn-summarize", summarize=lambda request: asked.append(1) or "notes"
+        )
+        for end in range(2, len(messages) + 1, 2):
+            given = dress(messages[:end])
+            sent = manager.manage(given)
+            assert (sent[0], sent[-1], json.dumps(sent[:-1]).count("cache_control")) == (
+                given[0],
+                given[-1],
+                0,
+            )
+        return len(asked)
+
+    def dressed(messages):
+        marked = [{"type": "text", "text": messages[-1]["content"], "cache_control": {}}]
+        clock = {"role": "system", "content": f"Time: {len(messages):04}"}
+        return [clock, *messages[1:-1], {**messages[-1], "content": marked}]
+
+    assert summaries(dressed) == summaries(list) < 12
+
+
+def test_a_policy_that_never_compacts_keeps_the_task_through_an_overflow():
+    errors = [RuntimeError("This model's maximum prompt length is 9")]
+
+    def send(managed):
+        if errors:
+            raise errors.pop()
+        return managed
+
+    assert ContextManager("mask").call(send, history(*["ok"] * 9))[:2] == [SYSTEM, user("Go.")]

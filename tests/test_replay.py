@@ -114,13 +114,13 @@ def test_a_recorded_compaction_starts_the_policy_afresh(run):
 
 def test_prompts_that_are_no_growing_history_and_unknown_windows_are_marked(run):
     out = run(native(*(lm_call("a", prompt=[user(f"Question {n}")]) for n in range(4))))
-    assert of(out, "mask")["not_replayable"] == "its prompts are no growing history"
+    assert of(out, "mask")["not_replayable"] == "the prompts are no growing history"
     assert (of(out, "mask")["cost_usd"], of(out, "recorded")["context_tokens"]) == (None, 400)
     session = long_run(9)
     for row in session["lm_calls"]:
         row["model"] = "in-house/unknown"
     assert (
-        of(run(session), "digitorn-truncate")["not_replayable"] == "its context window is unknown"
+        of(run(session), "digitorn-truncate")["not_replayable"] == "the context window is unknown"
     )
     out = run(session, context_window=6000)
     assert (of(out, "recorded")["overflows"], of(out, "cap-outputs")["overflows"]) == (4, 4)
@@ -196,3 +196,19 @@ def test_replaying_an_unlimited_run_predicts_the_managed_one(unlimited, traces, 
     )
     _, predicted = json.loads(printed.stdout)["policies"]
     assert predicted["context_tokens"] == pytest.approx(sum(managed), rel=0.05)
+
+
+def test_a_cached_system_prompt_stays_cached_under_any_edit(run):
+    session = long_run(3, opening=20_000)
+    session["lm_calls"][0]["inputs"] = [{"role": "system", "content": "x" * 80_000}]
+    for row in session["lm_calls"][1:]:
+        row |= {"cache_read_tokens": 20_000, "cache_write_tokens": 0}
+    session["lm_calls"][0]["cache_write_tokens"] = 0
+    masked = of(run(session, models=PRICES, replay=only("mask", keep=1)), "mask")
+    assert masked["saved_usd"] == pytest.approx((1000 - NOTICE) / 1e6)
+
+
+def test_an_unpriced_summary_model_leaves_the_fleets_cost_unknown(run):
+    policy = only("digitorn-summarize", max_tokens=20_000, summary_model="ollama/small")
+    replay = run(long_run(40), long_run(2, id="short"), replay=policy).summary["replay"]
+    assert (replay["policies"][1]["cost_usd"], replay["advice"][0]["by_cost"]) == (None, False)

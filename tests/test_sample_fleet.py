@@ -32,6 +32,7 @@ CONTRACT = {
     "replays": "session_key policy context_tokens peak_context_tokens cost_usd",
     "thread_replays": "session_key thread policy",
     "reuses": "session_key step",
+    "diagnoses": "session_key status",
     "epochs": "session_key thread epoch",
     "projects": "project continuity_index",
 }

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ctxrot_pipeline.cli.dashboard import dashboard
+from ctxrot_pipeline.cli.deep_analyze import deep_analyze
 from ctxrot_pipeline.cli.export import export
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
 from ctxrot_pipeline.cli.replay import replay
@@ -29,6 +30,7 @@ _COMMANDS: list[Callable[..., None]] = [
     replay,
     validate,
     analyze,
+    deep_analyze,
     summary,
     tail,
     dashboard,

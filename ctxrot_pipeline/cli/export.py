@@ -20,11 +20,16 @@ from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import ExportFormat
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.redaction import Redactor
 from ctxrot_pipeline.times import parse_bound
 
 _PRIVACY_WARNING = (
     "Warning: the export holds raw prompts, completions and tool input and output wherever they "
     "were recorded. Review it for secrets and personal data before you share it."
+)
+
+_REDACTION_NOTE = (
+    "Known kinds of secret are blanked. Review the export for others before you share it."
 )
 
 
@@ -51,6 +56,9 @@ def export(
         Path | None, typer.Option("--output", "-o", show_default="standard output")
     ] = None,
     config_file: ConfigOption = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Blank keys, passwords and e-mail addresses.")
+    ] = False,
 ) -> None:
     """Write sessions as JSONL, one to a line. Without a filter, the latest."""
     if only_errored and only_completed:
@@ -63,7 +71,9 @@ def export(
     from ctxrot_pipeline.export.lines import export_line
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
-    index = SessionIndex(settings(paths, config_file), exclude=[output] if output else [])
+    config = settings(paths, config_file)
+    redactor = Redactor(config.redaction.patterns) if redact else None
+    index = SessionIndex(config, exclude=[output] if output else [])
     if sessions:
         entries = [index.find(wanted) for wanted in sessions]
     elif everything or first or last or state:
@@ -72,9 +82,9 @@ def export(
         entries = [index.find(None)]
     written: set[str] = set()
     with _opened(output) as stream:
-        say((_PRIVACY_WARNING, "yellow"), error=True)
+        say((_REDACTION_NOTE if redact else _PRIVACY_WARNING, "yellow"), error=True)
         for session in index.sessions(entries):
-            stream.write(export_line(session, export_format))
+            stream.write(export_line(session, export_format, redactor))
             written.add(session.key)
     warn_of_errors(index)
     say(

@@ -6,32 +6,41 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from ctxrot_pipeline.executors import ProgressListener
-
 _ACTIVITIES = {
     "discover": "Finding traces",
     "tokenizer": "Loading the tokenizer",
     "read": "Reading and measuring",
     "reconcile": "Reconciling and pricing",
+    "replay": "Replaying policies",
+    "deep": "Analysing flagged sessions",
     "summarise": "Adding up",
     "report": "Drawing the report",
     "publish": "Publishing",
 }
 
 
+class ProgressBar:
+    def __init__(self, bar: Progress) -> None:
+        self._bar, self._task = bar, bar.add_task("Starting", total=None)
+
+    def update(self, stage: str, done: int, total: int) -> None:
+        batches = f" ({done} of {total} batches)" if total > 1 else ""
+        # Never quite full: a finished bar would stop its clock and its spinner.
+        description = _ACTIVITIES.get(stage, stage) + batches
+        self._bar.update(self._task, description=description, completed=done, total=total + 0.01)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._bar.stop()
+        yield
+        self._bar.start()
+
+
 @contextmanager
-def show_progress() -> Iterator[ProgressListener]:
+def show_progress() -> Iterator[ProgressBar]:
     console = Console(stderr=True)
     columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task("Starting", total=None)
-
-        def update(stage: str, done: int, total: int) -> None:
-            batches = f" ({done} of {total} batches)" if total > 1 else ""
-            # Never quite full: a finished bar would stop its clock and its spinner.
-            description = _ACTIVITIES.get(stage, stage) + batches
-            bar.update(task, description=description, completed=done, total=total + 0.01)
-
-        yield update
+        yield ProgressBar(bar)

@@ -36,7 +36,7 @@ def analyze(
     context_window: ContextWindowOption = None,
 ) -> None:
     """Show one session's repetition, growth and tools, step by step."""
-    tables = _measured(
+    tables = measured(
         settings(sources(db, inputs), config_file, tokenizer, context_window), session
     )
     from ctxrot_pipeline.analysis import analysis_result
@@ -58,7 +58,7 @@ def summary(
     context_window: ContextWindowOption = None,
 ) -> None:
     """Print one session's figures."""
-    tables = _measured(
+    tables = measured(
         settings(sources(db, inputs), config_file, tokenizer, context_window), session
     )
     from ctxrot_pipeline.cli import session_view
@@ -93,11 +93,11 @@ def tail(
             time.sleep(_POLL_SECONDS)
 
 
-def _measured(config: RunConfig, wanted: str | None) -> "DiagnosedTables":
+def measured(config: RunConfig, wanted: str | None) -> "DiagnosedTables":
     from ctxrot_pipeline.analysis import counter_for, diagnosed, measure_sessions
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
-    index = SessionIndex(config)
+    index = SessionIndex(config, [config.output])
     tables = diagnosed(measure_sessions(index.pieces(index.find(wanted)), config), config)
     warn_of_errors(index)
     if reason := counter_for(config.tokenizer).fallback_reason:

@@ -5,6 +5,7 @@ import msgspec
 from ctxrot_pipeline.config import ExportFormat
 from ctxrot_pipeline.export.native import native_record
 from ctxrot_pipeline.export.opentraces import opentraces_record
+from ctxrot_pipeline.redaction import Redactor
 from ctxrot_pipeline.trace import Session
 
 _BUILDERS = {ExportFormat.OPENTRACES: opentraces_record, ExportFormat.CTXROT: native_record}
@@ -12,8 +13,11 @@ _BUILDERS = {ExportFormat.OPENTRACES: opentraces_record, ExportFormat.CTXROT: na
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 
 
-def export_line(session: Session, export_format: ExportFormat) -> bytes:
-    line = msgspec.json.encode(_BUILDERS[export_format](session))
+def export_line(
+    session: Session, export_format: ExportFormat, redactor: Redactor | None = None
+) -> bytes:
+    record = _BUILDERS[export_format](session)
+    line = msgspec.json.encode(redactor.value(record) if redactor else record)
     for character in _LINE_BREAKS:
         line = line.replace(character.encode(), b"\\u%04x" % ord(character))
     return line + b"\n"

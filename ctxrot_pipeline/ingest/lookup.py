@@ -183,6 +183,14 @@ def store_session(path: Path, session_id: str) -> Session:
     raise UsageError(f"No session in {path_text(path)} has the id {session_id!r}.")
 
 
+def store_parts(path: Path, session_ids: Iterable[str]) -> list[Part]:
+    """Nothing where the file is no store that can be opened as it lies."""
+    with suppress(sqlite3.Error, OSError):
+        if is_plain_database(path):
+            return [entry.part for each in session_ids for entry in _store_entries(path, each)]
+    return []
+
+
 def _store_entries(path: Path, session_id: str | None = None) -> list[Entry]:
     return [
         Entry(

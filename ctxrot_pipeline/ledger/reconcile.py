@@ -50,13 +50,22 @@ def reconcile(batches: Tables, outcomes: Outcomes, config: RunConfig) -> tuple[T
         tables,
         sessions=sessions.drop("records", "recorded_total_usd", "compacts_at"),
         steps=steps,
-        problems=problems.sort("file", "line", maintain_order=True),
+        problems=_redacted(problems.sort("file", "line", maintain_order=True), config),
     )
     tables = with_compactions(apply_filters(tables, config.filters), config.thresholds)
     tables = replace(tables, messages=with_scaled_tokens(tables.messages, tables.steps))
     accepted = int(sessions["records"].sum())
     duplicate = int(batches.sessions["records"].sum()) - accepted
     return tables, Tally(accepted, duplicate, sessions.height - tables.sessions.height)
+
+
+def _redacted(problems: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
+    """By the user's patterns. The built-in ones were applied where each value was quoted."""
+    if not config.redaction.patterns:
+        return problems
+    redactor = config.redaction.redactor()
+    messages = {text: redactor.text(text) for text in problems["message"].unique()}
+    return problems.with_columns(pl.col("message").replace(messages))
 
 
 def _unused_settings(steps: pl.DataFrame, config: RunConfig) -> Iterator[Problem]:

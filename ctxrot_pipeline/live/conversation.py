@@ -52,22 +52,59 @@ class Conversation(Context):
     def shared_with(self, messages: list[Message]) -> int:
         """How many of these it has already; 0 if they don't continue it."""
         for known in (self._given, self._sent):
-            if known and messages[: len(known)] == known:
+            if known and self._begin_with(messages, known):
                 return len(known)
-        # Some agents end each prompt with a reminder, which the next prompt replaces.
+        # Some agents end each prompt with a reminder, in whose place the reply then comes.
         known = self._given[:-1]
-        is_reminder = self.turn > 1 and self._given[-1].get("role") not in ("assistant", "tool")
-        return len(known) if is_reminder and messages[: len(known)] == known else 0
+        is_replaced = (
+            self.turn > 1
+            and self._given[-1]["role"] not in ("assistant", "tool")
+            and len(messages) > len(known)
+            and messages[len(known)]["role"] == "assistant"
+        )
+        return len(known) if is_replaced and self._begin_with(messages, known) else 0
 
     def take(self, messages: list[Message], shared: int) -> bool:
         """Returns whether anything is new."""
-        if shared and messages[:shared] == self._sent:
-            self._given = self._sent
-        elif shared < len(self._given):
+        is_fed_back = (
+            shared and shared == len(self._sent) and self._begin_with(messages, self._sent)
+        )
+        if is_fed_back and not self._begin_with(messages, self._given):
+            self._given = list(self._sent)
+        if shared < len(self._given):
             self._withdraw(self._given.pop())
+        for known, message in zip(self._given, messages, strict=False):
+            if known != message:
+                self._refresh(known, deepcopy(message))
         for message in deepcopy(messages[shared:]):
             self._add(message)
         return shared < len(messages)
+
+    def _begin_with(self, messages: list[Message], known: list[Message]) -> bool:
+        # A system prompt may hold a clock, but alone it doesn't tell conversations apart.
+        skipped = int(self.turn > 1 and len(known) > 2 and known[0]["role"] == "system")
+        return (
+            len(messages) >= len(known)
+            and messages[0]["role"] == known[0]["role"]
+            and all(
+                texts.say_the_same(messages[n], known[n])
+                for n in reversed(range(skipped, len(known)))
+            )
+        )
+
+    def _refresh(self, known: Message, message: Message) -> None:
+        """Take over its new cache marker or clock, keeping any cut that was made to its text."""
+        held: Any = self.items
+        item = next((each for each in held if each.source is known or each.message is known), None)
+        was_cut = item is not None and item.message is not known
+        known.clear()
+        known.update(message)
+        if item and was_cut:
+            item.message = texts.with_text(known, texts.text_of(item.message), item.images > 0)
+        elif item:
+            self._count(item, -1)
+            item.characters = len(texts.whole_text(known))
+            self._count(item, 1)
 
     def describe_tools(self, names: list[str], tokens: int) -> None:
         self.tool_names, self.overhead_tokens = names or sorted(self._called), tokens
@@ -131,11 +168,7 @@ class Conversation(Context):
         text = texts.cut_text(texts.text_of(item.message), cut, characters)
         if len(text) >= item.characters and not (cut is Cut.ALL and item.images):
             return None
-        others = [part for part in texts.parts_of(item.message) if not texts.is_text(part)]
-        content = (
-            [{"type": "text", "text": text}, *others] if others and cut is not Cut.ALL else text
-        )
-        item.message = {**item.message, "content": content}
+        item.message = texts.with_text(item.message, text, cut is not Cut.ALL)
         return len(text)
 
     def _note(self, role: str, text: str) -> Item:

@@ -34,8 +34,9 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
     ) -> None:
         super().__init__(model, *args, **kwargs)
         self.summary_lm = summary_lm
-        settings = {"model": model, "summarize": self._summary, **(policy_settings or {})}
-        self.manager = ContextManager(policy, **settings)
+        # DSPy puts a module's inputs in the first user message.
+        settings = {"model": model, "summarize": self._summary, "keep_task": True}
+        self.manager = ContextManager(policy, **{**settings, **(policy_settings or {})})
 
     def __call__(self, prompt: Any = None, **options: Any) -> Any:
         send = super().__call__

@@ -8,14 +8,14 @@ import re
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
 from ctxrot_pipeline.errors import UsageError
-from ctxrot_pipeline.live.conversation import Actions, Conversation, SummaryRequest
-from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.live.conversation import Actions, Conversation, SummaryRequest, logger
+from ctxrot_pipeline.live.texts import Message, parts_of
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.files import load_policy
 from ctxrot_pipeline.policies.hooks import ModuleAction
@@ -25,17 +25,23 @@ Result = TypeVar("Result")
 Summarizer = Callable[[SummaryRequest], str | Awaitable[str] | None]
 Tools = Sequence[Mapping[str, Any]] | None
 
-_CONVERSATIONS_KEPT = 64
+_CONVERSATIONS_KEPT = 256
 _OVERFLOW = re.compile(
-    r"context[ _]?(?:length|window|size|limit)|prompt is too long|input is too long"
-    r"|input token count.{0,40}exceeds|reduce the length of the messages",
+    r"context[ _]?(?:length|window|size)[ _]?(?:exceeded|error|is \d)"
+    r"|maximum (?:context|prompt) length"
+    r"|exceed.{0,40}context[ _](?:length|window|size|limit)|(?:prompt|input) is too long"
+    r"|input token.{0,40}exceed|reduce the length of the messages",
     re.IGNORECASE,
 )
+_FOREIGN_BLOCKS = ("tool_use", "tool_result")
 
 
 def is_context_overflow(error: Exception) -> bool:
-    """By the names and wordings of OpenAI, Anthropic, Gemini, Bedrock, vLLM, llama.cpp and DSPy."""
-    body = getattr(getattr(error, "response", None), "text", "")
+    """By the name of its class, or the wordings that providers and local servers commonly use."""
+    body = ""
+    # A streamed response refuses to give a body that was never read.
+    with suppress(Exception):
+        body = cast(Any, error).response.text
     return bool(_OVERFLOW.search(f"{type(error).__name__} {error} {body}"))
 
 
@@ -72,6 +78,8 @@ class ContextManager:
             raise UsageError("This policy needs a window: give context_window, or a listed model.")
         if self.policy.needs_summaries() and summarize is None:
             raise UsageError("This policy needs summarize, a function that calls a model.")
+        if any(map(inspect.iscoroutinefunction, self._actions.values())):
+            raise UsageError("The functions in actions can't be async.")
         for hook in getattr(self.policy, "hooks", ()):
             action = hook.action
             if (
@@ -211,6 +219,8 @@ def _policy(source: str | Path, agent: str | None, settings: dict[str, Any]) -> 
         and str(source).lower().endswith((".yaml", ".yml"))
     ):
         (agent,) = choice.agents
+    if agent is not None and choice.agents and agent not in choice.agents:
+        logger.warning("%s has no settings of its own for the agent %r.", source, agent)
     try:
         return build({**settings_for(choice, agent), **settings})
     except ValueError as error:
@@ -231,4 +241,9 @@ def _as_message(message: Any, index: int) -> Message:
         message = message.model_dump(exclude_none=True)
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise UsageError(f"Message {index} is no OpenAI-style message: it has no role.")
+    if any(
+        isinstance(part, dict) and part.get("type") in _FOREIGN_BLOCKS
+        for part in parts_of(dict(message))
+    ):
+        raise UsageError(f"Message {index} has Anthropic's tool blocks; use OpenAI's form.")
     return message if isinstance(message, dict) else dict(message)

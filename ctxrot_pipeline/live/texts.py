@@ -10,6 +10,7 @@ from ctxrot_pipeline.trace import ToolCall
 
 Message = dict[str, Any]
 
+_MARKER = "cache_control"
 _IMAGE_PARTS = ("image", "image_url", "input_image")
 
 
@@ -52,6 +53,31 @@ def whole_text(message: Message) -> str:
     return "\n".join(
         filter(None, [text_of(message), *(call.as_text() for call in calls_of(message))])
     )
+
+
+def say_the_same(one: Message, other: Message) -> bool:
+    """Loops that use a prompt cache move its marker from message to message."""
+    return one == other or _unmarked(one) == _unmarked(other)
+
+
+def with_text(message: Message, text: str, keep_media: bool) -> Message:
+    parts = parts_of(message)
+    media = [part for part in parts if keep_media and not is_text(part)]
+    marks = [part[_MARKER] for part in parts if isinstance(part, dict) and _MARKER in part]
+    marker = {_MARKER: marks[-1]} if marks else {}
+    return {
+        **message,
+        "content": [{"type": "text", "text": text, **marker}, *media] if media or marker else text,
+    }
+
+
+def _unmarked(message: Message) -> Message:
+    def plain(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        return part.get("text", {**part, _MARKER: None})
+
+    return {**message, _MARKER: None, "content": [plain(part) for part in parts_of(message)]}
 
 
 def cut_text(text: str, cut: Cut, characters: int) -> str:

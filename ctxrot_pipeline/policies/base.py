@@ -75,12 +75,14 @@ def emergency(context: Context, keep: int, share: float, room: int | None) -> No
     """Needs no model. The estimate has just proved too low, so the target is below that too."""
     held = context.text_tokens + context.overhead_tokens
     target = share * min(room or held, held)
-    if context.can_compact(end := context.split_point(keep)):
+    if has_history := context.can_compact(end := context.split_point(keep)):
         context.compact(end, notices.DROPPED + notices.tool_reminder(context.tool_names))
     lengths = {
         index: item.characters
         for index, item in enumerate(context.items)
-        if item.role in ("tool", "user") and item.source is not None
+        if item.role in ("tool", "user")
+        and item.source is not None
+        and not (item.pinned and has_history)
     }
     excess = (context.text_tokens + context.overhead_tokens - target) * CHARACTERS_PER_TOKEN
     level = max(_level(sorted(lengths.values()), excess), _LEAST_KEPT_CHARACTERS)

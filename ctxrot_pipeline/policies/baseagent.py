@@ -54,8 +54,10 @@ class BaseAgent(Policy, frozen=True, kw_only=True):
         trigger = self.trigger(context.window)
         if self.estimate(context) > trigger:
             self._prune(context)
+            # In a small window, a summary of the usual length would itself be over the trigger.
+            length = min(self.summary_max_tokens, max(int(trigger / 4), 1))
             if self.estimate(context) > trigger and context.can_compact(len(context.items)):
-                return self._summarise(context)
+                return self._summarise(context, length)
         return None
 
     def _with_extras(self, text_tokens: int, messages: int, images: int) -> int:
@@ -76,8 +78,8 @@ class BaseAgent(Policy, frozen=True, kw_only=True):
             for index in doomed:
                 context.shorten(index, Cut.ALL)
 
-    def _summarise(self, context: Context) -> Steps:
+    def _summarise(self, context: Context, length: int) -> Steps:
         end = len(context.items)
         # Without a summary nothing at all would be left, so the history stays for another try.
-        if summary := (yield SummaryWanted(end, self.summary_max_tokens)):
+        if summary := (yield SummaryWanted(end, length)):
             context.compact(end, notices.SUMMARY_OPENING + summary)

@@ -117,8 +117,8 @@ class Digitorn(Policy, frozen=True, kw_only=True):
                     if (is_urgent or not is_resting or not hook.cooldown) and self._may_run(
                         hook, context, memory
                     ):
-                        memory[number] = now
                         yield from self._act(hook, context, memory, turn)
+                        memory[number] = now
 
     def _holds(self, hook: Hook, context: Context, turn: int) -> bool:
         match hook.condition:
@@ -147,8 +147,8 @@ class Digitorn(Policy, frozen=True, kw_only=True):
     def _act(self, hook: Hook, context: Context, memory: Memory, turn: int) -> Steps:
         match hook.action:
             case CompactContext() as action:
-                memory[_LAST_COMPACTION] = context.turn
                 yield from self._compact(action, context)
+                memory[_LAST_COMPACTION] = context.turn
             case hooks.InjectMessage(message, role):
                 context.add_note(role, message)
             case hooks.ModuleAction(module, name, params):

@@ -61,7 +61,7 @@ def policy_of_table(label: str, table: Any) -> PolicyChoice:
 
 def _of_digitorn(label: str, document: Any) -> PolicyChoice:
     document = _mapping(document, "the file")
-    execution = _mapping(document.get("execution"), "execution") or document
+    execution = _mapping(document.get("execution"), "execution")
     brains = {
         str(_mapping(agent, "an agent").get("id")): _mapping(agent.get("brain"), "a brain")
         for agent in _sequence(document.get("agents"), "agents")
@@ -70,12 +70,19 @@ def _of_digitorn(label: str, document: Any) -> PolicyChoice:
     lone = _mapping(document.get("brain"), "brain")
     if not any(
         part.get(key)
-        for part in (execution, lone, *brains.values())
+        for part in (document, execution, lone, *brains.values())
         for key in ("context", "hooks")
     ):
         raise ValueError("it has neither context: nor hooks:")
-    shared = {"name": "digitorn-summarize", **_context(execution), **_context(lone)}
-    if hooks := _sequence(execution.get("hooks"), "hooks"):
+    shared = {
+        "name": "digitorn-summarize",
+        **_context(document),
+        **_context(execution),
+        **_context(lone),
+    }
+    if hooks := [
+        h for part in (document, execution) for h in _sequence(part.get("hooks"), "hooks")
+    ]:
         # To YAML 1.1, a bare `on` is the value true.
         shared["hooks"] = [
             {"on" if key is True else key: value for key, value in _mapping(hook, "a hook").items()}

@@ -9,6 +9,7 @@ class Mask(Policy, frozen=True, kw_only=True):
     keep: Count = 10
     # How many old results gather before they go. Each masking voids the cache after the first.
     batch: Positive = 1
+    keep_task: bool = True
 
     def may_act(self, extent: Extent) -> bool:
         return extent.results >= self.keep + self.batch
@@ -32,6 +33,7 @@ class Mask(Policy, frozen=True, kw_only=True):
 
 class CapOutputs(Policy, frozen=True, kw_only=True):
     max_output_tokens: Positive = 2_500
+    keep_task: bool = True
 
     def may_act(self, extent: Extent) -> bool:
         return extent.longest_result > self.max_output_tokens * CHARACTERS_PER_TOKEN

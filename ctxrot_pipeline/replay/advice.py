@@ -28,9 +28,7 @@ def replay_summary(tables: FleetTables, config: RunConfig) -> Replay | None:
     choices = {choice.label: choice for choice in policy_choices(config)}
     if not choices:
         return None
-    recorded = tables.replays.filter(policy=RECORDED).select(
-        "session_key", recorded_overflows="overflows"
-    )
+    recorded = tables.replays.filter(policy=RECORDED).select("session_key", recorded_usd="cost_usd")
     replays = tables.replays.join(
         tables.sessions.select("session_key", "agent", "format"),
         on="session_key",
@@ -68,8 +66,18 @@ def _results(replays: pl.DataFrame) -> list[PolicyResult]:
             pl.col("peak_context_tokens").max(),
             sessions=pl.col("context_tokens").count(),
             dearer_sessions=(pl.col("saved_usd") < 0).sum(),
-            added_overflows=(pl.col("overflows") - pl.col("recorded_overflows")).sum(),
+            added_overflows=pl.col("added_overflows").sum(),
+            lost_price=(
+                pl.col("recorded_usd").is_not_null()
+                & pl.col("calls").is_not_null()
+                & pl.col("cost_usd").is_null()
+            ).any(),
         )
+        # A sum without the sessions in which the policy acted would say that it did nothing.
+        .with_columns(
+            pl.when(~pl.col("lost_price")).then(pl.col("cost_usd", "saved_usd")).name.keep()
+        )
+        .drop("lost_price")
         .with_columns(
             saved_token_share=share("saved_tokens", "context_tokens"),
             saved_cost_share=share("saved_usd", "cost_usd"),
@@ -90,7 +98,11 @@ def _advice(
     tried = [result for result in tried if result.sessions]
     if not tried:
         return None
-    limits, is_priced = config.thresholds, bool(recorded.cost_usd)
+    limits, baseline = config.thresholds, replays.filter(policy=RECORDED)
+    priced_calls = int(baseline.filter(pl.col("cost_usd") > 0)["calls"].sum())
+    is_priced = 2 * priced_calls > (recorded.calls or 0) and any(
+        r.saved_usd is not None for r in tried
+    )
 
     def saving(result: PolicyResult) -> float:
         saved, whole = (
@@ -110,9 +122,15 @@ def _advice(
         text = as_toml(
             _live_settings(settings_for(choices[best.policy], agent), replays, tables, config)
         )
-    dearer = [result.policy for result in tried if (result.saved_usd or 0) < 0]
+    dearer = [result.policy for result in tried if is_priced and (result.saved_usd or 0) < 0]
     return Advice(
-        agent, recorded.sessions, best, text, None if boldest is best else boldest, dearer
+        agent,
+        recorded.sessions,
+        is_priced,
+        best,
+        text,
+        None if boldest is best else boldest,
+        dearer,
     )
 
 

@@ -15,6 +15,7 @@ def with_cache_habits(calls: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
     earlier = pl.when(~pl.col("is_start")).then(pl.col("history").shift()).otherwise(0)
     return calls.with_columns(
         pl.col("cache_read_tokens", "cache_write_tokens").fill_null(0),
+        opening=context.first().over("segment"),
         listed=listed_prices(calls, config)["computed"],
         reusable=pl.min_horizontal(pl.col("base") + pl.col("fit") * earlier, context),
         writes_cache=write.sum().over(_MODEL_KEY) > 0,
@@ -64,8 +65,9 @@ def _in_context(history: str) -> pl.Expr:
 
 
 def _usage(context: pl.Expr, prefix: pl.Expr) -> list[pl.Expr]:
-    read, reusable, base = pl.col("cache_read_tokens"), pl.col("reusable"), pl.col("base")
-    # The overhead is cached as it was. Of the history, the same share of what could be is.
+    read, reusable = pl.col("cache_read_tokens"), pl.col("reusable")
+    # The opening prompt is cached as it was. Of the history, the same share of what could be is.
+    base = pl.min_horizontal("opening", prefix)
     of_base = pl.min_horizontal(read, base)
     share = ratio(prefix - base, reusable - base).fill_null(1.0).clip(0)
     is_intact = (prefix - reusable).abs() < 1

@@ -7,9 +7,9 @@ import polars as pl
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.tables import THREAD_KEY, Tables, joined, ratio
 
-NO_HISTORY = "its prompts are no growing history"
-NO_SIZES = "the sizes of its messages are unknown"
-NO_WINDOW = "its context window is unknown"
+NO_HISTORY = "the prompts are no growing history"
+NO_SIZES = "the sizes of messages are unknown"
+NO_WINDOW = "the context window is unknown"
 
 # A context that grew by less than this share of its messages did not keep them.
 _LEAST_SHARE_KEPT = 0.25
@@ -178,6 +178,8 @@ def _segments(tables: Tables, calls: pl.DataFrame, items: pl.DataFrame) -> pl.Da
     return (
         joined(segments, tools, THREAD_KEY)
         .sort("segment")
+        # A trace that starts in mid-conversation hides history too, as a later compaction shows.
+        .with_columns(pl.col("overhead").min().over(THREAD_KEY))
         .with_columns(
             pl.col("longest_result").fill_null(0),
             pl.col("tokens_per_character").fill_null(1 / CHARACTERS_PER_TOKEN),
@@ -189,12 +191,13 @@ def _segments(tables: Tables, calls: pl.DataFrame, items: pl.DataFrame) -> pl.Da
 def _threads(tables: Tables, calls: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
     role, tokens = pl.col("role"), pl.col("tokens")
     is_history = role.is_in(["assistant", "tool"])
-    written = tokens.filter(is_history).sum()
+    is_late = is_history & (pl.col("call") >= pl.col("call").median())
+    written = tokens.filter(is_late).sum()
     of_messages = messages.group_by(THREAD_KEY).agg(
         rewritten=(is_history & ~pl.col("left_at_start")).any(),
         growing_calls=pl.col("entered_step").filter(is_history).n_unique(),
         unkept=(written > _ENOUGH_TO_TELL)
-        & (pl.col("scaled_tokens").filter(is_history).sum() < _LEAST_SHARE_KEPT * written),
+        & (pl.col("scaled_tokens").filter(is_late).sum() < _LEAST_SHARE_KEPT * written),
         unsized=tokens.filter(role == "tool").is_null().mean() > 0.5,
     )
     of_calls = calls.group_by(THREAD_KEY).agg(later_calls=(~pl.col("is_start")).sum())

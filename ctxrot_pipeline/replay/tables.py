@@ -13,7 +13,15 @@ from ctxrot_pipeline.replay.recordings import NO_WINDOW, Recordings, recordings
 from ctxrot_pipeline.tables import THREAD_KEY, Columns, Tables, joined, known_sum
 from ctxrot_pipeline.trace import MAIN_THREAD
 
-_COUNTS = ("calls", "overflows", "compactions", "summary_calls", "summary_tokens", "reusing_calls")
+_COUNTS = (
+    "calls",
+    "overflows",
+    "added_overflows",
+    "compactions",
+    "summary_calls",
+    "summary_tokens",
+    "reusing_calls",
+)
 _FIGURES = (
     "context_tokens",
     "peak_context_tokens",
@@ -195,18 +203,25 @@ def _by_thread(
                 (context > window) | pl.col("overflowed").fill_null(False)
             )
         ),
+        recorded_overflows=(pl.col("context_tokens") > window).sum().cast(pl.Int64),
         compactions=pl.col("after_compaction").sum() + pl.col("compacted").sum(),
         reusing_calls=pl.col("reusing").sum(),
         lacks_window=pl.col("needs_window").any() & (window.count() == 0),
         lost_price=(was.count() > 0) & ~is_priced,
     )
     reason = pl.coalesce("not_replayable", pl.when("lacks_window").then(pl.lit(NO_WINDOW)))
-    return joined(threads, figures, THREAD_KEY).select(
-        *THREAD_KEY,
-        pl.lit(label).alias("policy"),
-        *(pl.col(name).cast(pl.Int64) if name in _COUNTS else name for name in _FIGURES),
-        "lost_price",
-        not_replayable=pl.when(label != RECORDED).then(reason),
+    return (
+        joined(threads, figures, THREAD_KEY)
+        .with_columns(
+            added_overflows=pl.col("overflows").cast(pl.Int64) - pl.col("recorded_overflows")
+        )
+        .select(
+            *THREAD_KEY,
+            pl.lit(label).alias("policy"),
+            *(pl.col(name).cast(pl.Int64) if name in _COUNTS else name for name in _FIGURES),
+            "lost_price",
+            not_replayable=pl.when(label != RECORDED).then(reason),
+        )
     )
 
 

@@ -8,6 +8,7 @@ from ctxrot_pipeline.report.model import Report, Run, Section
 from ctxrot_pipeline.report.sections import (
     costs,
     curve,
+    diagnoses,
     findings,
     groups,
     growth,
@@ -24,6 +25,8 @@ SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
     worst.worst_sessions,
     findings.dearest_findings,
     policies.policies,
+    diagnoses.diagnoses,
+    diagnoses.recurring_causes,
     curve.rot_curve,
     curve.success_by_context,
     health.health,
@@ -50,4 +53,5 @@ def build_report(summary: Summary, tables: FleetTables, config: RunConfig) -> Re
         list(headline.caveats(run)),
         [section for build in SECTIONS if (section := build(run))],
         list(headline.alerts(run)),
+        diagnoses.terminal_lines(run),
     )

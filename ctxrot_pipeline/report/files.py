@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from ctxrot_pipeline.display import printable
+from ctxrot_pipeline.display import printable, printable_lines
 from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.workspace import CHARTS_FOLDER, SUMMARY_FILE
 
@@ -25,7 +25,9 @@ def write_report(report: Report, folder: Path) -> None:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(shown=shown, literal=markdown_literal, prose=markdown_prose)
+    templates.filters.update(
+        shown=shown, literal=markdown_literal, prose=markdown_prose, lines=printable_lines
+    )
     for name in ("report.html", "report.md"):
         text = templates.get_template(f"{name}.jinja").render(report=report, charts=CHARTS_FOLDER)
         (folder / name).write_bytes(text.encode())

@@ -84,6 +84,8 @@ def rot_verdict(run: Run) -> str:
 
 def alerts(run: Run) -> Iterator[str]:
     health, week = run.summary.health, run.summary.budget
+    if run.summary.deep and run.summary.deep.stopped:
+        yield f"The deep analysis stopped. {run.summary.deep.stopped}"
     if health and health.cost_alerts:
         limit = dollars(run.config.budget.cost_alert)
         yield f"Cost alert: {counted(health.cost_alerts, 'session')} cost {limit} or more."

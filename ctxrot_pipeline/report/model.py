@@ -58,6 +58,8 @@ class Note:
     subject: str
     text: str
     code: str | None = None
+    # Where there is one, the code is folded away under it.
+    code_title: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Report:
     caveats: list[str]
     sections: list[Section]
     alerts: list[str] = field(default_factory=list)
+    deep_lines: list[str] = field(default_factory=list)
 
 
 def session_anchor(session_key: str) -> str:

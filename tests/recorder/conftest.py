@@ -7,9 +7,9 @@ import dspy
 import pytest
 
 from ctxrot_pipeline import CtxRotCallback
+from ctxrot_pipeline.deep.sandbox import prepare_sandbox
 from examples.scripted_model import serve
 from tests.recorder.programs import echo_script, lm_for
-from tests.recorder.sandbox import deno_command
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,5 +53,5 @@ def record(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def sandbox_command(tmp_path_factory):
-    return deno_command(tmp_path_factory.mktemp("sandbox"))
+def sandbox_command():
+    return prepare_sandbox(600)

@@ -18,7 +18,10 @@ COLUMNS = [
     Column("Peak"),
     Column("Overflows", meaning="calls larger than the window"),
     Column("Compactions"),
-    Column("Cost", meaning="with the prompt cache as each session used it, and summary calls"),
+    Column(
+        "Cost",
+        meaning="with the cache as each session used it, and summaries; n/a if unpriced",
+    ),
     Column("Effect on cost", "word"),
     Column("Risk", meaning="calls that used a name or id from content that the policy had removed"),
 ]
@@ -49,7 +52,7 @@ def row(result: PolicyResult) -> list[str | None]:
         result.policy,
         whole(result.sessions),
         whole(result.context_tokens),
-        "-" if is_baseline else None if share is None else f"{0.0 - share:+.1%}",
+        "-" if is_baseline else None if share is None else f"{-share:+z.1%}",
         *map(whole, (result.peak_context_tokens, result.overflows, result.compactions)),
         dollars(result.cost_usd),
         "-" if is_baseline else effect(result),
@@ -69,8 +72,10 @@ def effect(result: PolicyResult) -> str | None:
 def advice_text(advice: Advice) -> str:
     best, riskier = advice.recommended, advice.riskier
     if best:
-        sentences = [f"Use {best.policy}: it {_gain(best)}, at a risk of {best.risk or 0:.1%}."]
-        if best.dearer_sessions:
+        sentences = [
+            f"Use {best.policy}: it {_gain(best, advice)}, at a risk of {best.risk or 0:.1%}."
+        ]
+        if best.dearer_sessions and advice.by_cost:
             sentences.append(
                 f"{best.dearer_sessions:,} of {counted(best.sessions, 'session')} would cost more."
             )
@@ -82,15 +87,13 @@ def advice_text(advice: Advice) -> str:
             if riskier.added_overflows > 0
             else f"its risk is {riskier.risk or 0:.1%}"
         )
-        sentences.append(f"{riskier.policy} {_gain(riskier)}, but {fault}.")
+        sentences.append(f"{riskier.policy} {_gain(riskier, advice)}, but {fault}.")
     if dearer := advice.dearer_policies:
         names = ", ".join(dearer) if len(dearer) <= 3 else f"{len(dearer)} of the policies tried"
         sentences.append(f"The cost would rise with {names}.")
     return " ".join(sentences)
 
 
-def _gain(result: PolicyResult) -> str:
-    return (
-        effect(result)
-        or f"cuts tokens by {percent(result.saved_token_share)} (the cost is unknown)"
-    )
+def _gain(result: PolicyResult, advice: Advice) -> str | None:
+    in_tokens = f"cuts tokens by {percent(result.saved_token_share)} (its cost is unknown)"
+    return effect(result) if advice.by_cost else in_tokens

@@ -1,0 +1,119 @@
+"""`ctxrot-pipeline deep-analyze`."""
+
+import json
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from ctxrot_pipeline.cli import deep_options as deep
+from ctxrot_pipeline.cli.options import (
+    ConfigOption,
+    DbOption,
+    InputOption,
+    JsonOption,
+    OutputFolderOption,
+    SessionOption,
+    TokenizerOption,
+    settings,
+    sources,
+)
+from ctxrot_pipeline.cli.session import measured
+from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, DeepSettings
+
+
+def deep_analyze(
+    db: DbOption = None,
+    inputs: InputOption = None,
+    session: SessionOption = None,
+    query: deep.Query = None,
+    model: Annotated[
+        str | None, deep.deep_option("The main model.", "--model", "-m", default=DeepSettings.model)
+    ] = None,
+    sub_model: Annotated[
+        str | None, deep.deep_option("The cheaper one.", default=DeepSettings.sub_model)
+    ] = None,
+    max_iters: deep.MaxIters = None,
+    max_calls: deep.MaxCalls = None,
+    api_key: deep.ApiKey = None,
+    api_base: deep.ApiBase = None,
+    env_file: deep.EnvFile = None,
+    as_json: JsonOption = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show each round.")] = False,
+    yes: deep.Yes = False,
+    rpm: deep.Rpm = None,
+    tpm: deep.Tpm = None,
+    budget_usd: deep.BudgetUsd = None,
+    budget_tokens: deep.BudgetTokens = None,
+    time_limit: deep.TimeLimit = None,
+    dry_run: deep.DryRun = False,
+    redact: deep.Redact = None,
+    output: OutputFolderOption = DEFAULT_OUTPUT,
+    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    config_file: ConfigOption = None,
+) -> None:
+    """Have a model examine one session from a sandbox. This sends it text, and costs money."""
+    from ctxrot_pipeline.config_file import with_deep
+    from ctxrot_pipeline.examination import Caller, examine, require_ready, result_of
+    from ctxrot_pipeline.workspace import DIAGNOSES_FOLDER
+
+    config = with_deep(
+        replace(settings(sources(db, inputs), config_file, tokenizer), output=output),
+        redact,
+        query=query,
+        model=model,
+        sub_model=sub_model,
+        max_iters=max_iters,
+        max_calls=max_calls,
+        api_base=api_base,
+        env_file=env_file,
+        verbose=verbose or None,
+        rpm=rpm,
+        tpm=tpm,
+        budget_usd=budget_usd,
+        budget_tokens=budget_tokens,
+        time_limit=time_limit,
+        dry_run=dry_run or None,
+    )
+    if yes or deep.is_attended():
+        config = deep.with_default_budget(config)
+    caller = Caller(api_key, deep.approval(yes))
+    require_ready(config, caller)
+    tables = measured(config, session)
+    plan, _ = examine(tables.sessions, tables, config, caller, output / DIAGNOSES_FOLDER)
+    (case,) = plan.cases
+    if case.status == "planned":
+        say(
+            f"Session {case.session_id}: {case.steps:,} steps, {case.text_tokens:,} tokens of text."
+        )
+        say(deep.estimate(plan))
+    elif case.diagnosis is None:
+        say(("No diagnosis: ", "bold red"), case.reason or "", error=True)
+        raise typer.Exit(CHECK_FAILED)
+    elif as_json:
+        print(json.dumps(result_of(case, config), indent=2))
+    else:
+        _print(result_of(case, config))
+
+
+def _print(result: dict[str, Any]) -> None:
+    from ctxrot_pipeline.report.numbers import dollars
+    from ctxrot_pipeline.report.sections.diagnoses import doubts, opinion
+
+    say((f"Written by {result['model']}, which can be wrong.", "dim"))
+    for line in result["report"].expandtabs().splitlines():
+        say((line, "bold" if line.startswith("#") else ""))
+    say()
+    say((f"The model says: {opinion(result)}.", "bold"))
+    for doubt in doubts(result):
+        say((doubt, "yellow"))
+    cost = dollars(result["cost_usd"]) or f"{result['tokens']:,} tokens"
+    say(
+        (
+            f"Saved earlier, for {cost}; nothing was sent."
+            if result["saved"]
+            else f"It cost {cost}.",
+            "dim",
+        )
+    )

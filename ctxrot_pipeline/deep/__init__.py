@@ -1,0 +1,1 @@
+"""Deep analysis: a model examines flagged sessions from a sandbox, within rates and a budget."""

@@ -1,0 +1,80 @@
+"""A model's diagnosis of one session, as it is saved. Its text is the model's, and untrusted."""
+
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+import xxhash
+
+from ctxrot_pipeline.config import DeepSettings
+from ctxrot_pipeline.deep import brief
+from ctxrot_pipeline.tables import Tables
+from ctxrot_pipeline.workspace import write_atomically
+
+FORMAT_VERSION = 1
+
+
+class Diagnosis(msgspec.Struct, frozen=True):
+    format_version: int
+    session_id: str
+    created_at: datetime
+    model: str
+    sub_model: str
+    report: str
+    severity: str | None
+    onset: int | None
+    causes: list[str]
+    recommendations: list[str]
+    cited_steps: list[int]
+    quotes: list[str]
+    trajectory: list[dict[str, Any]]
+    # What our checks found.
+    missing_sections: list[str]
+    unknown_steps: list[int]
+    unverified_quotes: list[str]
+    failed_requests: int
+    tokens: int
+    cost_usd: float | None
+
+
+def diagnosis_key(key: str, tables: Tables, settings: DeepSettings) -> str:
+    """By what the trace holds, so that prices, thresholds and the file's place don't matter."""
+    counted = pl.when(~pl.col("context_estimated")).then("context_tokens")
+    content = (
+        tables.sessions.filter(session_key=key).select("session_id").rows(),
+        tables.steps.filter(session_key=key).select("thread", "model", "text_hash", counted).rows(),
+        tables.messages.filter(session_key=key).select("role", "hash").rows(),
+        tables.tool_calls.filter(session_key=key)
+        .select("tool_name", "arguments_hash", "result_hash")
+        .rows(),
+    )
+    asked = (
+        settings.model,
+        settings.sub_model,
+        settings.query,
+        brief.INSTRUCTIONS,
+        brief.INPUTS,
+        brief.OUTPUTS,
+    )
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode([content, asked]))
+
+
+def load(folder: Path | None, key: str) -> Diagnosis | None:
+    """None also for a damaged file, which the next result replaces."""
+    with suppress(OSError, msgspec.DecodeError, ValueError):
+        return (
+            msgspec.json.decode((folder / f"{key}.json").read_bytes(), type=Diagnosis)
+            if folder
+            else None
+        )
+    return None
+
+
+def save(folder: Path | None, key: str, diagnosis: Diagnosis) -> None:
+    if folder:
+        write_atomically(
+            folder / f"{key}.json", msgspec.json.format(msgspec.json.encode(diagnosis))
+        )

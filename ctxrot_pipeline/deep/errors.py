@@ -1,0 +1,9 @@
+"""The two ways in which an analysis ends early. Their text is shown as the reason."""
+
+
+class AnalysisError(Exception):
+    """This analysis can't finish, but others may."""
+
+
+class StopError(AnalysisError):
+    """No analysis can go on."""
