@@ -14,6 +14,8 @@ from ctxrot_pipeline.config import (
     DEFAULT_TOKENIZER,
     Budget,
     DeepSettings,
+    GateSettings,
+    ReportSettings,
     RunConfig,
 )
 from ctxrot_pipeline.config_file import with_config_file, with_deep, with_filters, with_policies
@@ -57,6 +59,9 @@ def run_pipeline(
     weekly_budget: float | None = None,
     policies: str | Iterable[str] = (),
     sweep: bool = False,
+    content: bool = True,
+    csv: bool = False,
+    baseline: PathLike | None = None,
     deep: Mapping[str, Any] | None = None,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
@@ -71,6 +76,8 @@ def run_pipeline(
         timezone=timezone,
         context_window=context_window,
         budget=Budget(cost_alert, weekly_budget),
+        report=ReportSettings(content, csv),
+        gate=GateSettings(Path(baseline) if baseline else None),
     )
     config = with_config_file(config, Path(config_file) if config_file else None)
     first, last = (None if bound is None else str(bound) for bound in (since, until))

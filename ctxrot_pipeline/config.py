@@ -70,6 +70,7 @@ class Thresholds:
     flagged_polls: int = 10
     flagged_errors: int = 4
     full_context_tokens: int = 200_000
+    compare_min_sessions: int = 20
     policy_risk_share: float = 0.05
     policy_saving_share: float = 0.02
 
@@ -92,6 +93,8 @@ class Limits:
     # A transcript with more text is measured in pieces, cut at compactions where it has them.
     transcript_piece_bytes: int = 48 * MEGABYTE
     batch_bytes: int = 16 * MEGABYTE
+    # How much input is read a second time for the excerpts of a report.
+    excerpt_bytes: int = 32 * MEGABYTE
     tokenizer_wait_seconds: float = 6.0
     # Exact scores cost the square of the size, so past these they become marked lower bounds.
     exact_similarity_characters: int = 50_000
@@ -190,6 +193,21 @@ class DeepSettings:
 
 
 @dataclass(frozen=True)
+class ReportSettings:
+    # Whether any trace text may be in the output.
+    content: bool = True
+    csv: bool = False
+
+
+@dataclass(frozen=True)
+class GateSettings:
+    # An earlier output folder. Without one, a run is compared with the last in its own.
+    baseline: Path | None = None
+    fail_on_regression: bool = False
+    fail_if: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class RunConfig:
     inputs: tuple[Path, ...]
     output: Path = DEFAULT_OUTPUT
@@ -214,6 +232,8 @@ class RunConfig:
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     deep: DeepSettings = field(default_factory=DeepSettings)
     redaction: Redaction = field(default_factory=Redaction)
+    report: ReportSettings = field(default_factory=ReportSettings)
+    gate: GateSettings = field(default_factory=GateSettings)
 
     def settings_for(self, model: str) -> ModelSettings:
         """Its prices and its window, each from its very name or else the first pattern with one."""

@@ -16,9 +16,9 @@ def t_quantile(probability: float, freedom: float) -> float:
     return z + sum(term / freedom**power for power, term in enumerate(terms, start=1))
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% interval of a share."""
-    z = NormalDist().inv_cdf(0.975)
+def wilson_interval(successes: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
+    """The interval of a share."""
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
     centre = successes + z * z / 2
     margin = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4)
     return max((centre - margin) / (trials + z * z), 0.0), min(

@@ -1,10 +1,14 @@
 """The order of the stages. They pass paths and small records; data moves as Parquet."""
 
+import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+
+import polars as pl
 
 from ctxrot_pipeline.analysis import finish_tables
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
@@ -13,8 +17,11 @@ from ctxrot_pipeline.deep.results import deep_summary, diagnoses_table
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.examination import Caller, examine, require_ready
 from ctxrot_pipeline.executors import Executor
+from ctxrot_pipeline.gate.checks import failures, require_valid
+from ctxrot_pipeline.gate.comparison import compare, sessions_of
 from ctxrot_pipeline.ingest.batch import BatchResult, process_batch
 from ctxrot_pipeline.ingest.plan import plan_batches
+from ctxrot_pipeline.ingest.texts import session_texts
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
 from ctxrot_pipeline.ledger.reconcile import Tally
 from ctxrot_pipeline.metrics import fleet
@@ -25,7 +32,8 @@ from ctxrot_pipeline.replay.advice import replay_summary
 from ctxrot_pipeline.replay.tables import replay_tables
 from ctxrot_pipeline.report.build import build_report
 from ctxrot_pipeline.report.files import write_report
-from ctxrot_pipeline.report.model import Report
+from ctxrot_pipeline.report.model import Report, Run
+from ctxrot_pipeline.report.sharing import without_content, write_csv
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.summary import FORMAT_VERSION, DeepRun, RecordCounts, Summary, TokenizerUsed
 from ctxrot_pipeline.tables import DiagnosedTables, FleetTables, Tables, problems_in, write_table
@@ -75,6 +83,7 @@ def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None
 def checked(config: RunConfig) -> RunConfig:
     """Refuse what can't work, and make paths absolute: a worker may start in another folder."""
     require_paths(config.inputs)
+    require_valid(config.gate)
     output = Path(os.path.realpath(config.output))
     for path in config.inputs:
         if is_stream(path):
@@ -90,6 +99,9 @@ def checked(config: RunConfig) -> RunConfig:
         inputs=tuple(path.resolve() for path in config.inputs),
         output=output,
         timezone=time_zone(config.timezone).key,
+        gate=replace(
+            config.gate, baseline=config.gate.baseline and config.gate.baseline.absolute()
+        ),
         outcomes=config.outcomes and config.outcomes.absolute(),
         tokenizer=config.tokenizer if is_named else str(Path(config.tokenizer).absolute()),
     )
@@ -156,6 +168,31 @@ def _summarise(
 
 
 def _report(summary: Summary, config: RunConfig, workspace: Workspace) -> Report:
-    report = build_report(summary, FleetTables.read(workspace.tables), config)
-    write_report(report, workspace.staged)
+    tables = FleetTables.read(workspace.tables)
+    summary = _gated(summary, tables.sessions, config)
+    # A session that was asked for is read whatever its size.
+    most_bytes = math.inf if config.focus else config.limits.excerpt_bytes
+    read_texts = partial(session_texts, tables, limits=config.limits, most_bytes=most_bytes)
+    if not config.report.content:
+        tables = without_content(tables)
+        tables.write(workspace.tables)
+    if config.report.csv:
+        write_csv(tables, workspace.tables)
+    report, explorer = build_report(Run(summary, tables, config), read_texts)
+    write_report(report, explorer, workspace.staged)
     return report
+
+
+def _gated(summary: Summary, sessions: pl.DataFrame, config: RunConfig) -> Summary:
+    comparison = None
+    if config.gate.baseline:
+        comparison = compare(sessions_of(config.gate.baseline), sessions, config.thresholds)
+    else:
+        with suppress(UsageError):
+            comparison = compare(
+                sessions_of(config.output), sessions, config.thresholds, "last_run"
+            )
+    summary = replace(summary, comparison=comparison)
+    return replace(
+        summary, gate_failures=list(failures(config.gate, summary, sessions, config.thresholds))
+    )

@@ -205,6 +205,26 @@ class DeepRun:
 
 
 @dataclass(frozen=True)
+class Change:
+    metric: str
+    before: float | None
+    after: float | None
+    verdict: Literal["worse", "better", "no_clear_change", "too_little_data"]
+    low: float | None = None
+    high: float | None = None
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    against: Literal["baseline", "last_run"]
+    sessions_before: int
+    sessions_after: int
+    shared_sessions: int
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
 class ProblemCounts:
     errors: int
     warnings: int
@@ -244,3 +264,5 @@ class Summary:
     budget: WeeklyBudget | None = None
     replay: Replay | None = None
     deep: DeepRun | None = None
+    comparison: Comparison | None = None
+    gate_failures: list[str] = field(default_factory=list)

@@ -10,13 +10,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from ctxrot_pipeline.errors import UsageError
 
 SUMMARY_FILE = "summary.json"
 CHARTS_FOLDER = "charts"
 DIAGNOSES_FOLDER = "diagnoses"
 
-_CHART_NAME = re.compile(r"(growth-(\d+|fleet)|rot-curve)\.svg")
+_CHART_NAME = re.compile(r"(growth-(\d+|fleet)|rot-curve|by-day)\.svg")
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,18 @@ class Workspace:
             is_stale = not (self.staged / CHARTS_FOLDER / chart.name).exists()
             if is_stale and _CHART_NAME.fullmatch(chart.name):
                 chart.unlink()
+        # A CSV file from an earlier run would pass for this one's.
+        for table in self.tables.glob("*.parquet"):
+            (self.output / "tables" / f"{table.stem}.csv").unlink(missing_ok=True)
         staged = [path for path in self.staged.rglob("*") if path.is_file()]
         for path in sorted(staged, key=lambda path: path.name == SUMMARY_FILE):
             target = self.output / path.relative_to(self.staged)
             target.parent.mkdir(exist_ok=True)
             path.replace(target)
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("CTXROT_CACHE") or user_cache_path("ctxrot-pipeline"))
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ctxrot_pipeline.cli.compare import compare
 from ctxrot_pipeline.cli.dashboard import dashboard
 from ctxrot_pipeline.cli.deep_analyze import deep_analyze
 from ctxrot_pipeline.cli.export import export
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     run,
+    compare,
     replay,
     validate,
     analyze,

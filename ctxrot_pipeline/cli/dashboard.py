@@ -1,6 +1,5 @@
 """`ctxrot-pipeline dashboard`."""
 
-import webbrowser
 from dataclasses import replace
 from typing import Annotated
 
@@ -16,8 +15,7 @@ from ctxrot_pipeline.cli.options import (
     settings,
     sources,
 )
-from ctxrot_pipeline.cli.run import execute, print_summary
-from ctxrot_pipeline.cli.terminal import say
+from ctxrot_pipeline.cli.run import execute, open_report, print_summary
 from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER
 
 
@@ -35,10 +33,8 @@ def dashboard(
     from ctxrot_pipeline.ingest.lookup import SessionIndex
     from ctxrot_pipeline.report.model import session_anchor
 
-    focus = None if session is None else SessionIndex(config).find(session).key
+    focus = None if session is None else SessionIndex(config, [output]).find(session).key
     result = execute(replace(config, focus=focus))
     print_summary(result, output)
-    address = (result.output / "report.html").as_uri()
-    address += f"#{session_anchor(focus)}" if focus else ""
-    if open_page and not webbrowser.open(address):
-        say(f"No browser was found; open {address}", error=True)
+    if open_page:
+        open_report(result.output, focus and session_anchor(focus))

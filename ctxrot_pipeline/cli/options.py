@@ -62,6 +62,14 @@ InputsOption = Annotated[
         "--input", "-i", readable=False, help="A trace file, store or folder. Repeatable."
     ),
 ]
+RegressionOption = Annotated[
+    bool,
+    typer.Option(
+        "--fail-on-regression",
+        help="Exit 1 if it is worse, or too small to tell.",
+        rich_help_panel="Gate",
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 TokenizerOption = Annotated[
     str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")

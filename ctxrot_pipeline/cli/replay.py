@@ -19,7 +19,7 @@ from ctxrot_pipeline.cli.options import (
     settings,
 )
 from ctxrot_pipeline.cli.run import execute
-from ctxrot_pipeline.cli.terminal import console, literal, plain_table, say
+from ctxrot_pipeline.cli.terminal import console, print_table, say
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER
 from ctxrot_pipeline.display import counted
 
@@ -76,7 +76,7 @@ def _print_fleet(summary: "Replay") -> None:
     is_narrow = console().is_terminal and console().width < _WIDE
     shown = [not is_narrow or column.title not in _ON_WIDE_TERMINALS for column in policies.COLUMNS]
     titles = [column.title for column in compress(policies.COLUMNS, shown)]
-    _print_table(
+    print_table(
         titles, [list(compress(policies.row(result), shown)) for result in summary.policies]
     )
     say((f"Change: in context tokens. Risk: {policies.COLUMNS[-1].meaning}.", "dim"))
@@ -108,16 +108,6 @@ def _print_threads(folder: Path, key: str) -> None:
         .to_dicts()
     ]
     say()
-    _print_table(
+    print_table(
         ["Thread", "Policy", "Context tokens", "Peak", "Overflows", "Compactions", "Cost"], rows
     )
-
-
-def _print_table(titles: list[str], rows: list[list[str | None]]) -> None:
-    table = plain_table(*titles, left=("Thread", "Policy", "Effect on cost"))
-    for row in rows:
-        table.add_row(*(literal(cell or "n/a") for cell in row))
-    output = console()
-    if not output.is_terminal:
-        output.width = 2 * _WIDE
-    output.print(table)

@@ -1,6 +1,7 @@
 """`ctxrot-pipeline run`."""
 
 import os
+import webbrowser
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from ctxrot_pipeline.cli.options import (
     InputsOption,
     OutputFolderOption,
     PolicyOption,
+    RegressionOption,
     SweepOption,
     TokenizerOption,
 )
@@ -23,6 +25,8 @@ from ctxrot_pipeline.config import (
     DEFAULT_TOKENIZER,
     Budget,
     DeepSettings,
+    GateSettings,
+    ReportSettings,
     RunConfig,
 )
 from ctxrot_pipeline.display import counted
@@ -32,7 +36,8 @@ if TYPE_CHECKING:
     from ctxrot_pipeline.deep.plan import Plan
     from ctxrot_pipeline.pipeline import RunResult
 
-_FILTERS = "Filters"
+_FILTERS, _GATE = "Filters", "Gate"
+_TOP_ACTIONS = 3
 
 
 def run(
@@ -106,6 +111,24 @@ def run(
     dry_run: deep.DryRun = False,
     yes: deep.Yes = False,
     redact: deep.Redact = None,
+    content: Annotated[
+        bool, typer.Option(help="Allow trace text, such as excerpts, in the output.")
+    ] = True,
+    csv: Annotated[bool, typer.Option("--csv", help="Also write the tables as CSV.")] = False,
+    open_page: Annotated[
+        bool, typer.Option("--open", help="Open the report in a browser.")
+    ] = False,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(help="An earlier output folder to compare with.", rich_help_panel=_GATE),
+    ] = None,
+    fail_on_regression: RegressionOption = False,
+    fail_if: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Exit 1 if, say, 'flagged_share>0.2'. Repeatable.", rich_help_panel=_GATE
+        ),
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 if any input is invalid.")
     ] = False,
@@ -122,6 +145,8 @@ def run(
         timezone=timezone,
         context_window=context_window,
         budget=Budget(cost_alert, weekly_budget),
+        report=ReportSettings(content, csv),
+        gate=GateSettings(baseline, fail_on_regression, tuple(fail_if or ())),
     )
     config = with_filters(with_config_file(config, config_file), since, until, agent, model)
     config = with_deep(
@@ -152,9 +177,19 @@ def run(
         config = deep.with_default_budget(config)
     result = execute(config, prefect, api_key, deep.approval(yes))
     print_summary(result, output)
+    if open_page:
+        open_report(result.output)
     if strict and (errors := result.summary.problems.errors):
         say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)
         raise typer.Exit(CHECK_FAILED)
+    if result.summary.gate_failures:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def open_report(output: Path, anchor: str | None = None) -> None:
+    address = (output / "report.html").as_uri() + (f"#{anchor}" if anchor else "")
+    if not webbrowser.open(address):
+        say(f"No browser was found; open {address}", error=True)
 
 
 def execute(
@@ -199,6 +234,12 @@ def print_summary(result: "RunResult", output: Path) -> None:
             (f"  {figure.detail}", "dim"),
         )
     say()
+    for number, action in enumerate(report.actions[:_TOP_ACTIONS], start=1):
+        say(f"  {number}. ", (action.title, "bold"), f" ({action.saves})")
+    if report.actions:
+        say()
+    if report.change:
+        say(report.change)
     for line in report.deep_lines:
         say(line)
     for alert in report.alerts:

@@ -17,6 +17,7 @@ from ctxrot_pipeline.errors import UsageError
 
 CHECK_FAILED = 1
 WRONG_USAGE = 2
+_UNWRAPPED_WIDTH = 300
 
 Arguments = ParamSpec("Arguments")
 
@@ -48,6 +49,17 @@ def plain_table(*titles: str, left: tuple[str, ...]) -> Table:
         is_text = title in left
         table.add_column(title, justify="left" if is_text else "right", no_wrap=not is_text)
     return table
+
+
+def print_table(titles: list[str], rows: list[list[str | None]]) -> None:
+    """Columns of words go on the left. In a pipe or a log, no line is wrapped."""
+    table = plain_table(*titles, left=(titles[0], "Policy", "Effect on cost", "Verdict"))
+    for row in rows:
+        table.add_row(*(literal(cell or "n/a") for cell in row))
+    output = console()
+    if not output.is_terminal:
+        output.width = _UNWRAPPED_WIDTH
+    output.print(table)
 
 
 def exits_on_usage_error(command: Callable[Arguments, None]) -> Callable[Arguments, None]:

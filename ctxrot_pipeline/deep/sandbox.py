@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import dspy
-from platformdirs import user_cache_path
 
 from ctxrot_pipeline.deep.errors import StopError
-from ctxrot_pipeline.workspace import write_atomically
+from ctxrot_pipeline.workspace import user_cache, write_atomically
 
 _HOW_TO_INSTALL = (
     "Install the deep extra (pip install '.[deep]' in a clone), or put Deno 2 on the PATH."
@@ -61,7 +60,7 @@ def prepare_sandbox(time_limit: float) -> list[str]:
     deno, runner = _find_deno(), Path(dspy.__file__).resolve().parent / "primitives" / "runner.js"
     source = runner.read_text("utf-8")
     pyodide = found[0] if (found := re.search(r"npm:pyodide@[\d.]+", source)) else _PYODIDE
-    home = Path(os.environ.get("CTXROT_CACHE") or user_cache_path("ctxrot-pipeline"))
+    home = user_cache()
     folder = (home / f"sandbox-dspy-{dspy.__version__}").resolve()
     cache, ready = (home / "deno").resolve(), folder / "ready"
     imports = dict.fromkeys(re.findall(r'import \{ readLines \} from "(.*)"', source), "./lines.js")

@@ -1,8 +1,10 @@
 """Dividing the input into batches, the unit of parallel work and of bounded memory."""
 
+import io
 import math
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,7 +55,9 @@ class Batch:
 
 
 def plan_batches(config: RunConfig) -> list[Batch]:
-    not_traces = filter(None, (config.output, config.outcomes, config.config_file))
+    not_traces = filter(
+        None, (config.output, config.gate.baseline, config.outcomes, config.config_file)
+    )
     sized = (
         part
         for found in find_files(config.inputs, exclude=not_traces)
@@ -94,6 +98,26 @@ def parts_of(path: Path, limits: Limits) -> list[tuple[Part, int]]:
     except (*READ_ERRORS, sqlite3.Error):
         # Reading it will meet the same error, and is the one place that reports it.
         return [(WholeFile(path), limits.batch_bytes)]
+
+
+def single_lines(path: Path, numbers: set[int], limits: Limits) -> list[tuple[Part, int]]:
+    """Those lines of a plain file that holds one session to a line. Nothing for any other file."""
+    found: list[tuple[Part, int]] = []
+    with suppress(*READ_ERRORS):
+        if is_in_use(path) or path.stat().st_size < _SCAN_BYTES:
+            return []
+        with io.BufferedReader(io.FileIO(path), _SCAN_BYTES) as file:
+            if not file.peek(1).startswith(b"{") or not _has_a_session_per_line(path, limits):
+                return []
+            start, number, last = 0, 1, max(numbers, default=0)
+            while number <= last and (piece := file.readline(_SCAN_BYTES)):
+                if piece.endswith(b"\n") or not file.peek(1):
+                    if number in numbers:
+                        found.append(
+                            (LineRange(path, start, file.tell(), number), file.tell() - start)
+                        )
+                    start, number = file.tell(), number + 1
+    return found
 
 
 def _store_ranges(path: Path, limits: Limits) -> list[tuple[Part, int]]:

@@ -1,10 +1,13 @@
 """Assembling the report from a run's summary and tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
-from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.report import headline
-from ctxrot_pipeline.report.model import Report, Run, Section
+from ctxrot_pipeline.report import changes, headline
+from ctxrot_pipeline.report.actions import actions
+from ctxrot_pipeline.report.excerpts import Excerpts
+from ctxrot_pipeline.report.listing import session_listing
+from ctxrot_pipeline.report.model import Action, Chapter, Explorer, Report, Run, Section
 from ctxrot_pipeline.report.sections import (
     costs,
     curve,
@@ -17,41 +20,71 @@ from ctxrot_pipeline.report.sections import (
     problems,
     worst,
 )
-from ctxrot_pipeline.summary import Summary
-from ctxrot_pipeline.tables import FleetTables
+from ctxrot_pipeline.report.session_view import session_views
+from ctxrot_pipeline.session_text import SessionText
 
-SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
-    findings.waste_by_kind,
-    worst.worst_sessions,
-    findings.dearest_findings,
-    policies.policies,
-    diagnoses.diagnoses,
-    diagnoses.recurring_causes,
-    curve.rot_curve,
-    curve.success_by_context,
-    health.health,
-    health.budget,
-    health.continuity,
-    growth.context_growth,
-    groups.by_agent,
-    groups.by_model,
-    costs.cost_sources,
-    costs.by_day,
-    growth.tools,
-    problems.problems,
-)
+CHAPTERS: dict[str, tuple[Callable[[Run], Section | None], ...]] = {
+    "Where the context goes": (
+        growth.sources,
+        findings.waste_by_kind,
+        groups.by_agent,
+        groups.by_model,
+        groups.by_project,
+        groups.by_tag,
+        growth.context_growth,
+        curve.rot_curve,
+        curve.success_by_context,
+        costs.by_day,
+        health.budget,
+        health.health,
+        health.continuity,
+    ),
+    "Policies": (policies.policies,),
+    "Diagnoses": (diagnoses.diagnoses, diagnoses.recurring_causes),
+    "Sessions": (worst.worst_sessions,),
+    "Data quality": (problems.problems, costs.cost_sources),
+}
+_WORST_IN_FULL = 20
 
 
-def build_report(summary: Summary, tables: FleetTables, config: RunConfig) -> Report:
-    run = Run(summary, tables, config)
-    return Report(
-        summary,
+def build_report(
+    run: Run, read_texts: Callable[[Sequence[str]], Mapping[str, SessionText]]
+) -> tuple[Report, Explorer]:
+    todo = actions(run)
+    keys = _shown_in_full(run, todo)
+    excerpts = Excerpts(read_texts(keys) if run.config.report.content else {}, run.config)
+    comparison = run.summary.comparison
+    chapters = (
+        Chapter(title, [section for build in builders if (section := build(run))])
+        for title, builders in CHAPTERS.items()
+    )
+    report = Report(
+        run.summary,
         headline.scope(run),
         headline.verdict(run),
         headline.rot_verdict(run),
-        headline.figures(summary),
+        headline.figures(run.summary),
         list(headline.caveats(run)),
-        [section for build in SECTIONS if (section := build(run))],
+        [chapter for chapter in chapters if chapter.sections],
         list(headline.alerts(run)),
         diagnoses.terminal_lines(run),
+        headline.state(run),
+        changes.sentence(comparison) if comparison else None,
+        changes.table(comparison) if comparison else None,
+        [_with_excerpt(action, excerpts) for action in todo],
     )
+    return report, Explorer(*session_listing(run, keys), session_views(run, keys, excerpts))
+
+
+def _shown_in_full(run: Run, todo: list[Action]) -> list[str]:
+    examples = (action.example.session_key for action in todo if action.example)
+    ranked = worst.ranked(run.tables.sessions)["session_key"]
+    focus = run.tables.sessions.filter(session_key=run.config.focus or "")["session_key"]
+    return list(dict.fromkeys([*focus, *ranked.head(3), *examples, *ranked.head(_WORST_IN_FULL)]))
+
+
+def _with_excerpt(action: Action, excerpts: Excerpts) -> Action:
+    if (example := action.example) is None:
+        return action
+    shown = excerpts.call(example.session_key, example.step, example.call) if example.call else None
+    return replace(action, example=replace(example, excerpt=shown))

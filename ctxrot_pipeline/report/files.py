@@ -1,5 +1,7 @@
 """Rendering the report's files. Trace text passes through `shown` or `literal`, always."""
 
+import base64
+import hashlib
 import re
 from pathlib import Path
 
@@ -7,16 +9,21 @@ import jinja2
 import msgspec
 
 from ctxrot_pipeline.display import printable, printable_lines
-from ctxrot_pipeline.report.model import Report
+from ctxrot_pipeline.report import charts
+from ctxrot_pipeline.report.listing import for_script
+from ctxrot_pipeline.report.model import Explorer, Report, session_anchor
 from ctxrot_pipeline.workspace import CHARTS_FOLDER, SUMMARY_FILE
 
-_LONGEST_SHOWN = 300
+# GitHub takes 65,536 characters.
+_LONGEST_COMMENT = 60_000
+_ROWS_TO_TRY = (20, 8, 3, 1, 0)
+_LONGEST_SHOWN = 500
 _UNSAFE_IN_CODE_SPAN = re.compile(r"[`|\\<\[]")
-_ACTIVE_IN_PROSE = re.compile(r"[\\`*_\[\]<>|~&#@$]|:(?=\S)|(?<=www)\.")
+_ACTIVE_IN_PROSE = re.compile(r"[\\`*_\[\]<>|~&#@]|\$(?![\d])|:(?=\S)|(?<=www)\.")
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 
 
-def write_report(report: Report, folder: Path) -> None:
+def write_report(report: Report, explorer: Explorer, folder: Path) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=lambda name: name is not None and ".html" in name,
@@ -26,11 +33,15 @@ def write_report(report: Report, folder: Path) -> None:
         keep_trailing_newline=True,
     )
     templates.filters.update(
-        shown=shown, literal=markdown_literal, prose=markdown_prose, lines=printable_lines
+        shown=shown,
+        literal=markdown_literal,
+        prose=markdown_prose,
+        lines=printable_lines,
+        json=lambda value: for_script(msgspec.json.encode(value)),
     )
-    for name in ("report.html", "report.md"):
-        text = templates.get_template(f"{name}.jinja").render(report=report, charts=CHARTS_FOLDER)
-        (folder / name).write_bytes(text.encode())
+    templates.globals.update(anchor=session_anchor)
+    (folder / "report.html").write_bytes(_page(templates, report, explorer).encode())
+    (folder / "report.md").write_bytes(_markdown(templates, report).encode())
     (folder / CHARTS_FOLDER).mkdir(exist_ok=True)
     for section in report.sections:
         for chart in section.charts:
@@ -39,13 +50,38 @@ def write_report(report: Report, folder: Path) -> None:
     (folder / SUMMARY_FILE).write_bytes(summary + b"\n")
 
 
+def _page(templates: jinja2.Environment, report: Report, explorer: Explorer) -> str:
+    """Its policy allows these scripts alone, by their hashes, and no request."""
+    scripts = [charts.chart_library(), templates.get_template("report.js").render()]
+    digests = (
+        base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
+    )
+    return templates.get_template("report.html.jinja").render(
+        report=report,
+        explorer=explorer,
+        scripts=scripts,
+        script_sources=" ".join(f"'sha256-{digest}'" for digest in digests),
+        session_chart=charts.session_chart(),
+    )
+
+
+def _markdown(templates: jinja2.Environment, report: Report) -> str:
+    """With fewer and fewer rows, until it fits in a comment."""
+    template = templates.get_template("report.md.jinja")
+    for rows in _ROWS_TO_TRY:
+        text = template.render(report=report, charts=CHARTS_FOLDER, most=rows)
+        if len(text.encode()) <= _LONGEST_COMMENT:
+            break
+    return text
+
+
 def shown(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…")
 
 
 def markdown_prose(text: str) -> str:
     """As plain text, with whatever could start markup or a link made an entity."""
-    return _ACTIVE_IN_PROSE.sub(lambda match: f"&#{ord(match[0])};", printable(text))
+    return _ACTIVE_IN_PROSE.sub(lambda match: f"&#{ord(match[0])};", shown(text))
 
 
 def markdown_literal(text: str) -> str:

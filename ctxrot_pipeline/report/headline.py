@@ -1,6 +1,7 @@
 """The top of the report: the verdict, the totals, and what those totals leave out."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Code
@@ -10,6 +11,7 @@ from ctxrot_pipeline.summary import Summary, WeeklyBudget
 from ctxrot_pipeline.tokens import CHARACTERS
 
 _UNKNOWN = "not available"
+_ROTTING_SHARE, _WASTEFUL_SHARE = 0.2, 0.05
 _COST_WORDS = {
     "recorded": ("recorded", "session_total", "cache_hit"),
     "computed": ("computed",),
@@ -50,6 +52,20 @@ def verdict(run: Run) -> str:
     return f"{flagged}."
 
 
+def state(run: Run) -> Literal["healthy", "look", "rotting", "unknown"]:
+    totals = run.summary.totals
+    if not totals.scored_sessions:
+        return "unknown"
+    if totals.flagged / totals.scored_sessions >= _ROTTING_SHARE:
+        return "rotting"
+    is_wasteful = (totals.wasted_usd or 0) > _WASTEFUL_SHARE * (totals.cost_usd or 0)
+    return (
+        "look"
+        if totals.flagged or is_wasteful or run.summary.rot_curve.verdict == "rot"
+        else "healthy"
+    )
+
+
 def rot_verdict(run: Run) -> str:
     curve, thresholds = run.summary.rot_curve, run.config.thresholds
     if curve.verdict == "too_little_data":
@@ -84,6 +100,7 @@ def rot_verdict(run: Run) -> str:
 
 def alerts(run: Run) -> Iterator[str]:
     health, week = run.summary.health, run.summary.budget
+    yield from (f"Gate failed. {failure}" for failure in run.summary.gate_failures)
     if run.summary.deep and run.summary.deep.stopped:
         yield f"The deep analysis stopped. {run.summary.deep.stopped}"
     if health and health.cost_alerts:
@@ -193,4 +210,4 @@ def _input_left_out(summary: Summary) -> Iterator[str]:
         yield f"Left out: {', '.join(omissions)}."
     faults = ((summary.problems.errors, "error"), (summary.problems.warnings, "warning"))
     if listed := " and ".join(counted(*fault) for fault in faults if fault[0]):
-        yield f"The input has {listed}, listed in the report under Problems."
+        yield f"The input has {listed}, listed in the report under Data quality."

@@ -1,7 +1,7 @@
 """What a report says, with every number already in words, so that its renderings agree."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.summary import Summary
@@ -38,6 +38,10 @@ class Table:
     # None is "not available".
     rows: list[list[str | None]]
     footnote: str | None = None
+    # For each row: a share to draw as a bar, where its first cell leads, and its own anchor.
+    bars: list[float | None] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    anchors: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,6 @@ class Chart:
     file_name: str
     description: str
     svg: str
-    # The session that it shows, if it shows one.
-    name: str | None = None
-    source: str | None = None
-    anchor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,74 @@ class Section:
     table: Table | None = None
     charts: list[Chart] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    # It has little to say, or is only for looking things up.
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Example:
+    session_key: str
+    session_id: str
+    step: int
+    evidence: str
+    # Which of the step's calls it is about.
+    call: int = 1
+    excerpt: str | None = None
+
+
+@dataclass(frozen=True)
+class Action:
+    """All its text may hold a trace's names."""
+
+    title: str
+    saves: str
+    extent: str
+    remedy: str
+    example: Example | None = None
+    config: str | None = None
+
+
+@dataclass(frozen=True)
+class FindingView:
+    title: str
+    step: int
+    steps: str
+    waste: str
+    evidence: str
+    remedy: str
+    source: str
+    # Each step's label and text, to be shown side by side.
+    excerpts: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Branch:
+    label: str
+    step: int
+    children: list["Branch"]
+
+
+@dataclass(frozen=True)
+class SessionView:
+    key: str
+    name: str
+    about: str
+    source: str
+    command: str
+    figures: list[Figure]
+    # For the chart, which the page draws when the session is opened.
+    points: list[dict[str, Any]]
+    findings: list[FindingView]
+    tree: list[Branch]
+    feed: Table
+    diagnosis: Note | None
+    remarks: list[str]
 
 
 @dataclass(frozen=True)
@@ -80,10 +148,27 @@ class Report:
     figures: list[Figure]
     # What the figures leave out or only estimate.
     caveats: list[str]
-    sections: list[Section]
-    alerts: list[str] = field(default_factory=list)
-    deep_lines: list[str] = field(default_factory=list)
+    chapters: list[Chapter]
+    alerts: list[str]
+    deep_lines: list[str]
+    state: Literal["healthy", "look", "rotting", "unknown"]
+    change: str | None
+    comparison: Table | None
+    actions: list[Action]
+
+    @property
+    def sections(self) -> list[Section]:
+        return [section for chapter in self.chapters for section in chapter.sections]
 
 
-def session_anchor(session_key: str) -> str:
-    return f"session-{session_key}"
+@dataclass(frozen=True)
+class Explorer:
+    """What only the page has: every session, and the worst in full."""
+
+    listing: str
+    is_packed: bool
+    views: list[SessionView]
+
+
+def session_anchor(session_key: str, step: int | None = None) -> str:
+    return f"session-{session_key}" + ("" if step is None else f"-step-{step}")

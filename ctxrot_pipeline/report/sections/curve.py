@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import polars as pl
 
+from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.report import charts
 from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table
 from ctxrot_pipeline.report.numbers import percent, whole
@@ -39,7 +40,12 @@ def rot_curve(run: Run) -> Section | None:
             _trend(group.curve.repeats),
         ]
         for group in curve.groups
+        if group.curve.verdict != "too_little_data"
     ]
+    unjudged = len(curve.groups) - len(rows)
+    footnote = (
+        f"Too little data for {counted(unjudged, 'pair')} of agent and model." if unjudged else None
+    )
     first, last = curve.points[0], curve.points[-1]
     description = (
         f"{first.rate:.1%} of steps fail or repeat at about {first.context_tokens:,} tokens and "
@@ -48,8 +54,9 @@ def rot_curve(run: Run) -> Section | None:
     return Section(
         "Rot curve",
         "Steps are compared within their own session, so long, hard tasks don't pass for rot. It "
-        "is still an association: agents also run their tests late.",
-        Table(columns, rows),
+        "is still an association: agents also run their tests late."
+        + ("" if rows else f" {footnote}"),
+        Table(columns, rows, footnote) if rows else None,
         [
             Chart(
                 "rot-curve.svg",
@@ -85,7 +92,9 @@ def success_by_context(run: Run) -> Section | None:
         for band in curve.success
     ]
     introduction = "This is an association: harder tasks both run longer and fail more often."
-    return Section("Success by peak context", introduction, Table(columns, rows))
+    return Section(
+        "Success by peak context", introduction, Table(columns, rows), folded=len(curves) > 1
+    )
 
 
 def _trend(trend: Trend | None) -> str | None:

@@ -53,12 +53,12 @@ def diagnoses(run: Run) -> Section | None:
     notes = [
         Note(
             row["session_id"],
-            f"The model advises: {' '.join(row['recommendations']) or 'nothing.'}",
+            f"The model advises: {' '.join(row['recommendations'] or ()) or '-'}",
             row["report"],
             "The model's report",
         )
         for row in rows[:_LISTED]
-        if row["severity"]
+        if row["report"]
     ]
     introduction = f"{status_line(deep)} A model wrote these diagnoses, and it can be wrong."
     return Section("Deep diagnoses", introduction, Table(columns, listed, more), notes=notes)
@@ -67,7 +67,9 @@ def diagnoses(run: Run) -> Section | None:
 def recurring_causes(run: Run) -> Section | None:
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for row in _rows(run):
-        for kind, cause in zip(row["cause_kinds"] or (), row["causes"] or (), strict=True):
+        for kind, cause in zip(
+            row["cause_kinds"] or (), row["causes"] or row["cause_kinds"] or (), strict=True
+        ):
             # A cause of no listed kind recurs only in the same words.
             group = kind if kind != "other" else " ".join(cause.lower().split())
             groups[group].setdefault(row["session_key"], cause)

@@ -1,5 +1,6 @@
-"""The totals again, by agent and by model."""
+"""The totals again, by agent, model, project and tag."""
 
+import json
 from collections import defaultdict
 from typing import Any
 
@@ -8,26 +9,48 @@ import polars as pl
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.report.model import Column, Run, Section, Table
 from ctxrot_pipeline.report.numbers import dollars, percent, whole
-from ctxrot_pipeline.tables import ledger_totals
+from ctxrot_pipeline.tables import known_sum, ledger_totals
 
-_LISTED = 20
+_LISTED = 12
 _COLUMNS = [
     Column("Sessions"),
     Column("Flagged"),
     Column("Succeeded", meaning="of the sessions whose outcome is known"),
     Column("Calls"),
     Column("Context tokens"),
-    Column("Output tokens"),
     Column("Cached", meaning="share of context tokens read from the prompt cache"),
     Column("Cost"),
     Column("Per turn", meaning="mean cost of a priced call"),
+    Column("Waste", meaning="of those sessions, in dollars or else tokens"),
 ]
 
 
 def by_agent(run: Run) -> Section | None:
-    sessions = run.tables.sessions
-    steps = run.tables.steps.join(sessions.select("session_key", "agent"), on="session_key")
-    return _section("agent", sessions, steps, "Each session counts under its agent.")
+    return _by_session("agent", run.tables.sessions, run, "Each session counts under its agent.")
+
+
+def by_project(run: Run) -> Section | None:
+    return _by_session(
+        "project", run.tables.sessions.drop_nulls("project"), run, "Of the sessions that name one."
+    )
+
+
+def by_tag(run: Run) -> Section | None:
+    tagged = run.tables.sessions.drop_nulls("tags")
+    pairs = [
+        (text, f"{key}={value}")
+        for text in tagged["tags"].unique()
+        for key, value in json.loads(text).items()
+    ]
+    tags = pl.DataFrame(pairs, {"tags": pl.String, "tag": pl.String}, orient="row")
+    return _by_session(
+        "tag", tagged.join(tags, on="tags"), run, "A session counts under each of its tags."
+    )
+
+
+def _by_session(key: str, sessions: pl.DataFrame, run: Run, introduction: str) -> Section | None:
+    steps = run.tables.steps.join(sessions.select("session_key", key), on="session_key")
+    return _section(key, sessions, steps, introduction)
 
 
 def by_model(run: Run) -> Section | None:
@@ -52,6 +75,7 @@ def _section(
     key: str, sessions: pl.DataFrame, steps: pl.DataFrame, introduction: str
 ) -> Section | None:
     of_sessions = sessions.group_by(key).agg(
+        *(known_sum(pl.col(name)).alias(name) for name in ("wasted_usd", "wasted_tokens")),
         sessions=pl.len(),
         scored=pl.col("max_repetition").count(),
         flagged=pl.col("flagged").sum(),
@@ -69,9 +93,10 @@ def _section(
     rows = [[group[key], *_figures(group)] for group in groups.head(_LISTED).to_dicts()]
     more = groups.height - len(rows)
     footnote = f"{counted(more, f'smaller {key}')} not shown." if more else None
-    return Section(
-        f"By {key}", introduction, Table([Column(key.title(), "name"), *_COLUMNS], rows, footnote)
-    )
+    total = groups["context_tokens"].sum() or 1
+    bars = (groups["context_tokens"].head(_LISTED).fill_null(0) / total).to_list()
+    table = Table([Column(key.title(), "name"), *_COLUMNS], rows, footnote, bars)
+    return Section(f"By {key}", introduction, table, folded=groups.height == 1 or key != "agent")
 
 
 def _figures(group: dict[str, Any]) -> list[str | None]:
@@ -82,8 +107,8 @@ def _figures(group: dict[str, Any]) -> list[str | None]:
         f"{group['succeeded']:,} of {group['judged']:,}" if group["judged"] else None,
         whole(group["calls"]),
         whole(group["context_tokens"], estimated),
-        whole(group["output_tokens"], estimated),
         percent(group["cache_hit_rate"]),
         dollars(group["cost_usd"], group["unpriced_calls"], group["cost_estimated"]),
         dollars(group["cost_per_turn_usd"]),
+        dollars(group["wasted_usd"]) or whole(group["wasted_tokens"]),
     ]

@@ -1,4 +1,6 @@
-"""How contexts grow across the fleet, and which tools they grow by."""
+"""How contexts grow across the fleet, and what fills them."""
+
+from typing import Any
 
 import polars as pl
 
@@ -6,12 +8,13 @@ from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.report import charts
 from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table
 from ctxrot_pipeline.report.numbers import percent, whole
-from ctxrot_pipeline.tables import known_sum
+from ctxrot_pipeline.tables import STEP_KEY, THREAD_KEY, joined, known_sum
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 _FEWEST_FOR_A_BAND = 5
 _POINTS = 300
-_TOOLS_LISTED = 10
+_SOURCES_LISTED = 8
+_ROLES = {"assistant": "the model's replies", "user": "user messages", "system": "system prompts"}
 
 
 def context_growth(run: Run) -> Section | None:
@@ -50,39 +53,70 @@ def context_growth(run: Run) -> Section | None:
     )
 
 
-def tools(run: Run) -> Section | None:
-    sums = (
-        known_sum(pl.col(name)) for name in ("calls", "errors", "output_tokens", "growth_tokens")
-    )
-    impact = (
-        run.tables.tools.group_by("tool_name")
-        .agg(sums)
-        .sort(
-            "growth_tokens", "calls", "tool_name", descending=[True, True, False], nulls_last=True
-        )
-    )
-    if impact.is_empty():
+def sources(run: Run) -> Section | None:
+    total = run.summary.totals.context_tokens
+    read = _read_by_source(run)
+    if not total or read.is_empty():
         return None
-    growth = float(run.tables.sessions["context_growth"].sum())
+    calls = run.tables.tools.group_by(source="tool_name").agg(
+        known_sum(pl.col(name)) for name in ("calls", "errors")
+    )
+    listed = read.head(_SOURCES_LISTED).join(calls, on="source", how="left", maintain_order="left")
+    figures: list[tuple[Any, ...]] = [
+        (
+            _ROLES.get(role) or name or "results without a call",
+            tokens,
+            *(("-", "-") if role != "tool" else map(whole, counts)),
+        )
+        for role, name, tokens, *counts in listed.iter_rows()
+    ]
+    rest = float(read["tokens"].slice(_SOURCES_LISTED).sum())
+    unseen = max(total - float(read["tokens"].sum()), 0)
+    figures += [
+        (name, tokens, "-", "-")
+        for name, tokens in (("all others", rest), ("not in the traces", unseen))
+        if tokens >= 1
+    ]
     columns = [
-        Column("Tool", "name"),
+        Column("Source", "name"),
+        Column("Share"),
+        Column("Tokens read", meaning="its size, times the calls that carried it"),
         Column("Calls"),
         Column("Errors"),
-        Column("Result tokens", meaning="size of all its results, counted from their text"),
-        Column("Share of growth", meaning="its results' part in all that contexts grew by"),
     ]
-    rows = [
-        [name, whole(calls), whole(errors), whole(tokens), percent(_share(grown, growth))]
-        for name, calls, errors, tokens, grown in impact.head(_TOOLS_LISTED).iter_rows()
-    ]
-    more = impact.height - len(rows)
     return Section(
-        "Tools",
-        "A tool's result is read again by every later call. The rest of the growth is the model's "
-        "own replies, user messages, and whatever the traces don't show.",
-        Table(columns, rows, f"{counted(more, 'more tool')} in tools.parquet." if more else None),
+        "By tool",
+        "Every call reads all that came before it. What the traces leave out is mostly system "
+        "prompts, tool schemas and reasoning.",
+        Table(
+            columns,
+            [
+                [name, percent(tokens / total), whole(tokens), *counts]
+                for name, tokens, *counts in figures
+            ],
+            bars=[tokens / total for _, tokens, *_ in figures],
+        ),
     )
 
 
-def _share(part: float | None, total: float) -> float | None:
-    return part / total if part is not None and total else None
+def _read_by_source(run: Run) -> pl.DataFrame:
+    is_billed = ~pl.col("copied") & pl.col("context_tokens").is_not_null()
+    later = run.tables.steps.select(
+        *STEP_KEY, later=is_billed.cum_sum(reverse=True).over(THREAD_KEY).cast(pl.Int64)
+    )
+    messages = run.tables.messages.select(
+        "session_key", "role", "tool_name", "scaled_tokens", "entered_step", "left_step"
+    )
+    for end in ("entered", "left"):
+        messages = joined(
+            messages,
+            later.rename({"step": f"{end}_step", "later": end}),
+            ("session_key", f"{end}_step"),
+        )
+    carried = pl.col("scaled_tokens") * (pl.col("entered") - pl.col("left").fill_null(0))
+    return (
+        messages.group_by("role", source="tool_name")
+        .agg(tokens=carried.sum().round())
+        .filter(pl.col("tokens") > 0)
+        .sort("tokens", "role", "source", descending=True)
+    )

@@ -65,6 +65,7 @@ def health(run: Run) -> Section | None:
         "Health",
         "Each figure is over the sessions whose traces hold what it needs.",
         Table(columns, rows),
+        folded=True,
     )
 
 
@@ -123,6 +124,7 @@ def continuity(run: Run) -> Section | None:
         Table(
             columns, rows, f"{counted(more, 'more project')} in projects.parquet." if more else None
         ),
+        folded=True,
     )
 
 

@@ -40,9 +40,10 @@ def policies(run: Run) -> Section | None:
         CAUTION,
         Table(COLUMNS, [row(result) for result in replay.policies], footnote),
         notes=[
-            Note(each.agent or "unknown agent", advice_text(each), each.config)
+            Note(each.agent or "unknown agent", advice_text(each), each.config, "Its config")
             for each in replay.advice
         ],
+        folded=not any(each.recommended or each.riskier for each in replay.advice),
     )
 
 

@@ -55,4 +55,5 @@ def problems(run: Run) -> Section:
         f"{introduction} An error is invalid input, a warning is valid but doubtful, and a note "
         "is a known quirk that was handled.",
         Table(columns, rows, f"{not_shown}Every occurrence is in problems.parquet."),
+        folded=not (run.summary.problems.errors or run.summary.problems.warnings),
     )

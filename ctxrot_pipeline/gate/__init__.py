@@ -1,0 +1,1 @@
+"""Comparing two runs, and the checks that fail a CI job."""

@@ -1,0 +1,85 @@
+"""A comparison of two runs, in words."""
+
+from collections.abc import Callable
+
+from ctxrot_pipeline.report.model import Column, Table
+from ctxrot_pipeline.report.numbers import dollars, whole
+from ctxrot_pipeline.summary import Change, Comparison
+
+
+def _share(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1%}"
+
+
+def _points(value: float | None) -> str | None:
+    return None if value is None else f"{value * 100:.1f}"
+
+
+# Each metric's title, and how its values and their differences are written.
+_METRICS: dict[
+    str, tuple[str, Callable[[float | None], str | None], Callable[[float | None], str | None]]
+] = {
+    "flagged_share": ("flagged share", _share, _points),
+    "waste_share": ("wasted share of a session's tokens", _share, _points),
+    "cost_per_session": ("cost per session", dollars, dollars),
+    "peak_context": ("mean peak context", whole, whole),
+    "success_rate": ("success rate", _share, _points),
+}
+
+
+def sentence(comparison: Comparison) -> str:
+    opening = "Against the baseline" if comparison.against == "baseline" else "Since the last run"
+    before, after, shared = (
+        comparison.sessions_before,
+        comparison.sessions_after,
+        comparison.shared_sessions,
+    )
+    moved = [
+        f"the {_METRICS[each.metric][0]} got {each.verdict} ({_values(each)})"
+        for each in comparison.changes
+        if each.verdict in ("worse", "better")
+    ]
+    is_unknown = all(each.verdict == "too_little_data" for each in comparison.changes)
+    if before == after == shared and not moved:
+        return f"{opening}: the same sessions, and no clear change."
+    found = "; ".join(moved) or ("too little data to compare" if is_unknown else "no clear change")
+    return f"{opening} ({after - shared:,} sessions new, {before - shared:,} gone): {found}."
+
+
+def table(comparison: Comparison) -> Table:
+    columns = [
+        Column("Per session", "word"),
+        Column("Before"),
+        Column("Now"),
+        Column("Interval of the change", meaning="over sessions; for shares, in percentage points"),
+        Column("Verdict", "word"),
+    ]
+    rows = []
+    for change in comparison.changes:
+        title, value, difference = _METRICS[change.metric]
+        ends = [
+            f"{'-' if end < 0 else '+'}{difference(abs(end))}"
+            for end in (change.low, change.high)
+            if end is not None
+        ]
+        interval = f"{' to '.join(ends)} ({change.confidence:.0%})" if ends else None
+        rows.append(
+            [
+                title.capitalize(),
+                value(change.before),
+                value(change.after),
+                interval,
+                change.verdict.replace("_", " "),
+            ]
+        )
+    shared = comparison.shared_sessions
+    return Table(
+        columns,
+        rows,
+        f"Sessions in both runs, which damp any change: {shared:,}." if shared else None,
+    )
+
+
+def _values(change: Change) -> str:
+    value = _METRICS[change.metric][1]
+    return f"{value(change.before)} to {value(change.after)}"
