@@ -12,8 +12,8 @@ demo: setup
 	$(BIN)/ctxrot-pipeline run --input sample_traces --outcomes sample_traces/outcomes.csv
 
 test: lint $(OLD_DSPY)/.installed
-	$(BIN)/pytest
-	PYTHONPATH="$(CURDIR)/$(OLD_DSPY)" EXPECTED_DSPY=3.1.3 $(BIN)/pytest tests/recorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONPATH="$(CURDIR)/$(OLD_DSPY)" EXPECTED_DSPY=3.1.3 $(BIN)/pytest --numprocesses 2 tests/recorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -8,6 +8,13 @@ from datetime import datetime, timedelta
 MODEL = "openai/gpt-4o-mini"
 STARTED = "2026-03-02T10:00:00+00:00"
 
+HOSTILE = [
+    "</td></style></script><script>alert(1)</script><img src=x onerror=alert(1)>",
+    "a | b \\| c `d` **e** [f](https://example.com) ![g](h)\n# i",
+    "www.example.com @someone \x1b[31m\u202e [bold red]x[/]",
+    '=HYPERLINK("https://example.com")',
+]
+
 # The layout of a ctxrot 0.1.2 store.
 STORE_COLUMNS = {
     "sessions": "id started_at ended_at model mode terminal_state",
@@ -45,6 +52,12 @@ def record(*steps, id="s1", agent="tester", model=MODEL, **extra):
 
 def simple(id="s1", **extra):
     return record(step("first reply", (100, 10)), step("second reply", (200, 20)), id=id, **extra)
+
+
+def looping(name):
+    """The name is its id, agent, model and tool, and an invalid role."""
+    turns = [step("try it once more", (100 * n, 5), (name, {}, "no")) for n in range(1, 6)]
+    return record(*turns, step(role=name), id=name, agent=name, model=name)
 
 
 def ctxrot_export(*steps, **extra):

@@ -1,78 +1,133 @@
+import csv
+import re
 from html.parser import HTMLParser
 
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.builders import record, simple, step
-
-HOSTILE = [
-    "</td></style><script>alert(1)</script><img src=x onerror=alert(1)>",
-    "a | b \\| c `d` **e** [f](https://example.com) ![g](h)\n# i",
-    "www.example.com @someone \x1b[31m\u202e",
-]
+from ctxrot_pipeline.config import ReportSettings
+from tests.builders import HOSTILE, call, looping, record, shell, simple, step, worked
+from tests.support import SAMPLES, Output, cli, run_fleet, write_jsonl
 
 
 class Page(HTMLParser):
+    """What a reader sees, leaving out scripts and styles."""
+
     def __init__(self, html):
         super().__init__()
-        self.tags, self.cells, self.text, self._in_cell = [], [], "", False
+        self.tags, self.cells, self.text, self._in_cell, self._hidden = [], [], "", False, False
         self.feed(html)
 
     def handle_starttag(self, tag, attrs):
         self.tags.append(tag)
+        self._hidden = tag in ("script", "style")
         if tag == "td":
             self._in_cell = True
             self.cells.append("")
 
     def handle_endtag(self, tag):
         self._in_cell &= tag != "td"
+        self._hidden = False
 
     def handle_data(self, data):
-        self.text += data
+        self.text += "" if self._hidden else data
         if self._in_cell:
             self.cells[-1] += data
 
 
 def pages(out):
-    return Page(out.html), Page(
-        MarkdownIt().enable(["table", "strikethrough"]).render(out.markdown)
-    )
+    markdown = MarkdownIt().enable(["table", "strikethrough"]).render(out.markdown)
+    return Page(out.html), Page(markdown)
 
 
-def looping(name):
-    turns = [step("try it once more", (100 * n, 5), (name, {}, "no")) for n in range(1, 6)]
-    return record(*turns, step(role=name), id=name, agent=name, model=name)
-
-
-def test_both_renderings_show_the_same_cells_and_verdict(run):
-    out = run(looping("stuck"), simple("fine"), record(step("no usage"), id="bare"))
+def test_both_renderings_tell_the_same_story_in_the_same_order(tmp_path):
+    out = run_fleet(SAMPLES, tmp_path / "out")
     html, markdown = pages(out)
-    assert markdown.cells[-len(html.cells) :] == html.cells
-    assert html.cells[html.cells.index("stuck") :][:3] == ["stuck", "stuck", "5"]
-    for page in (html, markdown):
-        assert "1 of 3 sessions needs a look" in page.text
-        for title in ("Worst sessions", "Context growth", "By agent", "By model", "Problems"):
-            assert title in page.text
-        assert "characters / 4" in page.text
+    chapters = ["What to do", "Where the context goes", "Policies", "Sessions", "Data quality"]
+    assert re.findall(r"^<h2>(.*)</h2>", out.html, re.MULTILINE) == chapters
+    assert re.findall(r"^## (.*)", out.markdown, re.MULTILINE) == chapters
+    verdict = re.search(r"<h1>(.*)</h1>", out.html)[1]
+    assert verdict.startswith(f"{out.totals['flagged']} of ")
+    assert verdict in markdown.text
+    after_the_totals = markdown.cells[markdown.cells.index("Waste") + 3 :]
+    remaining = iter(html.cells)
+    assert len(after_the_totals) > 500
+    assert all(cell in remaining for cell in after_the_totals)
 
 
 def test_charts_are_inline_in_the_page_and_beside_the_markdown_and_never_stale(run):
-    out = run(simple("a"), simple("b"))
-    assert pages(out)[0].tags.count("svg") == 3
-    (out.folder / "charts" / "mine.svg").touch()
+    out = run(*(simple(str(day), timestamp_start=f"2026-03-0{day}T10:00:00Z") for day in (1, 2, 3)))
+    assert pages(out)[0].tags.count("svg") == 2
+    assert (out.folder / "charts" / "by-day.svg").exists()
     out = run(simple("a"))
-    charts = {path.name for path in (out.folder / "charts").iterdir()}
-    assert charts == {"growth-1.svg", "growth-fleet.svg", "mine.svg"}
-    assert all(f"(charts/{name})" in out.markdown for name in charts - {"mine.svg"})
+    assert [path.name for path in (out.folder / "charts").iterdir()] == ["growth-fleet.svg"]
+    assert "(charts/growth-fleet.svg)" in out.markdown
+
+
+def test_actions_are_ranked_by_dollars_and_one_fault_in_many_sessions_is_one_item(run):
+    broken = shell("make docs", "make: no rule for docs", error=True)
+    fleet = [worked(broken, shell(f"cat {n}"), "done", id=f"s{n}") for n in range(40)]
+    out = run(*fleet, worked(*[call("search", {"q": "x"}, "nothing " * 200)] * 6, id="stuck"))
+    items = re.findall(r"^\d\. \*\*(.*)\*\* \(\$([\d.]+)\)\. (.*)", out.markdown, re.MULTILINE)
+    assert [title for title, *_ in items] == [
+        "Mend a call that keeps failing: Bash",
+        "Stop loops: search",
+    ]
+    assert float(items[0][1]) > float(items[1][1]) > 0
+    assert "in 40 sessions" in items[0][2]
+
+
+def test_the_markdown_of_a_wide_fleet_fits_in_a_comment(run):
+    out = run(*(looping(f"{n}" + "|*" * 200) for n in range(30)))
+    assert len(out.markdown) < 65_536
+    assert "30 of 30 sessions need a look" in out.markdown
 
 
 @pytest.mark.parametrize("name", HOSTILE)
-def test_trace_text_stays_text(run, name):
-    harmless, hostile = pages(run(looping("plain"))), pages(run(looping(name)))
+def test_trace_text_stays_text(name, traces, tmp_path):
+    def report_of(text, folder):
+        write_jsonl(traces / "a.jsonl", [looping(text)])
+        result = cli("run", "-i", traces, "-o", tmp_path / folder, "--tokenizer", "chars", "--csv")
+        return result.stdout, Output(tmp_path / folder)
+
+    (_, harmless), (terminal, hostile) = report_of("plain", "a"), report_of(name, "b")
     shown = name.replace("\n", "\\n").replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
-    for expected, page in zip(harmless, hostile, strict=True):
+    for expected, page in zip(pages(harmless), pages(hostile), strict=True):
         assert page.tags == expected.tags
         assert page.cells.count(shown) == expected.cells.count("plain") >= 5
+    assert f"Stop loops: {shown}" in terminal
+    for path in (hostile.folder / "tables").glob("*.csv"):
+        with path.open(newline="", encoding="utf-8") as file:
+            cells = [cell for row in csv.reader(file) for cell in row]
+        assert not any(re.search(r"^[=+@]|^-\D|[\x1b\u202e]", cell) for cell in cells), path
+
+
+def test_csv_holds_every_table_and_goes_with_its_flag(run):
+    out = run(looping("stuck"), report=ReportSettings(csv=True))
+    tables = out.folder / "tables"
+    assert {path.stem for path in tables.glob("*.csv")} == {
+        path.stem for path in tables.glob("*.parquet")
+    }
+    with (tables / "steps.csv").open(newline="") as file:
+        assert [int(row["context_tokens"]) for row in csv.DictReader(file)] == out.column(
+            "context_tokens"
+        )
+    run()
+    assert not list(tables.glob("*.csv"))
+
+
+def test_without_content_no_file_holds_trace_text_and_the_figures_are_the_same(run):
+    read = call("Read", {"file_path": "/srv/private/plans.md"}, "private plans " * 900)
+    turns = [{**read, "text": "private thoughts"}] * 5
+    faulty = record(step("a", timestamp="private time"), id="faulty")
+    full = run(worked(*turns), faulty)
+    assert "private" in full.html
+    shared = run(report=ReportSettings(content=False, csv=True))
+    files = (shared.folder / "tables").glob("*.csv")
+    for path in [*files, *(shared.folder / name for name in ("report.md", "summary.json"))]:
+        assert "private" not in path.read_text("utf-8"), path
+    assert not re.search("private[ /](plans|thoughts|time)", shared.html)
+    assert shared.totals == full.totals
 
 
 def test_a_model_is_one_row_with_and_without_its_provider(run):

@@ -20,14 +20,14 @@ class Metric:
     name: str
     # Null for a session that can't show it.
     per_session: pl.Expr
-    # Their one-sided risks add up to 4.5%.
-    confidence: float = 0.99
+    # Their one-sided risks add up to 2%, which leaves room for skew under a promise of 5%.
+    confidence: float = 0.995
     is_share: bool = False
     higher_is_worse: bool = True
 
 
 METRICS = (
-    Metric("flagged_share", pl.when(pl.col("rot_score").is_not_null()).then("flagged"), 0.95, True),
+    Metric("flagged_share", pl.when(pl.col("rot_score").is_not_null()).then("flagged"), 0.98, True),
     Metric(
         "waste_share",
         ratio(pl.col("wasted_tokens"), pl.sum_horizontal("context_tokens", "output_tokens")),

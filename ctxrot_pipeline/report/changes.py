@@ -62,7 +62,7 @@ def table(comparison: Comparison) -> Table:
             for end in (change.low, change.high)
             if end is not None
         ]
-        interval = f"{' to '.join(ends)} ({change.confidence:.0%})" if ends else None
+        interval = f"{' to '.join(ends)} ({100 * (change.confidence or 0):g}%)" if ends else None
         rows.append(
             [
                 title.capitalize(),

@@ -43,7 +43,7 @@ def verdict(run: Run) -> str:
     flagged = f"{totals.flagged:,} of {among} {'needs' if totals.flagged == 1 else 'need'} a look"
     if totals.wasted_usd and totals.cost_usd:
         share = percent(totals.wasted_usd / totals.cost_usd)
-        return f"{flagged}, and {share} of the spend ({dollars(totals.wasted_usd)}) was waste."
+        return f"{flagged}, and {dollars(totals.wasted_usd)} was waste: {share} of the spend."
     if totals.wasted_tokens:
         share = percent(
             totals.wasted_tokens / ((totals.context_tokens or 0) + (totals.output_tokens or 0))

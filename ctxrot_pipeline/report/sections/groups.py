@@ -21,7 +21,7 @@ _COLUMNS = [
     Column("Cached", meaning="share of context tokens read from the prompt cache"),
     Column("Cost"),
     Column("Per turn", meaning="mean cost of a priced call"),
-    Column("Waste", meaning="of those sessions, in dollars or else tokens"),
+    Column("Waste", meaning="of those sessions"),
 ]
 
 
@@ -100,7 +100,7 @@ def _section(
 
 
 def _figures(group: dict[str, Any]) -> list[str | None]:
-    estimated = group["estimated_calls"] > 0
+    estimated, tokens = group["estimated_calls"] > 0, whole(group["wasted_tokens"])
     return [
         whole(group["sessions"]),
         whole(group["flagged"]) if group["scored"] else None,
@@ -110,5 +110,5 @@ def _figures(group: dict[str, Any]) -> list[str | None]:
         percent(group["cache_hit_rate"]),
         dollars(group["cost_usd"], group["unpriced_calls"], group["cost_estimated"]),
         dollars(group["cost_per_turn_usd"]),
-        dollars(group["wasted_usd"]) or whole(group["wasted_tokens"]),
+        dollars(group["wasted_usd"]) or (tokens and f"{tokens} tokens"),
     ]
