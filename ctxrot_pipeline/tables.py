@@ -164,7 +164,9 @@ DIAGNOSES: Columns = {
     "unknown_steps": pl.List(pl.Int64),
     "unverified_quotes": pl.List(pl.String),
     "failed_requests": pl.Int64,
+    "out_of_iterations": pl.Boolean,
     "cost_usd": pl.Float64,
+    "cost_is_bound": pl.Boolean,
 }
 PROBLEMS: Columns = {
     "file": pl.String,
