@@ -47,27 +47,43 @@ def endpoints(config: RunConfig, api_key: str | None) -> tuple[Endpoint, Endpoin
             (value for place in places for name in names if (value := place.get(name))), None
         )
 
+    def address(model: str) -> str | None:
+        return settings.api_base or first(_variable(model, "API_BASE"), "API_BASE")
+
+    def key(model: str) -> str | None:
+        own, main = _variable(model, "API_KEY"), settings.model
+        # A key that names no provider is the main model's, and goes to no other server.
+        if own == _variable(main, "API_KEY") or (
+            address(model) and address(model) == address(main)
+        ):
+            return api_key or first(own, "API_KEY")
+        return first(own)
+
     def endpoint(model: str) -> Endpoint:
-        provider = model.partition("/")[0] if "/" in model else _OPENAI
-        # An OpenAI key or address is never sent to, or used for, another provider.
-        own = provider.upper().replace("-", "_")
-        base = settings.api_base or first(f"{own}_API_BASE", "API_BASE")
-        names = (f"{own}_API_KEY", *(["OPENAI_API_KEY"] if settings.api_base else []), "API_KEY")
         rates = catalog.configured_rates(config.settings_for(model)) or catalog.rates(
             model, datetime.now(UTC)
         )
         named = model if "/" in model else f"{_OPENAI}/{model}"
-        return Endpoint(named, rates, base, api_key or first(*names))
+        return Endpoint(named, rates, address(model), key(model))
 
     return endpoint(settings.model), endpoint(settings.sub_model)
+
+
+def _variable(model: str, ending: str) -> str:
+    provider = model.partition("/")[0] if "/" in model else _OPENAI
+    return f"{provider.upper().replace('-', '_')}_{ending}"
 
 
 def require_access(models: tuple[Endpoint, ...], settings: DeepSettings) -> None:
     for each in models:
         if each.model.startswith(f"{_OPENAI}/") and not (each.api_key or each.api_base):
+            ways = (
+                "give --api-key, or set OPENAI_API_KEY or API_KEY"
+                if models[0].model.startswith(f"{_OPENAI}/")
+                else f"--api-key and API_KEY are for {models[0].model}, so set OPENAI_API_KEY"
+            )
             raise UsageError(
-                f"There is no API key for {each.model}: give --api-key, or set OPENAI_API_KEY or "
-                "API_KEY in the environment or in .env."
+                f"There is no API key for {each.model}: {ways} in the environment or in .env."
             )
         if not each.rates and settings.budget_tokens is None:
             raise UsageError(
