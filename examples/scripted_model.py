@@ -26,6 +26,8 @@ class Reply:
     fields: dict[str, str] = field(default_factory=dict)
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
+    # In place of the true counts.
+    usage: Json | None = None
 
 
 Script = Callable[[Json], Reply]
@@ -69,6 +71,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
             return
         response = _response(request, reply)
+        if reply.usage is not None:
+            response["usage"] = reply.usage
         self.server.log.append((request, response))
         if request.get("stream"):
             events = [*map(json.dumps, _chunks(response)), "[DONE]"]

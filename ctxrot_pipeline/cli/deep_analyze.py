@@ -56,6 +56,7 @@ def deep_analyze(
     """Have a model examine one session from a sandbox. This sends it text, and costs money."""
     from ctxrot_pipeline.config_file import with_deep
     from ctxrot_pipeline.examination import Caller, examine, require_ready, result_of
+    from ctxrot_pipeline.report.sections.diagnoses import cost
     from ctxrot_pipeline.workspace import DIAGNOSES_FOLDER
 
     config = with_deep(
@@ -90,6 +91,8 @@ def deep_analyze(
         say(deep.estimate(plan))
     elif case.diagnosis is None:
         say(("No diagnosis: ", "bold red"), case.reason or "", error=True)
+        if case.tokens:
+            say(f"It cost {cost(case.cost_usd, case.tokens, case.cost_is_bound)}.", error=True)
         raise typer.Exit(CHECK_FAILED)
     elif as_json:
         print(json.dumps(result_of(case, config), indent=2))
@@ -98,8 +101,7 @@ def deep_analyze(
 
 
 def _print(result: dict[str, Any]) -> None:
-    from ctxrot_pipeline.report.numbers import dollars
-    from ctxrot_pipeline.report.sections.diagnoses import doubts, opinion
+    from ctxrot_pipeline.report.sections.diagnoses import cost, doubts, opinion
 
     say((f"Written by {result['model']}, which can be wrong.", "dim"))
     for line in result["report"].expandtabs().splitlines():
@@ -108,12 +110,12 @@ def _print(result: dict[str, Any]) -> None:
     say((f"The model says: {opinion(result)}.", "bold"))
     for doubt in doubts(result):
         say((doubt, "yellow"))
-    cost = dollars(result["cost_usd"]) or f"{result['tokens']:,} tokens"
+    spent = cost(result["cost_usd"], result["tokens"], result["cost_is_bound"])
     say(
         (
-            f"Saved earlier, for {cost}; nothing was sent."
+            f"Saved earlier, for {spent}; nothing was sent."
             if result["saved"]
-            else f"It cost {cost}.",
+            else f"It cost {spent}.",
             "dim",
         )
     )

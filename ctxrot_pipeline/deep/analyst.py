@@ -14,7 +14,7 @@ from ctxrot_pipeline.deep.diagnosis import FORMAT_VERSION, Diagnosis
 from ctxrot_pipeline.deep.dossier import Dossier
 from ctxrot_pipeline.deep.errors import AnalysisError
 from ctxrot_pipeline.deep.gate import Gate
-from ctxrot_pipeline.deep.models import GatedLM
+from ctxrot_pipeline.deep.models import GatedLM, SubLM
 from ctxrot_pipeline.deep.sandbox import Sandboxes
 from ctxrot_pipeline.deep.watch import Watch
 from ctxrot_pipeline.display import printable_lines, without_surrogates
@@ -53,7 +53,8 @@ def analyse(
     """Raises `AnalysisError` for whatever goes wrong."""
     sandboxes = Sandboxes(sandbox)
     try:
-        main, sub = (GatedLM(endpoint, settings, gate, watch) for endpoint in models)
+        main = GatedLM(models[0], settings, gate, watch, dossier.redactor)
+        sub = SubLM(models[1], settings, gate, watch, dossier.redactor)
         rlm = _rlm(dossier, settings, sub, sandboxes)
         # The caller's own callbacks and adapter are for its agent, not for this.
         with (
@@ -133,5 +134,6 @@ def _checked(
         failed_requests=watch.failed_requests,
         tokens=watch.tokens,
         cost_usd=watch.cost_usd if all(each.rates for each in models) else None,
+        cost_is_bound=watch.cost_is_bound,
         **dossier.redactor.value(said | marked),
     )

@@ -38,6 +38,8 @@ class Diagnosis(msgspec.Struct, frozen=True):
     failed_requests: int
     tokens: int
     cost_usd: float | None
+    # The cost and the tokens are a worst case, for lack of usage.
+    cost_is_bound: bool = False
 
 
 def diagnosis_key(key: str, tables: Tables, settings: DeepSettings) -> str:

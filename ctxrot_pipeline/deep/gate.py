@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from ctxrot_pipeline.config import DeepSettings
 from ctxrot_pipeline.deep.access import Endpoint
-from ctxrot_pipeline.deep.errors import AnalysisError, StopError
+from ctxrot_pipeline.deep.errors import AnalysisError, BudgetError, StopError
 
 # A little over, so that a server's own clock never counts one request too many.
 _MINUTE = 61.0
@@ -49,7 +49,7 @@ class Gate:
         self._surplus = 0
         self.requests = self.tokens = 0
         self.spent_usd = 0.0
-        # Reserved for requests that got no answer, and may have been billed all the same.
+        # The worst case of requests that got no answer, or one without usage.
         self.doubtful_usd = 0.0
         self.stopped: str | None = None
 
@@ -85,13 +85,18 @@ class Gate:
                     return ticket
                 self._changed.wait(min(_POLL_SECONDS, _MINUTE / self._settings.rpm))
 
-    def settle(self, ticket: Ticket, read: int, written: int, usd: float) -> None:
+    def settle(
+        self, ticket: Ticket, read: int, written: int, usd: float, is_bound: bool = False
+    ) -> None:
         with self._changed:
             self._surplus += max(read - ticket.read, 0)
             # A refused request may still count towards the server's limit.
             ticket.weight = read + written or ticket.weight - ticket.max_tokens
             self.tokens += read + written
-            self.spent_usd += usd
+            if is_bound:
+                self.doubtful_usd += usd
+            else:
+                self.spent_usd += usd
             self._close(ticket)
 
     def abandon(self, ticket: Ticket) -> None:
@@ -114,6 +119,8 @@ class Gate:
                 f"A request of about {likely + least:,} tokens is larger than --tpm."
             )
         usd, tokens = self.left()
+        if min(endpoint.affordable_output(read, usd), tokens - read) < least:
+            raise BudgetError("What is left of the budget does not cover this request.")
         affordable = min(
             endpoint.affordable_output(read, usd - sum(each.usd for each in self._open)),
             tokens - sum(each.tokens for each in self._open) - read,
@@ -121,8 +128,6 @@ class Gate:
         # Open requests nearly always use less than they hold, so wait for them first.
         if affordable < wanted and self._open:
             return None
-        if affordable < least:
-            raise self.stop("What is left of the budget does not cover another request.")
         while self._minute and self._minute[0].sent_at <= now - _MINUTE:
             self._minute.popleft()
         granted = int(min(wanted, affordable))

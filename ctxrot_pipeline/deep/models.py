@@ -15,21 +15,31 @@ import dspy
 
 from ctxrot_pipeline.config import DeepSettings
 from ctxrot_pipeline.deep.access import Endpoint
-from ctxrot_pipeline.deep.errors import AnalysisError
+from ctxrot_pipeline.deep.errors import AnalysisError, BudgetError
 from ctxrot_pipeline.deep.failures import failure_of
 from ctxrot_pipeline.deep.gate import Gate, Ticket
 from ctxrot_pipeline.deep.watch import Watch
+from ctxrot_pipeline.display import without_surrogates
+from ctxrot_pipeline.redaction import Redactor
 
 _POLL_SECONDS = 0.05
 _FIRST_BACKOFF_SECONDS = 1.0
 _TRIES_OF_A_DEAD_SERVER = 3
+# Of the time limit, so that a request that hangs leaves time to try it again.
+_REQUESTS_SHARE = 1 / 3
+_LONGEST_MESSAGE = 250
 
 
 class GatedLM(dspy.LM):  # type: ignore[misc]
     """A callback could neither see retries nor refuse a request, so this does the calling."""
 
     def __init__(
-        self, endpoint: Endpoint, settings: DeepSettings, gate: Gate, watch: Watch
+        self,
+        endpoint: Endpoint,
+        settings: DeepSettings,
+        gate: Gate,
+        watch: Watch,
+        redactor: Redactor,
     ) -> None:
         # A local server wants no key, but the client wants one.
         access = {
@@ -38,12 +48,26 @@ class GatedLM(dspy.LM):  # type: ignore[misc]
         }
         options = {name: value for name, value in access.items() if value}
         options |= {"model_type": "chat"} if endpoint.api_base else {}
-        common = {"cache": False, "num_retries": 0, "timeout": settings.time_limit, **options}
+        timeout = settings.time_limit * _REQUESTS_SHARE
+        common = {"cache": False, "num_retries": 0, "timeout": timeout, **options}
         super().__init__(endpoint.model, **common)
         self._plain = dspy.LM(endpoint.model, **common)
         self._endpoint, self._limits, self._gate, self._watch = endpoint, settings, gate, watch
+        self._redactor = redactor
 
     def __call__(self, prompt: Any = None, **options: Any) -> Any:
+        try:
+            return self._answer(prompt, options)
+        except AnalysisError as error:
+            self._watch.count_failure()
+            raise self._raised_for(error) from None
+
+    def _raised_for(self, error: AnalysisError) -> Exception:
+        if isinstance(error, BudgetError):
+            return self._gate.stop("What is left of the budget does not cover another request.")
+        return error
+
+    def _answer(self, prompt: Any, options: dict[str, Any]) -> Any:
         size = len(
             json.dumps([prompt, options], default=repr, ensure_ascii=False).encode(errors="replace")
         )
@@ -55,16 +79,18 @@ class GatedLM(dspy.LM):  # type: ignore[misc]
             try:
                 return self._request(ticket, prompt, options)
             except AnalysisError:
-                self._gate.abandon(ticket)
+                self._abandon(ticket)
                 raise
             except Exception as error:
-                failure = failure_of(error, self._endpoint.model)
+                failure = failure_of(error, self._endpoint.model, attempt == self._limits.retries)
             if failure.may_be_billed:
-                self._gate.abandon(ticket)
+                self._abandon(ticket)
             else:
                 self._gate.settle(ticket, 0, 0, 0.0)
+            # A server may repeat the key, or a part of the request.
+            said = self._redactor.text(without_surrogates(failure.message))[:_LONGEST_MESSAGE]
             if failure.fatal:
-                raise self._gate.stop(failure.fatal)
+                raise self._gate.stop(f"{failure.fatal} The error was: {said}")
             if failure.is_unreachable and attempt + 1 >= _TRIES_OF_A_DEAD_SERVER:
                 raise self._gate.stop(f"The server of {self._endpoint.model} can't be reached.")
             if not failure.is_transient:
@@ -74,8 +100,7 @@ class GatedLM(dspy.LM):  # type: ignore[misc]
             backoff = random.uniform(0.5, 1) * min(
                 _FIRST_BACKOFF_SECONDS * 2**attempt, self._limits.longest_wait
             )
-        self._watch.failed_requests += 1
-        raise AnalysisError(f"A request to {self._endpoint.model} failed: {failure.message}")
+        raise AnalysisError(f"A request to {self._endpoint.model} failed: {said}")
 
     async def acall(self, prompt: Any = None, **options: Any) -> Any:
         return self(prompt, **options)
@@ -89,15 +114,18 @@ class GatedLM(dspy.LM):  # type: ignore[misc]
             name = "max_completion_tokens" if "max_completion_tokens" in lm.kwargs else "max_tokens"
             options = {**options, name: ticket.max_tokens}
         result = self._interruptibly(partial(lm, prompt, **options))
-        read, written, cached = _usage(lm.history[-1]["usage"] if lm.history else {}) or (
-            ticket.read,
-            ticket.max_tokens,
-            0,
-        )
+        read, written, cached = _usage(lm.history[-1]["usage"] if lm.history else {})
+        # No request or reply is empty, so 0 is a count that the server left out.
+        is_bound = not (read and written)
+        read, written = read or ticket.read, written or ticket.max_tokens
         usd = self._endpoint.cost(read, written, cached)
-        self._gate.settle(ticket, read, written, usd)
-        self._watch.bill(read + written, usd)
+        self._gate.settle(ticket, read, written, usd, is_bound)
+        self._watch.bill(read + written, usd, is_bound)
         return result
+
+    def _abandon(self, ticket: Ticket) -> None:
+        self._gate.abandon(ticket)
+        self._watch.bill(ticket.tokens, ticket.usd, is_bound=True)
 
     def _interruptibly(self, call: Callable[[], Any]) -> Any:
         """A request in flight can't be called off, but it can be left to a thread of its own."""
@@ -120,10 +148,18 @@ class GatedLM(dspy.LM):  # type: ignore[misc]
             time.sleep(_POLL_SECONDS)
 
 
-def _usage(usage: Any) -> tuple[int, int, int] | None:
+class SubLM(GatedLM):
+    """An analysis can do without one of its answers, so a refusal is only that request's."""
+
+    def _raised_for(self, error: AnalysisError) -> Exception:
+        # With any other error, DSPy would drop the paid answers of the same batch.
+        return dspy.LMError(str(error)) if hasattr(dspy, "LMError") else error
+
+
+def _usage(usage: Any) -> tuple[int, int, int]:
     read, details = usage.get("prompt_tokens"), usage.get("prompt_tokens_details")
     if not read:
-        return None
+        return 0, 0, 0
     cached = (
         details.get("cached_tokens")
         if isinstance(details, dict)

@@ -33,6 +33,10 @@ class Case:
     text_tokens: int = 0
     likely_tokens: int = 0
     likely_usd: float | None = None
+    # What a failed analysis used.
+    tokens: int = 0
+    cost_usd: float | None = None
+    cost_is_bound: bool | None = None
 
 
 @dataclass(frozen=True)

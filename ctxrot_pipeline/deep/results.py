@@ -21,7 +21,7 @@ def _row(case: Case, redactor: Redactor) -> dict[str, Any]:
     # Again, since it may have been saved before a pattern was added.
     said = redactor.value(msgspec.to_builtins(case.diagnosis)) if case.diagnosis else {}
     kinds = [_kind(cause) for cause in said["causes"]] if said else None
-    return {**dict.fromkeys(DIAGNOSES), **said, **vars(case), "cause_kinds": kinds}
+    return {**dict.fromkeys(DIAGNOSES), **vars(case), **said, "cause_kinds": kinds}
 
 
 def _kind(cause: str) -> str:

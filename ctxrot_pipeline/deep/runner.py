@@ -48,6 +48,9 @@ def _run_all(
         except AnalysisError as error:
             case.reason = " ".join(dossier.redactor.text(str(error)).split())[:_LONGEST_REASON]
             case.status = "skipped" if gate.stopped and not watch.tokens else "failed"
+            if case.status == "failed":
+                case.tokens, case.cost_is_bound = watch.tokens, watch.cost_is_bound
+                case.cost_usd = watch.cost_usd if all(each.rates for each in plan.models) else None
             return
         case.status = "done"
         try:

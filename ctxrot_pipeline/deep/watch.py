@@ -14,6 +14,8 @@ class Watch:
     def __init__(self, time_limit: float) -> None:
         self.cost_usd = 0.0
         self.tokens = self.failed_requests = 0
+        # Some request was billed at its worst case.
+        self.cost_is_bound = False
         self.reason: str | None = None
         self._time_limit = time_limit
         self._lock = threading.Lock()
@@ -26,10 +28,15 @@ class Watch:
         if self.reason:
             raise AnalysisError(self.reason)
 
-    def bill(self, tokens: int, usd: float) -> None:
+    def bill(self, tokens: int, usd: float, is_bound: bool) -> None:
         with self._lock:
             self.tokens += tokens
             self.cost_usd += usd
+            self.cost_is_bound |= is_bound
+
+    def count_failure(self) -> None:
+        with self._lock:
+            self.failed_requests += 1
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

@@ -60,7 +60,7 @@ def diagnoses(run: Run) -> Section | None:
         for row in rows[:_LISTED]
         if row["report"]
     ]
-    introduction = f"{status_line(deep)} A model wrote these diagnoses, and it can be wrong."
+    introduction = f"{status_line(deep, rows)} A model wrote these diagnoses, and it can be wrong."
     return Section("Deep diagnoses", introduction, Table(columns, listed, more), notes=notes)
 
 
@@ -92,27 +92,30 @@ def recurring_causes(run: Run) -> Section | None:
 def terminal_lines(run: Run) -> list[str]:
     if run.summary.deep is None:
         return []
-    lines = [f"Deep analysis: {status_line(run.summary.deep)}"]
-    rows = [row for row in _rows(run) if row["status"] in ("planned", "failed")]
+    rows = _rows(run)
+    lines = [f"Deep analysis: {status_line(run.summary.deep, rows)}"]
+    rows = [row for row in rows if row["status"] in ("planned", "failed")]
     lines += (f"  {row['session_id']}: {' '.join(_remarks(row))}" for row in rows)
     if likely := sum(row["likely_usd"] or 0 for row in rows if row["status"] == "planned"):
         lines.append(f"That would cost roughly {dollars(likely)}. Nothing was sent.")
     return lines
 
 
-def status_line(deep: DeepRun) -> str:
+def status_line(deep: DeepRun, rows: list[Row]) -> str:
     counts = ", ".join(f"{count:,} {_STATUSES[status]}" for status, count in deep.sessions.items())
     if not counts:
         return "No session is flagged, so none was sent."
     if not deep.requests:
         return f"{counts}; no request was made."
-    spent = dollars(deep.spent_usd) or f"{deep.tokens:,} tokens"
-    doubtful = (
-        f", and perhaps {dollars(deep.doubtful_usd)} for unanswered ones"
-        if deep.doubtful_usd
-        else ""
-    )
-    return f"{counts}; {counted(deep.requests, 'request')} cost {spent}{doubtful}."
+    usd = None if deep.spent_usd is None else deep.spent_usd + deep.doubtful_usd
+    is_bound = any(row["cost_is_bound"] for row in rows if row["status"] != "saved")
+    spent = cost(usd, deep.tokens, is_bound)
+    why = ", since some have no reported usage" * is_bound
+    return f"{counts}; {counted(deep.requests, 'request')} cost {spent}{why}."
+
+
+def cost(usd: float | None, tokens: int, is_bound: bool | None) -> str:
+    return ("at most " if is_bound else "") + (dollars(usd) or f"{tokens:,} tokens")
 
 
 def opinion(diagnosis: Row) -> str:
@@ -133,10 +136,12 @@ def doubts(diagnosis: Row) -> Iterator[str]:
 
 def _remarks(row: Row) -> Iterator[str]:
     if row["status"] == "planned":
-        cost = f", roughly {dollars(row['likely_usd'])}" if row["likely_usd"] else ""
-        yield f"{counted(row['steps'], 'step')} and {row['text_tokens']:,} tokens of text{cost}."
+        likely = f", roughly {dollars(row['likely_usd'])}" if row["likely_usd"] else ""
+        yield f"{counted(row['steps'], 'step')} and {row['text_tokens']:,} tokens of text{likely}."
     if row["reason"]:
         yield row["reason"]
+    if row["status"] == "failed" and row["cost_usd"]:
+        yield f"It cost {cost(row['cost_usd'], 0, row['cost_is_bound'])}."
     if row["severity"] is None:
         return
     said, measured = (_LEVELS.get(row[name]) for name in ("severity", "metric_severity"))
