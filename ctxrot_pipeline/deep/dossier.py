@@ -1,7 +1,9 @@
 """All that the model can learn of one session. Everything in it has been redacted."""
 
 import json
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +55,9 @@ _SCORES = ("ngram_jaccard", "sequence_similarity", "cumulative_max")
 _FINDINGS_AT_MOST = 200
 # Comparing costs the square of the length.
 _LONGEST_COMPARED = 50_000
+_ELLIPSIS = re.compile(r"\[?(?:\.{3,}|\u2026)\]?")
+# Of the pieces around an ellipsis: any text holds shorter ones.
+_LEAST_OF_EACH, _LEAST_OF_ONE = 4, 10
 
 
 class Dossier:
@@ -95,9 +100,10 @@ class Dossier:
         return dict(self.redactor.value(msgspec.to_builtins(inputs)))
 
     def tools(self) -> list[Callable[..., str]]:
-        def compute_repetition_score(text_a: str, text_b: str) -> str:
+        # With stricter types, DSPy would refuse "1" for 1, which costs the model a paid round.
+        def compute_repetition_score(text_a: Any, text_b: Any) -> str:
             """JSON with two texts' overlap of word 3-grams and their similarity, from 0 to 1."""
-            return json.dumps(_scores(text_a[:_LONGEST_COMPARED], text_b[:_LONGEST_COMPARED]))
+            return json.dumps(_scores(*(str(t)[:_LONGEST_COMPARED] for t in (text_a, text_b))))
 
         def compute_all_repetition_scores() -> str:
             """JSON with each step's overlap and similarity with the step before, and with any."""
@@ -106,18 +112,17 @@ class Dossier:
             )
             return json.dumps(scored.to_dicts())
 
-        def get_completion_text(seq: int, max_chars: int = 0) -> str:
+        def get_completion_text(seq: Any, max_chars: Any = 0) -> str:
             """What the model wrote at step `seq`, with its tool calls. max_chars 0 gives it all."""
-            return _cut(self.redactor.text(reply_text(self._step(seq))), max_chars)
+            return _cut(self.redactor.text(reply_text(self._step(_whole(seq)))), max_chars)
 
-        def get_messages_json(seq: int, max_chars: int = 0) -> str:
+        def get_messages_json(seq: Any, max_chars: Any = 0) -> str:
             """The messages that the model read at step `seq`, as JSON. They can be very long."""
-            self._step(seq)
-            return _cut(json.dumps(self.redactor.value(self._text.prompt(seq))), max_chars)
+            return _cut(json.dumps(self.redactor.value(self._prompt(_whole(seq)))), max_chars)
 
-        def get_tool_output(tool_call_id: str, max_chars: int = 0) -> str:
+        def get_tool_output(tool_call_id: Any, max_chars: Any = 0) -> str:
             """A tool's result, by its id in `growth`, such as '12.1', or by the trace's own id."""
-            return _cut(self.redactor.value(self._output(str(tool_call_id))), max_chars)
+            return _cut(self.redactor.value(self._output(tool_call_id)), max_chars)
 
         return [
             compute_repetition_score,
@@ -129,19 +134,34 @@ class Dossier:
 
     def holds(self, quote: str) -> bool:
         """Whatever its white space and escaping. An ellipsis may stand for a gap."""
-        pieces = filter(None, map(_plain, quote.replace("…", "...").split("...")))
-        return all(piece in self._whole_text for piece in pieces)
+        whole = _plain(quote)
+        if any(whole in text for text in self._plain_texts):
+            return True
+        pieces = list(filter(None, _ELLIPSIS.split(whole)))
+        lengths = [len(piece) for piece in pieces] or [0]
+        if min(lengths) < _LEAST_OF_EACH or (len(pieces) > 1 and max(lengths) < _LEAST_OF_ONE):
+            return False
+        return any(_holds_in_order(text, pieces) for text in self._plain_texts)
 
     @cached_property
-    def _whole_text(self) -> str:
-        return "\0".join(_plain(self.redactor.text(text)) for text in set(self._text.texts()))
+    def _plain_texts(self) -> list[str]:
+        return [_plain(self.redactor.text(text)) for text in set(self._text.texts())]
+
+    def _prompt(self, number: int) -> Any:
+        self._step(number)
+        thread = self.steps.filter(step=number)["thread"].item()
+        return self._text.prompt(number, self.steps.filter(thread=thread)["step"])
 
     def _step(self, number: int) -> Step:
         if (step := self._text.step(number)) is None:
             raise ValueError(f"There is no step {number}; they run from 1 to {self.steps.height}.")
         return step
 
-    def _output(self, wanted: str) -> str:
+    def _output(self, given: Any) -> str:
+        wanted = str(given).strip()
+        ids = self._calls.select(pl.format("{}.{}", "step", "call")).to_series()
+        if isinstance(given, float) and f"{wanted}0" in ids:
+            raise ValueError(f"As a number, this may be '{wanted}' or '{wanted}0'; give a string.")
         is_wanted = (pl.format("{}.{}", "step", "call") == wanted) | (pl.col("call_id") == wanted)
         for step, call in (
             self._calls.filter(is_wanted).drop_nulls("step").select("step", "call").iter_rows()
@@ -150,7 +170,24 @@ class Dossier:
         raise ValueError(f"There is no tool call {wanted!r}; the ids are in `growth`.")
 
 
-def _cut(text: str, limit: int) -> str:
+def _whole(given: Any) -> int:
+    with suppress(TypeError, ValueError):
+        if (number := float(given)).is_integer():
+            return int(number)
+    raise ValueError(f"{given!r} is not a whole number.")
+
+
+def _holds_in_order(text: str, pieces: list[str]) -> bool:
+    position = 0
+    for piece in pieces:
+        if (position := text.find(piece, position)) < 0:
+            return False
+        position += len(piece)
+    return True
+
+
+def _cut(text: str, max_chars: Any) -> str:
+    limit = _whole(max_chars or 0)
     if not text:
         return "(The trace holds no text here.)"
     return (
