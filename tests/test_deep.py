@@ -19,7 +19,7 @@ from ctxrot_pipeline.deep.access import endpoints
 from ctxrot_pipeline.deep.errors import AnalysisError
 from examples.scripted_model import Reply, serve
 from tests.builders import worked
-from tests.deep_support import KEY, SECRET, Analyst, code, looping
+from tests.deep_support import ANSWER, KEY, SECRET, Analyst, code, looping
 from tests.support import FIXTURES, Output, cli, write_jsonl
 
 # A shell starts background jobs, such as a CI run, with SIGINT ignored.
@@ -60,6 +60,14 @@ def deep(traces, tmp_path):
         return out
 
     return run
+
+
+@pytest.fixture
+def no_sandbox(monkeypatch):
+    """For tests of what follows the last round: the model's code is not run at all."""
+    monkeypatch.setattr("ctxrot_pipeline.deep.sandbox.prepare_sandbox", lambda _: ["unused"])
+    monkeypatch.setattr("dspy.PythonInterpreter.start", lambda _: None)
+    monkeypatch.setattr("dspy.PythonInterpreter.execute", lambda *_, **__: "Nothing.")
 
 
 def billed(server):
@@ -114,7 +122,9 @@ def test_four_workers_keep_the_rate_under_429s_send_no_secret_and_a_rerun_sends_
     )
     assert "| <code>loop</code> | 4 |" in out.markdown.replace("`loop`", "<code>loop</code>")
     assert "not among the 4 worst" in out.html
-    assert deep(analyst, *options, sessions=5).statuses == ["saved"] * 4 + ["skipped"]
+    # None of them ran out of rounds, so more would add nothing.
+    rerun = deep(analyst, *options, "--max-iters", 20, sessions=5)
+    assert rerun.statuses == ["saved"] * 4 + ["skipped"]
     assert len(analyst.times) == 17
 
 
@@ -168,6 +178,46 @@ def test_a_bad_key_or_a_spent_quota_stops_at_once_and_the_report_is_written(deep
     assert (len(analyst.texts), out.statuses) == (1, ["skipped", "skipped"])
     assert message in out.printed
     assert message in out.html
+
+
+def concluding(usage=None, **fields):
+    lists = dict.fromkeys(("causes", "recommendations", "quotes"), "[]")
+    answer = {"report": ANSWER["report"], "severity": "mild", "onset": "2", "cited_steps": "[2]"}
+    reply = Reply("pass", fields=lists | answer | fields, usage=usage)
+    return Analyst(lambda *_: reply)
+
+
+@pytest.mark.parametrize(
+    ("said", "severity"), [("**Severe** (a loop)", "severe"), ("not severe", "unclear")]
+)
+def test_a_report_outlasts_fields_that_are_loosely_filled(deep, no_sandbox, said, severity):
+    analyst = concluding(severity=said, onset="about step 3", cited_steps='["step 2", 4]')
+    out = deep(analyst, "--budget-usd", 9, "--max-iters", 1, sessions=1)
+    kept = out.diagnoses.select("report", "severity", "onset", "cited_steps")
+    assert kept.rows() == [(ANSWER["report"], severity, 3, [2, 4])]
+    assert ("It gave no severity" in out.html) == (severity == "unclear")
+    assert "Its full reports are in report.html and tables/diagnoses.parquet" in out.markdown
+
+
+def test_only_more_rounds_repeat_an_analysis_that_ran_out_of_them(deep, no_sandbox):
+    analyst = concluding(usage={"prompt_tokens": 10})
+    first, same, higher = (
+        deep(analyst, "--budget-usd", 9, "--max-iters", rounds, sessions=1) for rounds in (1, 1, 2)
+    )
+    assert [out.statuses for out in (first, same, higher)] == [["done"], ["saved"], ["done"]]
+    assert len(analyst.texts) == 2 + 3
+    assert same.diagnoses["out_of_iterations"].to_list() == [True]
+    assert "It ran out of rounds" in same.html
+    assert "2 requests cost at most $0.24" in first.printed
+
+
+def test_a_reply_that_cannot_be_parsed_has_a_plain_reason_and_its_cost(deep, no_sandbox):
+    out = deep(Analyst(lambda *_: Reply("</code></oops>")), "--budget-usd", 9, sessions=1)
+    (row,) = out.diagnoses.to_dicts()
+    assert (row["status"], row["cost_is_bound"]) == ("failed", False)
+    assert row["reason"].startswith("The model's reply was not in the form")
+    assert 0 < row["cost_usd"] == pytest.approx(billed(out.server))
+    assert "It cost $0." in out.printed
 
 
 def test_without_deno_nothing_runs_and_the_message_says_what_to_install(deep, monkeypatch):

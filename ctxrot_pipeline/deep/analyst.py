@@ -2,10 +2,12 @@
 
 import inspect
 import logging
+import re
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 import dspy
+from dspy.utils.exceptions import AdapterParseError
 
 from ctxrot_pipeline.config import DeepSettings
 from ctxrot_pipeline.deep import brief, checks
@@ -20,16 +22,19 @@ from ctxrot_pipeline.deep.watch import Watch
 from ctxrot_pipeline.display import printable_lines, without_surrogates
 
 _INPUT_TYPES = {"query": str, "session": dict, "metrics": dict, "findings": list, "growth": list}
+# Loose, and read by us afterwards: DSPy drops a whole answer over one field that it can't parse.
 _OUTPUT_TYPES: dict[str, Any] = {
     "report": str,
-    "severity": Literal[brief.SEVERITIES],
-    "onset": int | None,
+    "severity": str | None,
+    "onset": int | str | None,
     "causes": list[str],
     "recommendations": list[str],
-    "cited_steps": list[int],
+    "cited_steps": list[int | str],
     "quotes": list[str],
 }
 _LARGEST_STEP = 10**9
+# How DSPy marks an answer that it had to ask for after the last round.
+_FORCED = "Extract forced final output"
 
 
 def _tidy_log(record: logging.LogRecord) -> bool:
@@ -97,7 +102,26 @@ def _cause(error: BaseException) -> str:
     link: BaseException | None = error
     while link and not isinstance(link, AnalysisError):
         link = link.__cause__ or link.__context__
-    return str(link) if link else f"{type(error).__name__}: {error}"
+    if link:
+        return str(link)
+    if isinstance(error, AdapterParseError):
+        return "The model's reply was not in the form that was asked for; it may have been cut off."
+    return f"{type(error).__name__}: {error}"
+
+
+def _severity(said: str | None) -> str:
+    words = re.findall(r"[a-z]+", (said or "").lower())
+    named = set(words) & set(brief.SEVERITIES)
+    # "Not severe" and "mild to moderate" name no level.
+    return words[0] if len(named) == 1 and words[0] in named else brief.UNCLEAR
+
+
+def _steps(said: list[int | str | None]) -> list[int]:
+    return [
+        number
+        for each in said
+        for number in ([each] if isinstance(each, int) else checks.step_numbers(each or ""))
+    ]
 
 
 def _storable(value: Any) -> Any:
@@ -114,6 +138,8 @@ def _checked(
     answer: Any, dossier: Dossier, models: tuple[Endpoint, Endpoint], watch: Watch
 ) -> Diagnosis:
     said = _storable({name: getattr(answer, name) for name in (*brief.OUTPUTS, "trajectory")})
+    said["severity"], said["cited_steps"] = _severity(said["severity"]), _steps(said["cited_steps"])
+    said["onset"] = next(iter(_steps([said["onset"]])), None)
     report, prose = (
         said["report"],
         "\n".join([said["report"], *said["causes"], *said["recommendations"]]),
@@ -134,6 +160,7 @@ def _checked(
         failed_requests=watch.failed_requests,
         tokens=watch.tokens,
         cost_usd=watch.cost_usd if all(each.rates for each in models) else None,
+        out_of_iterations=answer.final_reasoning == _FORCED,
         cost_is_bound=watch.cost_is_bound,
         **dossier.redactor.value(said | marked),
     )

@@ -12,6 +12,8 @@ SECTIONS = (
     "Recommendations",
 )
 SEVERITIES = ("none", "mild", "moderate", "severe")
+# Where the model gave none of them.
+UNCLEAR = "unclear"
 CAUSE_KINDS = (
     *KINDS,
     "lost_instructions",
@@ -43,7 +45,7 @@ INPUTS = {
 }
 OUTPUTS = {
     "report": "The Markdown report",
-    "severity": "How bad the rot is",
+    "severity": f"How bad the rot is, in one word: {', '.join(SEVERITIES)}",
     "onset": "The step at which it began, or None",
     "causes": f"Each as 'kind: one sentence', the kind being one of {', '.join(CAUSE_KINDS)}",
     "recommendations": "Changes to the agent, the most useful first",

@@ -40,6 +40,11 @@ class Diagnosis(msgspec.Struct, frozen=True):
     cost_usd: float | None
     # The cost and the tokens are a worst case, for lack of usage.
     cost_is_bound: bool = False
+    out_of_iterations: bool = False
+
+    def would_gain_from(self, max_iters: int) -> bool:
+        """This is not in the key, where it would have finished analyses paid for again."""
+        return self.out_of_iterations and len(self.trajectory) < max_iters
 
 
 def diagnosis_key(key: str, tables: Tables, settings: DeepSettings) -> str:

@@ -81,7 +81,8 @@ def make_plan(
         )
     for case in cases[: settings.max_sessions]:
         case.key = diagnosis_key(case.session_key, tables, settings)
-        if diagnosis := load(saved, case.key):
+        diagnosis = load(saved, case.key)
+        if diagnosis and not diagnosis.would_gain_from(settings.max_iters):
             case.status, case.diagnosis = "saved", diagnosis
         else:
             case.text_tokens = int(

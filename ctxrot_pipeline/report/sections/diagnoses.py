@@ -61,6 +61,8 @@ def diagnoses(run: Run) -> Section | None:
         if row["report"]
     ]
     introduction = f"{status_line(deep, rows)} A model wrote these diagnoses, and it can be wrong."
+    if notes:
+        introduction += " Its full reports are in report.html and tables/diagnoses.parquet."
     return Section("Deep diagnoses", introduction, Table(columns, listed, more), notes=notes)
 
 
@@ -124,6 +126,10 @@ def opinion(diagnosis: Row) -> str:
 
 
 def doubts(diagnosis: Row) -> Iterator[str]:
+    if diagnosis["out_of_iterations"]:
+        yield "It ran out of rounds and had to conclude; a higher --max-iters analyses it anew."
+    if diagnosis["severity"] not in _LEVELS:
+        yield "It gave no severity that could be read."
     if missing := diagnosis["missing_sections"]:
         yield f"Its report lacks: {', '.join(missing)}."
     if unknown := diagnosis["unknown_steps"]:
