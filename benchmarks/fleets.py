@@ -38,7 +38,7 @@ def generated(folder: Path, sessions: int) -> None:
 
 
 def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> None:
-    """Plain copies of a folder's JSON traces, with ids and text of their own, up to `size` bytes."""
+    """Plain copies of a folder's JSON traces, with ids and text of their own, `size` bytes."""
     templates = {
         path.name.removesuffix(".gz"): "".join(
             f"{json.dumps(_marked(each), ensure_ascii=False, separators=(',', ':'))}\n"

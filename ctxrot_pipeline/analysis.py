@@ -7,46 +7,55 @@ from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.config import Limits, RunConfig
+from ctxrot_pipeline.config import Limits, RunConfig, Thresholds
 from ctxrot_pipeline.findings.detect import find
 from ctxrot_pipeline.ingest.batch import measure
 from ctxrot_pipeline.ingest.rows import RowBuffer
-from ctxrot_pipeline.ledger.outcomes import Outcomes
-from ctxrot_pipeline.ledger.reconcile import Tally, reconcile
+from ctxrot_pipeline.ledger.reconcile import reconcile
 from ctxrot_pipeline.metrics.activity import with_activity
 from ctxrot_pipeline.metrics.budget import with_budget
-from ctxrot_pipeline.metrics.continuity import projects
 from ctxrot_pipeline.metrics.epochs import epochs
 from ctxrot_pipeline.metrics.health import with_health
+from ctxrot_pipeline.metrics.outlook import with_outlook
 from ctxrot_pipeline.metrics.rot_score import with_rot_score
-from ctxrot_pipeline.metrics.sessions import tool_impact, with_session_metrics
+from ctxrot_pipeline.metrics.sessions import (
+    context_sources,
+    in_time_order,
+    tool_impact,
+    with_session_metrics,
+)
 from ctxrot_pipeline.tables import DiagnosedTables, Tables
 from ctxrot_pipeline.tokens import TokenCounter, prepare_counter
 from ctxrot_pipeline.trace import Session
 
 
-def finish_tables(
-    batches: Tables, outcomes: Outcomes, config: RunConfig
-) -> tuple[DiagnosedTables, Tally]:
-    ledger, tally = _ledger(batches, outcomes, config)
-    return diagnosed(ledger, config), tally
+def ledger_of(records: Tables, config: RunConfig) -> Tables:
+    ledger = reconcile(records, config)
+    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
+    return replace(ledger, sessions=sessions)
 
 
-def diagnosed(ledger: Tables, config: RunConfig) -> DiagnosedTables:
-    """With its findings, and all that follows from them."""
+def with_findings(ledger: Tables, thresholds: Thresholds) -> DiagnosedTables:
+    """And all that follows from them within a session."""
     steps = with_activity(ledger.steps, ledger.tool_calls, ledger.file_accesses)
-    findings, steps = find(replace(ledger, steps=steps), config.thresholds)
+    findings, steps = find(replace(ledger, steps=steps), thresholds)
     ledger = replace(ledger, steps=steps)
-    sessions = with_health(ledger, findings, config.thresholds)
-    sessions = with_budget(sessions, steps, config.budget)
-    ledger = replace(ledger, sessions=with_rot_score(sessions, steps, findings, config.thresholds))
+    sessions = with_health(ledger, findings)
+    ledger = replace(ledger, sessions=with_rot_score(sessions, steps, findings, thresholds))
     return DiagnosedTables(
         **vars(ledger),
         tools=tool_impact(sessions, ledger.tool_calls, ledger.messages),
         findings=findings,
         epochs=epochs(steps),
-        projects=projects(ledger),
+        sources=context_sources(steps, ledger.messages),
     )
+
+
+def diagnosed(ledger: Tables, config: RunConfig) -> DiagnosedTables:
+    """For sessions that are looked at alone."""
+    tables = with_findings(ledger, config.thresholds)
+    sessions = with_outlook(tables.sessions, tables.steps.lazy(), config.thresholds)
+    return replace(tables, sessions=with_budget(sessions, tables.steps, config.budget))
 
 
 def measure_sessions(sessions: Iterable[Session], config: RunConfig) -> Tables:
@@ -54,15 +63,8 @@ def measure_sessions(sessions: Iterable[Session], config: RunConfig) -> Tables:
     rows = RowBuffer(config)
     for position, session in enumerate(sessions):
         rows.add(session, key=f"{position:06x}")
-    batch = measure(rows.tables(counter_for(config.tokenizer), []), config)
-    return _ledger(batch, Outcomes(), config)[0]
-
-
-def _ledger(batches: Tables, outcomes: Outcomes, config: RunConfig) -> tuple[Tables, Tally]:
-    ledger, tally = reconcile(batches, outcomes, config)
-    sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
-    sessions = sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
-    return replace(ledger, sessions=sessions), tally
+    ledger = ledger_of(measure(rows.tables(counter_for(config.tokenizer)), config), config)
+    return replace(ledger, sessions=in_time_order(ledger.sessions.drop("records")))
 
 
 @cache

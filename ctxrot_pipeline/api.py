@@ -20,7 +20,6 @@ from ctxrot_pipeline.config import (
 )
 from ctxrot_pipeline.config_file import with_config_file, with_deep, with_filters, with_policies
 from ctxrot_pipeline.deep.errors import AnalysisError
-from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.examination import Caller, examine, require_ready, result_of
 from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.ingest.lookup import store_session
@@ -63,11 +62,11 @@ def run_pipeline(
     csv: bool = False,
     baseline: PathLike | None = None,
     deep: Mapping[str, Any] | None = None,
+    fresh: bool = False,
+    workers: int | None = None,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    if not paths:
-        raise UsageError("No input was given.")
     config = RunConfig(
         tuple(map(Path, paths)),
         Path(output),
@@ -78,14 +77,16 @@ def run_pipeline(
         budget=Budget(cost_alert, weekly_budget),
         report=ReportSettings(content, csv),
         gate=GateSettings(Path(baseline) if baseline else None),
+        fresh=fresh,
+        workers=workers,
     )
-    config = with_config_file(config, Path(config_file) if config_file else None)
+    config = with_config_file(config, Path(config_file) if config_file else None, whole_run=True)
     first, last = (None if bound is None else str(bound) for bound in (since, until))
     config = with_filters(config, first, last, _names(agents), _names(models))
     if deep is not None:
         config = with_deep(config, **{**deep, "enabled": True})
     flush_writers()
-    result = pipeline(with_policies(config, _names(policies), sweep), LocalExecutor())
+    result = pipeline(with_policies(config, _names(policies), sweep or None), LocalExecutor())
     tables = FleetTables.read(result.output / "tables")
     return PipelineResult(**vars(tables), summary=result.summary, output=result.output)
 

@@ -14,6 +14,8 @@ CONFIG_VERSION = 1
 MEGABYTE = 1024 * 1024
 CHARACTERS_PER_TOKEN = 4
 DEFAULT_OUTPUT = Path("ctxrot-report")
+# Within an output folder.
+OWN_FOLDER = ".ctxrot"
 DEFAULT_STORE = Path("ctxrot.db")
 # For an analysis that somebody asks for in person, without naming a budget.
 DEFAULT_BUDGET_USD = 5.0
@@ -197,6 +199,8 @@ class ReportSettings:
     # Whether any trace text may be in the output.
     content: bool = True
     csv: bool = False
+    # Otherwise each file is replaced by itself.
+    links: bool = True
 
 
 @dataclass(frozen=True)
@@ -205,6 +209,17 @@ class GateSettings:
     baseline: Path | None = None
     fail_on_regression: bool = False
     fail_if: tuple[str, ...] = ()
+    # Whether invalid input fails it.
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """For `serve`, which takes one of them."""
+
+    cron: str | None = None
+    # Seconds, or a number with s, m, h or d.
+    interval: str | None = None
 
 
 @dataclass(frozen=True)
@@ -234,6 +249,13 @@ class RunConfig:
     redaction: Redaction = field(default_factory=Redaction)
     report: ReportSettings = field(default_factory=ReportSettings)
     gate: GateSettings = field(default_factory=GateSettings)
+    # Whether to drop the cache first.
+    fresh: bool = False
+    # How many processes take batches; one for each core if None.
+    workers: int | None = None
+    # The address of a Dask scheduler, whose workers take them instead.
+    dask: str | None = None
+    schedule: Schedule = field(default_factory=Schedule)
 
     def settings_for(self, model: str) -> ModelSettings:
         """Its prices and its window, each from its very name or else the first pattern with one."""

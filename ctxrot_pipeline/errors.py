@@ -1,4 +1,4 @@
-"""The one exception that reaches users as a sentence instead of a traceback."""
+"""The exception that reaches users as a sentence instead of a traceback."""
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UsageError(Exception):
     """The job can't be done as asked: a missing path, a bad option, nothing readable."""
+
+
+class NothingToReportError(UsageError):
+    """The input holds no session, so there is no work worth resuming either."""
 
 
 def require_known(place: str, keys: Iterable[object], known: Collection[str]) -> None:

@@ -1,28 +1,28 @@
-"""How stages are run. The pipeline knows only this protocol; flow.py has Prefect's version."""
+"""How stages are run. The pipeline knows only this protocol; flow/ has Prefect's version."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Protocol, TypeVar
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Protocol
 
-Result = TypeVar("Result")
+from ctxrot_pipeline.workers import Result, Workers
+
 # Called with a stage's name, and how many of how many jobs are done.
 ProgressListener = Callable[[str, int, int], None]
 
-# Each holds a batch in memory, and parsing holds the GIL, so more would gain little.
-WORKER_THREADS = min(4, os.cpu_count() or 1)
+# Polars' signal handler keeps Ctrl-C from ending a wait that has no time limit.
+POLL_SECONDS = 0.2
 
 
 class Executor(Protocol):
     def run(self, stage: str, job: Callable[[], Result]) -> Result: ...
 
-    def run_all(self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-        """Run the jobs side by side, and return their results in order."""
+    def run_all(
+        self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
+    ) -> list[Result]:
+        """Run the jobs side by side, and return their results in order. They can be pickled."""
 
 
 class LocalExecutor:
-    """Threads, because Polars, tokie and rapidfuzz release the GIL, and a fork hangs Polars."""
-
     def __init__(self, on_progress: ProgressListener = lambda stage, done, total: None) -> None:
         self._on_progress = on_progress
 
@@ -30,14 +30,22 @@ class LocalExecutor:
         self._on_progress(stage, 0, 1)
         return job()
 
-    def run_all(self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    def run_all(
+        self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
+    ) -> list[Result]:
         self._on_progress(stage, 0, len(jobs))
-        pool = ThreadPoolExecutor(WORKER_THREADS)
+        call, threads = workers.caller_for(len(jobs)), ThreadPoolExecutor(workers.count)
         try:
-            futures = [pool.submit(job) for job in jobs]
-            for done, future in enumerate(as_completed(futures), start=1):
-                future.result()
-                self._on_progress(stage, done, len(jobs))
+            futures = [threads.submit(call, job) for job in jobs]
+            waiting = set(futures)
+            while waiting:
+                done, waiting = wait(waiting, POLL_SECONDS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                self._on_progress(stage, len(jobs) - len(waiting), len(jobs))
             return [future.result() for future in futures]
+        except BaseException:
+            workers.close()
+            raise
         finally:
-            pool.shutdown(cancel_futures=True)
+            threads.shutdown(cancel_futures=True)

@@ -22,14 +22,14 @@ class Piece:
 def follow_claims(pieces: Sequence[tuple[str, Piece]]) -> list[Piece]:
     """Given each piece with its file, move those that are claimed under their claimant."""
     claimants = {
-        _plain(claimed): (index, thread)
+        plain_file(claimed): (index, thread)
         for index, (_, piece) in enumerate(pieces)
         for claimed, thread in piece.claims
     }
     placed = []
     for index, (_, piece) in enumerate(pieces):
         chain, thread = [index], None
-        while (claim := claimants.get(_plain(pieces[chain[-1]][0]))) and claim[0] not in chain:
+        while (claim := claimants.get(plain_file(pieces[chain[-1]][0]))) and claim[0] not in chain:
             chain.append(claim[0])
             thread = thread or claim[1]
         if len(chain) > 1:
@@ -42,11 +42,11 @@ def follow_claims(pieces: Sequence[tuple[str, Piece]]) -> list[Piece]:
 
 def missing_files(pieces: Sequence[tuple[str, Piece]]) -> list[tuple[str, str]]:
     """Each file that names one that is not among these, with that name."""
-    present = {_plain(file) for file, _ in pieces}
+    present = {plain_file(file) for file, _ in pieces}
     claims = ((file, claimed) for file, piece in pieces for claimed, _ in piece.claims)
-    return [(file, claimed) for file, claimed in claims if _plain(claimed) not in present]
+    return [(file, claimed) for file, claimed in claims if plain_file(claimed) not in present]
 
 
-def _plain(file: str) -> str:
+def plain_file(file: str) -> str:
     """A file is still the one that was named after it has been compressed."""
     return file.removesuffix(".gz").removesuffix(".zst")

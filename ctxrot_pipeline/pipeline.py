@@ -1,46 +1,38 @@
 """The order of the stages. They pass paths and small records; data moves as Parquet."""
 
-import math
 import os
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-import polars as pl
-
-from ctxrot_pipeline.analysis import finish_tables
+from ctxrot_pipeline.cache.memo import Memo
+from ctxrot_pipeline.cache.segments import Cached
+from ctxrot_pipeline.cache.versions import code_version, stage_versions
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
-from ctxrot_pipeline.deep.plan import flagged_sessions
-from ctxrot_pipeline.deep.results import deep_summary, diagnoses_table
-from ctxrot_pipeline.errors import UsageError
-from ctxrot_pipeline.examination import Caller, examine, require_ready
+from ctxrot_pipeline.errors import NothingToReportError, UsageError
+from ctxrot_pipeline.examination import Caller, require_ready
 from ctxrot_pipeline.executors import Executor
-from ctxrot_pipeline.gate.checks import failures, require_valid
-from ctxrot_pipeline.gate.comparison import compare, sessions_of
-from ctxrot_pipeline.ingest.batch import BatchResult, process_batch
-from ctxrot_pipeline.ingest.plan import plan_batches
-from ctxrot_pipeline.ingest.texts import session_texts
+from ctxrot_pipeline.gate.checks import require_valid
+from ctxrot_pipeline.ingest.survey import survey
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
-from ctxrot_pipeline.ledger.reconcile import Tally
-from ctxrot_pipeline.metrics import fleet
-from ctxrot_pipeline.metrics.budget import latest_week
-from ctxrot_pipeline.metrics.rot_curve import rot_curve
-from ctxrot_pipeline.problems import nothing_readable
-from ctxrot_pipeline.replay.advice import replay_summary
-from ctxrot_pipeline.replay.tables import replay_tables
-from ctxrot_pipeline.report.build import build_report
-from ctxrot_pipeline.report.files import write_report
-from ctxrot_pipeline.report.model import Report, Run
-from ctxrot_pipeline.report.sharing import without_content, write_csv
+from ctxrot_pipeline.publishing import keep_summary, publish, require_free_names
+from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
-from ctxrot_pipeline.summary import FORMAT_VERSION, DeepRun, RecordCounts, Summary, TokenizerUsed
-from ctxrot_pipeline.tables import DiagnosedTables, FleetTables, Tables, problems_in, write_table
+from ctxrot_pipeline.stages.assembling import assemble, require_sessions
+from ctxrot_pipeline.stages.diagnosing import diagnosing_work, record_groups, replaying_work
+from ctxrot_pipeline.stages.examining import examine_flagged
+from ctxrot_pipeline.stages.reading import Read, reading_work, within_reach
+from ctxrot_pipeline.stages.reporting import summarise, write_reports
+from ctxrot_pipeline.stages.table_files import TableFiles
+from ctxrot_pipeline.stages.work import Work
+from ctxrot_pipeline.summary import BatchCounts, Summary
+from ctxrot_pipeline.tables import DIAGNOSES, frame
 from ctxrot_pipeline.times import time_zone
-from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
-from ctxrot_pipeline.version import __version__
-from ctxrot_pipeline.workspace import DIAGNOSES_FOLDER, Workspace, open_workspace
+from ctxrot_pipeline.tokens import CHARACTERS, prepare_counter
+from ctxrot_pipeline.workers import Workers
+from ctxrot_pipeline.workspace import open_workspace
 
 
 @dataclass(frozen=True)
@@ -59,29 +51,55 @@ def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None
         require_ready(config, caller)
     outcomes = read_outcomes(config.outcomes) if config.outcomes else Outcomes()
     wait = config.limits.tokenizer_wait_seconds
-    with open_workspace(config.output) as workspace:
-        batches = executor.run("discover", partial(plan_batches, config))
-        if not batches:
-            raise UsageError(f"There are no files in {', '.join(map(path_text, config.inputs))}.")
-        counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
-        read = partial(process_batch, counter=counter, config=config, into=workspace.batches)
-        results = executor.run_all("read", [partial(read, batch) for batch in batches])
-        tally = executor.run("reconcile", partial(_reconcile, results, outcomes, config, workspace))
-        executor.run("replay", partial(_replay, config, workspace))
-        examined = partial(_deep, config, caller, workspace)
-        deep = executor.run("deep", examined) if config.deep.enabled else examined()
-        summary = executor.run(
-            "summarise", partial(_summarise, tally, results, counter, config, workspace)
+    counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
+    versions, done = stage_versions(config, counter.path), {}
+    with (
+        open_workspace(config.output, config.fresh) as space,
+        closing(Workers(config.workers)) as workers,
+    ):
+        require_free_names(space)
+        keep_summary(space.output)
+
+        def cached(stage: str, plan: Callable[[Path], Work]) -> Cached:
+            cache = space.stage_cache(stage, getattr(versions, stage))
+            work = executor.run(f"plan-{stage}", partial(plan, cache))
+            done[stage] = len(work.jobs)
+            return work.done.plus(executor.run_all(stage, work.jobs, workers))
+
+        inputs = Memo(space.cache / "inputs", code_version("read"))
+        slices = executor.run("discover", partial(survey, config, inputs))
+        if not slices:
+            raise NothingToReportError(
+                f"There are no files in {', '.join(map(path_text, config.inputs))}."
+            )
+        shared = within_reach(counter, space.scratch) if config.dask else counter
+        batches = cached("read", partial(reading_work, slices, shared, config))
+        read = Read(batches, [each.unit for each in slices])
+        records = executor.run("group", partial(record_groups, read))
+        require_sessions(records, read, config)
+        ledger = cached("diagnose", partial(diagnosing_work, records, batches, config))
+        replays = cached("replay", partial(replaying_work, records, ledger, config))
+        workers.close()
+
+        files, deep = TableFiles(space, config.report), None
+        tally = executor.run(
+            "reconcile", partial(assemble, read, ledger, replays, outcomes, config, files)
         )
-        report = executor.run(
-            "report", partial(_report, replace(summary, deep=deep), config, workspace)
-        )
-        executor.run("publish", workspace.publish)
+        files.write("diagnoses", frame([], DIAGNOSES))
+        if config.deep.enabled:
+            deep = executor.run("deep", partial(examine_flagged, config, caller, files))
+        summary = executor.run("summarise", partial(summarise, tally, counter, config, space))
+        summary = replace(summary, deep=deep, batches=BatchCounts(**done))
+        drawn = Memo(space.cache / "report", versions.report)
+        report = executor.run("report", partial(write_reports, summary, config, space, drawn))
+        executor.run("publish", partial(publish, space, config.report.links))
     return RunResult(config.output, report)
 
 
 def checked(config: RunConfig) -> RunConfig:
     """Refuse what can't work, and make paths absolute: a worker may start in another folder."""
+    if not config.inputs:
+        raise UsageError("No input was given: use --input, or `input` in the config file.")
     require_paths(config.inputs)
     require_valid(config.gate)
     output = Path(os.path.realpath(config.output))
@@ -102,97 +120,7 @@ def checked(config: RunConfig) -> RunConfig:
         gate=replace(
             config.gate, baseline=config.gate.baseline and config.gate.baseline.absolute()
         ),
+        config_file=config.config_file and config.config_file.absolute(),
         outcomes=config.outcomes and config.outcomes.absolute(),
         tokenizer=config.tokenizer if is_named else str(Path(config.tokenizer).absolute()),
-    )
-
-
-def _reconcile(
-    results: list[BatchResult], outcomes: Outcomes, config: RunConfig, workspace: Workspace
-) -> Tally:
-    batches = Tables.read(*(folder for result in results for folder in result.folders))
-    if batches.sessions.is_empty():
-        causes = problems_in(batches.problems)
-        raise UsageError(nothing_readable(map(path_text, config.inputs), causes))
-    tables, tally = finish_tables(batches, outcomes, config)
-    tables.write(workspace.tables)
-    return tally
-
-
-def _replay(config: RunConfig, workspace: Workspace) -> None:
-    by_session, by_thread = replay_tables(Tables.read(workspace.tables), config)
-    write_table(by_session, workspace.tables, "replays")
-    write_table(by_thread, workspace.tables, "thread_replays")
-
-
-def _deep(config: RunConfig, caller: Caller, workspace: Workspace) -> DeepRun | None:
-    cases, summary = [], None
-    if config.deep.enabled:
-        tables = DiagnosedTables.read(workspace.tables)
-        saved = workspace.output / DIAGNOSES_FOLDER
-        plan, gate = examine(flagged_sessions(tables.sessions), tables, config, caller, saved)
-        cases, summary = plan.cases, deep_summary(plan, gate)
-    write_table(diagnoses_table(cases, config.redaction.redactor()), workspace.tables, "diagnoses")
-    return summary
-
-
-def _summarise(
-    tally: Tally,
-    results: list[BatchResult],
-    counter: TokenCounter,
-    config: RunConfig,
-    workspace: Workspace,
-) -> Summary:
-    tables = FleetTables.read(workspace.tables)
-    accepted = tally.accepted + sum(result.sessionless for result in results)
-    rejected = sum(result.rejected for result in results)
-    return Summary(
-        FORMAT_VERSION,
-        f"ctxrot-pipeline {__version__}",
-        datetime.now(UTC).replace(microsecond=0),
-        [path_text(path) for path in config.inputs],
-        RecordCounts(accepted + rejected + tally.duplicate, accepted, rejected, tally.duplicate),
-        fleet.fleet_totals(tables.sessions, tables.steps),
-        fleet.cost_sources(tables.steps),
-        rot_curve(tables.sessions, tables.steps, config.thresholds),
-        fleet.problem_counts(tables.problems),
-        fleet.left_out(tables.problems, tally.filtered_sessions),
-        TokenizerUsed(counter.name, counter.fallback_reason),
-        time_zone(config.timezone).key,
-        fleet.days(tables.steps),
-        fleet.waste_by_kind(tables.findings),
-        fleet.fleet_health(tables.sessions, tables.projects),
-        latest_week(tables.sessions, tables.steps, config.budget),
-        replay_summary(tables, config),
-    )
-
-
-def _report(summary: Summary, config: RunConfig, workspace: Workspace) -> Report:
-    tables = FleetTables.read(workspace.tables)
-    summary = _gated(summary, tables.sessions, config)
-    # A session that was asked for is read whatever its size.
-    most_bytes = math.inf if config.focus else config.limits.excerpt_bytes
-    read_texts = partial(session_texts, tables, limits=config.limits, most_bytes=most_bytes)
-    if not config.report.content:
-        tables = without_content(tables)
-        tables.write(workspace.tables)
-    if config.report.csv:
-        write_csv(tables, workspace.tables)
-    report, explorer = build_report(Run(summary, tables, config), read_texts)
-    write_report(report, explorer, workspace.staged)
-    return report
-
-
-def _gated(summary: Summary, sessions: pl.DataFrame, config: RunConfig) -> Summary:
-    comparison = None
-    if config.gate.baseline:
-        comparison = compare(sessions_of(config.gate.baseline), sessions, config.thresholds)
-    else:
-        with suppress(UsageError):
-            comparison = compare(
-                sessions_of(config.output), sessions, config.thresholds, "last_run"
-            )
-    summary = replace(summary, comparison=comparison)
-    return replace(
-        summary, gate_failures=list(failures(config.gate, summary, sessions, config.thresholds))
     )

@@ -245,6 +245,15 @@ class TokenizerUsed:
 
 
 @dataclass(frozen=True)
+class BatchCounts:
+    """How many each stage had to do, because the cache lacked them."""
+
+    read: int
+    diagnose: int
+    replay: int
+
+
+@dataclass(frozen=True)
 class Summary:
     format_version: int
     generator: str
@@ -266,3 +275,6 @@ class Summary:
     deep: DeepRun | None = None
     comparison: Comparison | None = None
     gate_failures: list[str] = field(default_factory=list)
+    run_id: str | None = None
+    batches: BatchCounts | None = None
+    new_cost_alerts: int = 0

@@ -188,20 +188,9 @@ class Tables:
     file_accesses: pl.DataFrame
     reuses: pl.DataFrame
 
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        for table in fields(self):
-            write_table(getattr(self, table.name), folder, table.name)
-
     @classmethod
-    def read(cls, *folders: Path) -> Self:
-        """The tables of these folders, end to end."""
-        return cls(
-            *(
-                pl.concat(read_table(folder, table.name) for folder in folders)
-                for table in fields(cls)
-            )
-        )
+    def read(cls, folder: Path) -> Self:
+        return cls(*(read_table(folder, table.name) for table in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -209,24 +198,25 @@ class DiagnosedTables(Tables):
     tools: pl.DataFrame
     findings: pl.DataFrame
     epochs: pl.DataFrame
-    projects: pl.DataFrame
+    sources: pl.DataFrame
 
 
 @dataclass(frozen=True)
 class FleetTables(DiagnosedTables):
     """What a run publishes."""
 
+    projects: pl.DataFrame
     replays: pl.DataFrame
     thread_replays: pl.DataFrame
     diagnoses: pl.DataFrame
 
 
-def write_table(table: pl.DataFrame, folder: Path, name: str) -> None:
-    table.write_parquet(folder / f"{name}.parquet")
+def scan_table(folder: Path, name: str) -> pl.LazyFrame:
+    return pl.scan_parquet(folder / f"{name}.parquet", glob=False, hive_partitioning=False)
 
 
 def read_table(folder: Path, name: str) -> pl.DataFrame:
-    return pl.read_parquet(folder / f"{name}.parquet", glob=False, hive_partitioning=False)
+    return scan_table(folder, name).collect()
 
 
 def frame(rows: Sequence[Mapping[str, Any]], columns: Columns) -> pl.DataFrame:

@@ -1,34 +1,43 @@
-"""The output folder: a scratch area inside it for one run, and publishing from there."""
+"""The output folder: its lock, and the places within it for the cache and for each run."""
 
 import os
-import re
 import shutil
-import tempfile
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.config import OWN_FOLDER
+from ctxrot_pipeline.errors import NothingToReportError, UsageError
 
 SUMMARY_FILE = "summary.json"
 CHARTS_FOLDER = "charts"
 DIAGNOSES_FOLDER = "diagnoses"
-
-_CHART_NAME = re.compile(r"(growth-(\d+|fleet)|rot-curve|by-day)\.svg")
+HISTORY_FOLDER = "history"
 
 
 @dataclass(frozen=True)
 class Workspace:
     output: Path
-    scratch: Path
+    run_id: str
 
     @property
-    def batches(self) -> Path:
-        return self.scratch / "batches"
+    def own(self) -> Path:
+        return self.output / OWN_FOLDER
+
+    @property
+    def cache(self) -> Path:
+        return self.own / "cache"
+
+    @property
+    def scratch(self) -> Path:
+        return self.own / "scratch"
 
     @property
     def staged(self) -> Path:
@@ -39,20 +48,14 @@ class Workspace:
     def tables(self) -> Path:
         return self.staged / "tables"
 
-    def publish(self) -> None:
-        """Replace each file atomically, the summary last, and touch none that isn't ours."""
-        for chart in (self.output / CHARTS_FOLDER).glob("*.svg"):
-            is_stale = not (self.staged / CHARTS_FOLDER / chart.name).exists()
-            if is_stale and _CHART_NAME.fullmatch(chart.name):
-                chart.unlink()
-        # A CSV file from an earlier run would pass for this one's.
-        for table in self.tables.glob("*.parquet"):
-            (self.output / "tables" / f"{table.stem}.csv").unlink(missing_ok=True)
-        staged = [path for path in self.staged.rglob("*") if path.is_file()]
-        for path in sorted(staged, key=lambda path: path.name == SUMMARY_FILE):
-            target = self.output / path.relative_to(self.staged)
-            target.parent.mkdir(exist_ok=True)
-            path.replace(target)
+    def stage_cache(self, stage: str, version: int) -> Path:
+        """Its other versions are cleared away."""
+        folder = self.cache / f"{stage}-{version:016x}"
+        for other in self.cache.glob(f"{stage}-*"):
+            if other != folder or not other.is_dir():
+                remove(other)
+        folder.mkdir(exist_ok=True)
+        return folder
 
 
 def user_cache() -> Path:
@@ -73,22 +76,59 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
-def open_workspace(output: Path) -> Iterator[Workspace]:
-    is_new = not output.exists()
+def open_workspace(output: Path, fresh: bool = False) -> Iterator[Workspace]:
+    workspace = Workspace(output, f"{datetime.now(UTC):%Y%m%dT%H%M%S-%f}")
+    is_new = not os.path.lexists(output)
     try:
-        output.mkdir(parents=True, exist_ok=True)
-        # Inside the output folder, so that publishing is a rename within one file system.
-        scratch = Path(tempfile.mkdtemp(prefix=".run-", dir=output))
-        try:
-            yield Workspace(output, scratch)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+        workspace.own.mkdir(parents=True, exist_ok=True)
+        with _locked(workspace):
+            if fresh or not workspace.cache.is_dir():
+                remove(workspace.cache)
+            workspace.cache.mkdir(exist_ok=True)
+            for leftover in (workspace.scratch, *workspace.cache.glob(".*")):
+                remove(leftover)
+            workspace.tables.mkdir(parents=True)
+            try:
+                yield workspace
+            except NothingToReportError:
+                if is_new:
+                    remove(workspace.own)
+                    with suppress(OSError):
+                        output.rmdir()
+                raise
+            finally:
+                remove(workspace.scratch)
     except OSError as error:
         cause = error.strerror or error
         raise UsageError(f"The output folder {output} can't be written: {cause}.") from error
+
+
+@contextmanager
+def _locked(workspace: Workspace) -> Iterator[None]:
+    """The system drops the lock with its process, so a dead run's never blocks."""
+    lock, holder = FileLock(workspace.own / "lock"), workspace.own / "holder"
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        who = ""
+        with suppress(OSError, ValueError):
+            who = f" ({holder.read_text()})"
+        raise UsageError(
+            f"Another run is writing to {workspace.output}{who}; "
+            "wait for it, or choose another --output."
+        ) from None
+    try:
+        holder.write_text(
+            f"run {workspace.run_id}, process {os.getpid()} on {socket.gethostname()}"
+        )
+        yield
     finally:
-        if is_new:
-            # Succeeds only if the run left nothing in it.
-            with suppress(OSError):
-                output.rmdir()
+        lock.release()

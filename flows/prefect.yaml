@@ -9,11 +9,18 @@ deployments:
         # Absolute paths: a worker starts each run in a temporary folder.
         inputs: ["{{ $CTXROT_INPUT }}"]
         output: "{{ $CTXROT_OUTPUT }}"
-    schedules:
+    schedules: &nightly
       - cron: "0 6 * * *"
-    concurrency_limit:
+    concurrency_limit: &one_at_a_time
       limit: 1
       collision_strategy: CANCEL_NEW
-    work_pool:
+    work_pool: &pool
       name: ctxrot
+  - name: configured
+    entrypoint: ctxrot_pipeline.flow.fleet_report
+    parameters:
+      config_file: "{{ $CTXROT_CONFIG }}"
+    schedules: *nightly
+    concurrency_limit: *one_at_a_time
+    work_pool: *pool
 pull: []

@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.pipeline import pipeline
 from ctxrot_pipeline.tables import FleetTables
+from tests.builders import looping
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_traces"
@@ -56,6 +59,7 @@ class Output:
 
 def run_fleet(source, output, **settings):
     settings.setdefault("tokenizer", "chars")
+    settings.setdefault("workers", 1)
     pipeline(RunConfig((Path(source),), output, **settings), LocalExecutor())
     return Output(output)
 
@@ -85,6 +89,28 @@ def cli_process(*arguments, env=(), cwd=None):
 def write_jsonl(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+def batched_fleet(folder, batches):
+    """Writes a file for each batch, and returns the options that read them so."""
+    for number in range(batches):
+        write_jsonl(folder / f"{number}.jsonl", [looping(f"s{number}-{n}") for n in range(40)])
+    (config := folder.parent / "batches.toml").write_text("[limits]\nbatch_mb = 0.1\n")
+    return ["-i", folder, "--config", config, "--tokenizer", "chars"]
+
+
+def finished_batches(output):
+    return len(list(output.glob(".ctxrot/cache/read-*/*/manifest")))
+
+
+def wait_for(condition, seconds=180, pause=0.3):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if result := condition():
+                return result
+        time.sleep(pause)
+    raise TimeoutError
 
 
 def free_port():

@@ -186,7 +186,7 @@ def test_a_configured_price_replaces_the_catalogues_but_not_a_recorded_cost(run)
     ("text", "words"),
     [
         ("timezone = ", "line 1"),
-        ('timzone = "UTC"', "unknown field `timzone`"),
+        ('timzone = "UTC"', "'timzone' (did you mean timezone?)"),
         ('timezone = "Mars/Olympus"', "time zone 'Mars/Olympus' is unknown"),
         ("format_version = 2", "needs a later release"),
         ("[limits]\nrecord_mb = -1", "record_mb"),

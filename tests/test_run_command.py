@@ -24,7 +24,15 @@ def test_a_run_writes_the_contracts_files_and_a_short_summary(run_cli, traces, t
     assert out.sessions["session_id"].to_list() == ["a", "c"]
     assert out.records["read"] == 3
     names = {path.name for path in out.folder.iterdir()}
-    assert names == {"report.html", "report.md", "summary.json", "tables", "charts"}
+    assert names == {
+        "report.html",
+        "report.md",
+        "summary.json",
+        "tables",
+        "charts",
+        "history",
+        ".ctxrot",
+    }
 
 
 def test_only_errors_trip_strict_and_the_report_is_still_written(run_cli, traces, tmp_path):

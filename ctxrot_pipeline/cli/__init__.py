@@ -13,6 +13,7 @@ from ctxrot_pipeline.cli.options import DbOption, SessionOption
 from ctxrot_pipeline.cli.replay import replay
 from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
+from ctxrot_pipeline.cli.serve import serve
 from ctxrot_pipeline.cli.session import analyze, summary, tail
 from ctxrot_pipeline.cli.terminal import exits_on_usage_error
 from ctxrot_pipeline.cli.validate import validate
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     run,
+    serve,
     compare,
     replay,
     validate,

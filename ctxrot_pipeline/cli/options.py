@@ -14,6 +14,9 @@ from ctxrot_pipeline.errors import UsageError
 if TYPE_CHECKING:
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
+REGRESSION_HELP = "Exit 1 if it is worse, or too small to tell."
+TOKENIZER_HELP = "gpt2, chars (characters / 4), or the path of a tokenizer.json."
+
 DbOption = Annotated[
     Path | None,
     typer.Option("--db", "-d", readable=False, help="The store.", show_default=str(DEFAULT_STORE)),
@@ -64,16 +67,10 @@ InputsOption = Annotated[
 ]
 RegressionOption = Annotated[
     bool,
-    typer.Option(
-        "--fail-on-regression",
-        help="Exit 1 if it is worse, or too small to tell.",
-        rich_help_panel="Gate",
-    ),
+    typer.Option("--fail-on-regression", help=REGRESSION_HELP),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-TokenizerOption = Annotated[
-    str, typer.Option(help="gpt2, chars (characters / 4), or the path of a tokenizer.json.")
-]
+TokenizerOption = Annotated[str, typer.Option(help=TOKENIZER_HELP)]
 
 
 def settings(

@@ -10,7 +10,12 @@ _ACTIVITIES = {
     "discover": "Finding traces",
     "tokenizer": "Loading the tokenizer",
     "read": "Reading and measuring",
-    "reconcile": "Reconciling and pricing",
+    "plan-read": "Checking the cache",
+    "group": "Matching records",
+    "plan-diagnose": "Checking the cache",
+    "diagnose": "Pricing and finding waste",
+    "plan-replay": "Checking the cache",
+    "reconcile": "Writing the tables",
     "replay": "Replaying policies",
     "deep": "Analysing flagged sessions",
     "summarise": "Adding up",
@@ -37,10 +42,10 @@ class ProgressBar:
 
 
 @contextmanager
-def show_progress() -> Iterator[ProgressBar]:
+def show_progress(quiet: bool = False) -> Iterator[ProgressBar]:
     console = Console(stderr=True)
     columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
     with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
+        *columns, console=console, transient=True, disable=quiet or not console.is_terminal
     ) as bar:
         yield ProgressBar(bar)

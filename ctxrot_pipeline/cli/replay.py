@@ -52,7 +52,7 @@ def replay(
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
     config = replace(settings(inputs, config_file, tokenizer, context_window), output=output)
-    config = with_policies(config, policy, sweep)
+    config = with_policies(config, policy, sweep or None)
     key = None if session is None else SessionIndex(config, [output]).find(session).key
     result = execute(config)
     if as_json or result.summary.replay is None:

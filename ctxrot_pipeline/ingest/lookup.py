@@ -1,6 +1,5 @@
 """Finding single sessions in any input, for the commands that don't read a whole fleet."""
 
-import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +19,7 @@ from ctxrot_pipeline.readers.ctxrot_native import precedence
 from ctxrot_pipeline.readers.dspy_calls import STORE_RANK
 from ctxrot_pipeline.sources.files import find_files, path_text, require_paths
 from ctxrot_pipeline.sources.sqlite import is_plain_database
+from ctxrot_pipeline.sources.stamps import stamp_of
 from ctxrot_pipeline.times import is_within, parse_time
 from ctxrot_pipeline.trace import Session, key_of_id
 
@@ -73,7 +73,7 @@ class SessionIndex:
             if isinstance(found, Problem):
                 self._reader.problems.append(found)
                 continue
-            version = _version(found)
+            version = stamp_of(found)
             if found not in self._files or self._files[found][0] != version:
                 self._files[found] = version, list(self._entries(found))
             for entry in self._files[found][1]:
@@ -205,13 +205,3 @@ def _store_entries(path: Path, session_id: str | None = None) -> list[Entry]:
         )
         for row in ctxrot_store.session_heads(path, session_id)
     ]
-
-
-def _version(path: Path) -> object:
-    """A store that is being written changes in its log, not in its own file."""
-    versions = []
-    for file in (path, Path(f"{os.path.realpath(path)}-wal")):
-        with suppress(OSError):
-            status = file.stat()
-            versions.append((status.st_mtime_ns, status.st_size))
-    return versions

@@ -1,25 +1,27 @@
-"""Dividing the input into batches, the unit of parallel work and of bounded memory."""
+"""Dividing a file into parts that can be read alone, in bounded memory."""
 
 import io
 import math
+import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from ctxrot_pipeline.config import Limits, RunConfig
+import xxhash
+
+from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.problems import Problem
 from ctxrot_pipeline.readers import ctxrot_store
 from ctxrot_pipeline.readers.base import RecordReader
 from ctxrot_pipeline.readers.registry import reader_for
-from ctxrot_pipeline.sources.files import READ_ERRORS, SQLITE_MAGIC, find_files, is_packed, unpack
+from ctxrot_pipeline.sources.files import READ_ERRORS, SQLITE_MAGIC, is_packed, unpack
 from ctxrot_pipeline.sources.json_records import is_line_oriented, read_lines
 from ctxrot_pipeline.sources.sqlite import LAST_ROWID, is_in_use
 
 _ASSUMED_COMPRESSION = 6
-# Opening a file costs about as much as parsing this many bytes.
-_BYTES_PER_FILE = 4096
 _SCAN_BYTES = 1 << 20
 
 
@@ -48,53 +50,29 @@ class StoreRange:
 Part = WholeFile | LineRange | StoreRange | Problem
 
 
-@dataclass(frozen=True)
-class Batch:
-    number: int
-    parts: tuple[Part, ...]
-
-
-def plan_batches(config: RunConfig) -> list[Batch]:
-    not_traces = filter(
-        None, (config.output, config.gate.baseline, config.outcomes, config.config_file)
+def layout_of(path: Path, limits: Limits) -> Literal["database", "lines", "packed", "whole"]:
+    if is_in_use(path):
+        return "database"
+    with path.open("rb", buffering=0) as file:
+        head, size = file.read(len(SQLITE_MAGIC)), os.fstat(file.fileno()).st_size
+    if is_packed(head):
+        return "packed"
+    if head == SQLITE_MAGIC:
+        return "database"
+    return (
+        "lines" if size > limits.batch_bytes and _has_a_session_per_line(path, limits) else "whole"
     )
-    sized = (
-        part
-        for found in find_files(config.inputs, exclude=not_traces)
-        for part in ([(found, 0)] if isinstance(found, Problem) else parts_of(found, config.limits))
-    )
-    groups = _pack(sized, config.limits.batch_bytes)
-    return [Batch(number, tuple(parts)) for number, parts in enumerate(groups)]
-
-
-def _pack(sized: Iterable[tuple[Part, int]], capacity: int) -> Iterator[list[Part]]:
-    parts: list[Part] = []
-    filled = 0
-    for part, size in sized:
-        if parts and filled + size > capacity:
-            yield parts
-            parts, filled = [], 0
-        parts.append(part)
-        filled += size + _BYTES_PER_FILE
-    if parts:
-        yield parts
 
 
 def parts_of(path: Path, limits: Limits) -> list[tuple[Part, int]]:
     """Each with its size in bytes, roughly."""
     try:
-        size = path.stat().st_size
-        if is_in_use(path):
+        layout, size = layout_of(path, limits), path.stat().st_size
+        if layout == "database":
             return _store_ranges(path, limits) or [(WholeFile(path), size)]
-        with path.open("rb", buffering=0) as file:
-            head = file.read(len(SQLITE_MAGIC))
-        if is_packed(head):
-            return [(WholeFile(path), size * _ASSUMED_COMPRESSION)]
-        if head == SQLITE_MAGIC:
-            return _store_ranges(path, limits) or [(WholeFile(path), size)]
-        if size > limits.batch_bytes and _has_a_session_per_line(path, limits):
-            return [(part, part.end - part.start) for part in _line_ranges(path, limits)]
-        return [(WholeFile(path), size)]
+        if layout == "lines":
+            return [(part, part.end - part.start) for part, _ in line_ranges(path, limits)]
+        return [(WholeFile(path), size * (_ASSUMED_COMPRESSION if layout == "packed" else 1))]
     except (*READ_ERRORS, sqlite3.Error):
         # Reading it will meet the same error, and is the one place that reports it.
         return [(WholeFile(path), limits.batch_bytes)]
@@ -143,17 +121,33 @@ def _has_a_session_per_line(path: Path, limits: Limits) -> bool:
     return first is not None and isinstance(reader_for(first.value), RecordReader)
 
 
-def _line_ranges(path: Path, limits: Limits) -> Iterator[LineRange]:
+def line_ranges(
+    path: Path, limits: Limits, start: int = 0, first_line: int = 1
+) -> Iterator[tuple[LineRange, int]]:
+    """Each with the checksum of its bytes."""
     with path.open("rb") as file:
-        start, first_line, lines = 0, 1, 0
+        file.seek(start)
+        lines, checksum = 0, xxhash.xxh3_64()
         while block := file.read(min(_SCAN_BYTES, limits.batch_bytes)):
             lines += block.count(b"\n")
+            checksum.update(block)
             if file.tell() - start < limits.batch_bytes:
                 continue
             while block and not block.endswith(b"\n"):
                 block = file.readline(_SCAN_BYTES)
                 lines += block.endswith(b"\n")
-            yield LineRange(path, start, file.tell(), first_line)
+                checksum.update(block)
+            yield LineRange(path, start, file.tell(), first_line), checksum.intdigest()
             start, first_line, lines = file.tell(), first_line + lines, 0
+            checksum.reset()
         if file.tell() > start:
-            yield LineRange(path, start, file.tell(), first_line)
+            yield LineRange(path, start, file.tell(), first_line), checksum.intdigest()
+
+
+def checksum_of(part: LineRange) -> int:
+    checksum = xxhash.xxh3_64()
+    with part.path.open("rb", buffering=0) as file:
+        file.seek(part.start)
+        while block := file.read(min(_SCAN_BYTES, part.end - file.tell())):
+            checksum.update(block)
+    return checksum.intdigest()

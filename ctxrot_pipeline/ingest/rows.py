@@ -20,7 +20,6 @@ from ctxrot_pipeline.actions.steps import (
 )
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.metrics.compared_text import native_calls, without_scaffolding
-from ctxrot_pipeline.problems import Problem
 from ctxrot_pipeline.tables import Tables, frame
 from ctxrot_pipeline.tokens import TokenCounter
 from ctxrot_pipeline.trace import MAIN_THREAD, Message, Session, ToolCall
@@ -88,7 +87,7 @@ class RowBuffer:
             self._add_message(message, key, position, replies.get(id(message.reply)), origin)
         self.size += _ROW_BYTES * (1 + len(session.steps) + len(session.messages))
 
-    def tables(self, counter: TokenCounter, problems: list[Problem]) -> Tables:
+    def tables(self, counter: TokenCounter) -> Tables:
         counts = counter.count(list(self._to_count))
         for cells, count in zip(self._to_count.values(), counts, strict=True):
             for row, column in cells:
@@ -98,7 +97,7 @@ class RowBuffer:
             frame(self._steps, tables.STEPS),
             frame(self._tool_calls, tables.TOOL_CALLS),
             frame(self._messages, tables.MESSAGES),
-            tables.problems_frame(problems),
+            frame([], tables.PROBLEMS),
             frame(self._accesses, tables.FILE_ACCESSES),
             frame([], tables.REUSES),
         )

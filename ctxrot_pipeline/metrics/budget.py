@@ -7,6 +7,8 @@ from ctxrot_pipeline.metrics import formulas
 from ctxrot_pipeline.summary import BudgetAction, WeeklyBudget
 from ctxrot_pipeline.tables import joined, known_sum
 
+BUDGET_STEP_COLUMNS = ("session_key", "step", "copied", "day", "timestamp", "cost_usd")
+
 _ACTIONS = ("cleaning", "splitting", "restarting", "offloading")
 _RISKS = pl.Enum(["low", "medium", "high", "critical"])
 

@@ -7,7 +7,8 @@ from ctxrot_pipeline.tool_map import Effect
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 
-def projects(tables: Tables) -> pl.DataFrame:
+def lessons(tables: Tables) -> pl.DataFrame:
+    """Each file that a session read and each briefing that it got, once."""
     sessions = tables.sessions.drop_nulls("project")
     # A resumed session's copied history was not learnt again.
     steps = tables.steps.filter(~pl.col("copied"), thread=MAIN_THREAD).join(
@@ -22,7 +23,7 @@ def projects(tables: Tables) -> pl.DataFrame:
         .join(steps, on=STEP_KEY)
         .join(results, on=CALL_KEY)
         .with_columns(
-            item="path",
+            item=pl.col("path").hash(),
             tokens=pl.col("output_tokens") // pl.len().over(CALL_KEY),
             price="cached_price",
         )
@@ -32,9 +33,18 @@ def projects(tables: Tables) -> pl.DataFrame:
         .join(steps.rename({"step": "entered_step"}), on=("session_key", "entered_step"))
         .with_columns(item="folded_hash", step="entered_step", price="fresh_price")
     )
-    table = sessions.group_by("project").agg(sessions=pl.len().cast(pl.Int64))
-    for name, items in (("files", files), ("texts", texts)):
-        table = joined(table, _repeats(items, name), "project")
+    return pl.concat(
+        items.sort("session_key", "step", "tokens")
+        .unique(("session_key", "item"), keep="first")
+        .select("session_key", "project", "item", "tokens", "price", kind=pl.lit(kind))
+        for kind, items in (("files", files), ("texts", texts))
+    )
+
+
+def projects(sessions: pl.DataFrame, lessons: pl.DataFrame) -> pl.DataFrame:
+    table = sessions.drop_nulls("project").group_by("project").agg(sessions=pl.len().cast(pl.Int64))
+    for name in ("files", "texts"):
+        table = joined(table, _repeats(lessons.filter(kind=name), name), "project")
 
     def of_several(value: pl.Expr) -> pl.Expr:
         return pl.when(pl.col("sessions") > 1).then(value)
@@ -55,7 +65,7 @@ def projects(tables: Tables) -> pl.DataFrame:
 
 
 def _repeats(items: pl.DataFrame, name: str) -> pl.DataFrame:
-    """Each item counts once a session, and all its copies but the smallest are the tax."""
+    """All copies of an item but the smallest are the tax."""
     is_copy = pl.col("is_copy")
     figures = {
         "repeated": pl.col("item").filter(is_copy).n_unique().cast(pl.Int64),
@@ -64,9 +74,7 @@ def _repeats(items: pl.DataFrame, name: str) -> pl.DataFrame:
         "usd": known_sum(pl.col("tokens") * is_copy * pl.col("price") / 1e6),
     }
     return (
-        items.sort("session_key", "step", "tokens")
-        .unique(("session_key", "item"), keep="first")
-        .sort("tokens", "session_key", "item")
+        items.sort("tokens", "session_key", "item")
         .with_columns(is_copy=~pl.struct("project", "item").is_first_distinct())
         .group_by("project")
         .agg(figure.alias(f"{name}_{key}") for key, figure in figures.items())

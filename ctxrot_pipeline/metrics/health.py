@@ -2,31 +2,18 @@
 
 import polars as pl
 
-from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.kinds import CACHE_BREAK, IMAGE, LARGE_OUTPUT, TANGENT
 from ctxrot_pipeline.metrics import formulas
 from ctxrot_pipeline.metrics.epochs import drift
 from ctxrot_pipeline.tables import Tables, joined, known_sum, ratio
-from ctxrot_pipeline.trace import CLAUDE_CODE, MAIN_THREAD
-
-_STANDARD_WINDOW = 200_000
-_WORKING = (
-    *("turns_in_epoch", "epoch_start_tokens", "opening_tokens", "was_compacted", "cached_price"),
-    *("waiting_usd_per_turn", "tangent_tokens", "entered_tokens", "unanswered_tokens"),
-    *(
-        "parentless_tokens",
-        "keeps_images",
-        "shows_results",
-        "reports_cache",
-        "is_scored",
-    ),
-)
+from ctxrot_pipeline.trace import MAIN_THREAD
 
 
-def with_health(tables: Tables, findings: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
+def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
+    """It leaves working columns, which `with_outlook` uses and drops."""
     sessions = tables.sessions
     for figures in (
-        _of_main_thread(tables, thresholds),
+        _of_main_thread(tables),
         _of_everything(tables),
         _of_findings(findings),
     ):
@@ -46,88 +33,43 @@ def with_health(tables: Tables, findings: pl.DataFrame, thresholds: Thresholds) 
         is_known = pl.col(billed).is_not_null() & (is_assessed | (pl.col(column) > 0))
         return pl.when(is_known).then(pl.col(column).fill_null(0)).alias(column)
 
-    return (
-        sessions.with_columns(
-            *(
-                pl.when(is_assessed, ~pl.col("cuts_results")).then(name).alias(name)
-                for name in ("signal_percent", "noise_tokens")
-            ),
-            waste("wasted_tokens", "context_tokens"),
-            waste("wasted_usd", "cost_usd"),
-            pl.col("findings").fill_null(0),
-            growth_per_turn=formulas.growth_per_turn(),
-            orphan_tokens=pl.when(pl.col("entered_tokens").is_not_null()).then(orphans),
-            not_checked=pl.concat_str(
-                (pl.when(missing).then(pl.lit(name)) for name, missing in unchecked.items()),
-                separator=" ",
-                ignore_nulls=True,
-            ),
-        )
-        .with_columns(
-            grade=formulas.grade(),
-            turns_remaining=formulas.turns_remaining(),
-            noise_ratio=ratio(noise, pl.col("last_context_tokens")),
-            orphan_ratio=ratio(pl.col("orphan_tokens"), pl.col("entered_tokens")).clip(0, 1),
-        )
-        .with_columns(
-            entropy=formulas.entropy(),
-            cadence_score=formulas.cadence_score(),
-            cleaning_saves_tokens=noise * pl.col("turns_remaining"),
-            cleaning_saves_usd=formulas.avoided_usd(noise),
-            splitting_saves_usd=pl.when(pl.col("drift_ratio").is_not_null()).then(
-                formulas.avoided_usd(pl.col("tangent_tokens").fill_null(0))
-            ),
-            restarting_saves_usd=formulas.avoided_usd(
-                (
-                    pl.col("last_context_tokens")
-                    - pl.col("opening_tokens")
-                    - thresholds.handover_tokens
-                ).clip(0)
-            ),
-            offloading_saves_usd=pl.when(is_assessed).then(
-                pl.col("waiting_usd_per_turn") * pl.col("turns_remaining")
-            ),
-        )
-        .with_columns(entropy_level=formulas.entropy_level(), cadence=formulas.cadence())
-        .drop(_WORKING)
+    return sessions.with_columns(
+        *(
+            pl.when(is_assessed, ~pl.col("cuts_results")).then(name).alias(name)
+            for name in ("signal_percent", "noise_tokens")
+        ),
+        waste("wasted_tokens", "context_tokens"),
+        waste("wasted_usd", "cost_usd"),
+        pl.col("findings").fill_null(0),
+        is_assessed=is_assessed,
+        growth_per_turn=formulas.growth_per_turn(),
+        orphan_tokens=pl.when(pl.col("entered_tokens").is_not_null()).then(orphans),
+        not_checked=pl.concat_str(
+            (pl.when(missing).then(pl.lit(name)) for name, missing in unchecked.items()),
+            separator=" ",
+            ignore_nulls=True,
+        ),
+    ).with_columns(
+        grade=formulas.grade(),
+        noise_ratio=ratio(noise, pl.col("last_context_tokens")),
+        orphan_ratio=ratio(pl.col("orphan_tokens"), pl.col("entered_tokens")).clip(0, 1),
     )
 
 
-def _compaction_point(thresholds: Thresholds) -> pl.Expr:
-    """A catalogue lists a model's largest window, so the agent's other sessions say more."""
-    window, source = pl.col("context_window"), pl.col("window_source")
-    peak = pl.col("context_tokens").max().over("session_key")
-    shown = window.filter(source == "compaction").max().over("agent", "model")
-    # Claude Code uses a long window only on request, which a transcript doesn't record.
-    is_doubtful = (
-        (pl.col("agent") == CLAUDE_CODE) & (window > _STANDARD_WINDOW) & (peak <= _STANDARD_WINDOW)
-    )
-    return (
-        pl.when(source == "compaction")
-        .then(window)
-        .when(source == "catalog", peak <= shown)
-        .then(shown)
-        .when((source == "setting") | ((source == "catalog") & ~is_doubtful.fill_null(False)))
-        .then((window * thresholds.compaction_trigger_share).round().cast(pl.Int64))
-    )
-
-
-def _of_main_thread(tables: Tables, thresholds: Thresholds) -> pl.DataFrame:
+def _of_main_thread(tables: Tables) -> pl.DataFrame:
     context = pl.col("context_tokens")
     noise = pl.when("redundant").then(context).otherwise("noise_tokens")
     is_latest = pl.col("epoch") == pl.col("epoch").max()
     return (
         tables.steps.filter(pl.col("thread") == MAIN_THREAD, context.is_not_null())
-        .join(
-            tables.sessions.select("session_key", "agent"), on="session_key", maintain_order="left"
-        )
         .with_columns(
             epoch=pl.col("after_compaction").cum_sum(),
-            compaction_tokens=_compaction_point(thresholds),
         )
         .group_by("session_key")
         .agg(
-            pl.col("noise_tokens", "compaction_tokens", "cached_price").last(),
+            pl.col("noise_tokens", "cached_price").last(),
+            pl.col("model", "context_window", "window_source").last().name.prefix("last_"),
+            main_peak=context.max(),
             last_context_tokens=context.last(),
             opening_tokens=context.first(),
             epoch_start_tokens=context.filter(is_latest).first(),

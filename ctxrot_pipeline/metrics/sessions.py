@@ -3,7 +3,7 @@
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.tables import THREAD_KEY, known_sum, ledger_totals, ratio
+from ctxrot_pipeline.tables import STEP_KEY, THREAD_KEY, joined, known_sum, ledger_totals, ratio
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 
@@ -70,6 +70,25 @@ def tool_impact(
         .drop("context_growth")
         .sort(key)
     )
+
+
+def context_sources(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
+    """Each message's size times the calls that carried it, by role and tool."""
+    is_billed = ~pl.col("copied") & pl.col("context_tokens").is_not_null()
+    later = steps.select(
+        *STEP_KEY, later=is_billed.cum_sum(reverse=True).over(THREAD_KEY).cast(pl.Int64)
+    )
+    key = ("session_key", "role", "tool_name")
+    messages = messages.select(*key, "scaled_tokens", "entered_step", "left_step")
+    for end in ("entered", "left"):
+        calls = later.rename({"step": f"{end}_step", "later": end})
+        messages = joined(messages, calls, ("session_key", f"{end}_step"))
+    carried = pl.col("scaled_tokens") * (pl.col("entered") - pl.col("left").fill_null(0))
+    return messages.group_by(key).agg(tokens=carried.sum().round().cast(pl.Int64)).sort(key)
+
+
+def in_time_order(sessions: pl.DataFrame) -> pl.DataFrame:
+    return sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
 
 
 def _longest_streaks(steps: pl.DataFrame, repeats: pl.Expr) -> pl.DataFrame:

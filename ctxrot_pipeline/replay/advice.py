@@ -5,11 +5,11 @@ from typing import Any
 import polars as pl
 
 from ctxrot_pipeline.config import PolicyChoice, RunConfig
-from ctxrot_pipeline.policies.registry import RECORDED, as_toml, build, settings_for
+from ctxrot_pipeline.overview import Overview
+from ctxrot_pipeline.policies.registry import RECORDED, as_toml, build, policy_choices, settings_for
 from ctxrot_pipeline.policies.simple import CapOutputs, Mask
-from ctxrot_pipeline.replay.tables import policy_choices
 from ctxrot_pipeline.summary import Advice, PolicyResult, Replay
-from ctxrot_pipeline.tables import FleetTables, known_sum, ratio
+from ctxrot_pipeline.tables import known_sum, ratio
 
 _AGENTS_AT_MOST = 20
 _SUMMED = (
@@ -24,7 +24,7 @@ _SUMMED = (
 )
 
 
-def replay_summary(tables: FleetTables, config: RunConfig) -> Replay | None:
+def replay_summary(tables: Overview, config: RunConfig) -> Replay | None:
     choices = {choice.label: choice for choice in policy_choices(config)}
     if not choices:
         return None
@@ -91,7 +91,7 @@ def _advice(
     agent: str | None,
     replays: pl.DataFrame,
     choices: dict[str, PolicyChoice],
-    tables: FleetTables,
+    tables: Overview,
     config: RunConfig,
 ) -> Advice | None:
     recorded, *tried = _results(replays)
@@ -135,17 +135,18 @@ def _advice(
 
 
 def _live_settings(
-    settings: dict[str, Any], replays: pl.DataFrame, tables: FleetTables, config: RunConfig
+    settings: dict[str, Any], replays: pl.DataFrame, tables: Overview, config: RunConfig
 ) -> dict[str, Any]:
     """With what the live manager must be told to act as the replay did."""
     steps, results = (
-        table.join(replays, on="session_key", how="semi")
-        for table in (tables.steps, tables.tool_calls)
+        tables.scan(name).join(replays.lazy(), on="session_key", how="semi")
+        for name in ("steps", "tool_calls")
     )
     policy = build(settings)
     if not isinstance(policy, Mask | CapOutputs) and not policy.window(None):
-        usual = steps.select(pl.col("context_window").drop_nulls().mode().min()).item()
+        usual = steps.select(pl.col("context_window").drop_nulls().mode().min()).collect().item()
         settings["context_window"] = config.context_window or usual
-    if (replays["format"] == "mini-swe-agent").all() and results["call_id"].count() == 0:
+    call_ids = results.select(pl.col("call_id").count())
+    if (replays["format"] == "mini-swe-agent").all() and not call_ids.collect().item():
         settings["results_as_user"] = True
     return settings

@@ -6,7 +6,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import PolicyChoice, RunConfig
 from ctxrot_pipeline.policies.base import Policy
-from ctxrot_pipeline.policies.registry import POLICIES, RECORDED, build, named, settings_for, swept
+from ctxrot_pipeline.policies.registry import RECORDED, build, policy_choices, settings_for
 from ctxrot_pipeline.replay.billing import billed_calls, billed_summaries, with_cache_habits
 from ctxrot_pipeline.replay.engine import Engine, Trail
 from ctxrot_pipeline.replay.recordings import NO_WINDOW, Recordings, recordings
@@ -52,14 +52,6 @@ _TRAIL: dict[str, Columns] = {
         "kept_end": pl.Float64,
     },
 }
-
-
-def policy_choices(config: RunConfig) -> list[PolicyChoice]:
-    settings = config.replay
-    if not settings.enabled:
-        return []
-    choices = settings.policies or (*map(named, POLICIES), *filter(None, [settings.configured]))
-    return [each for choice in choices for each in (swept(choice) if settings.sweep else [choice])]
 
 
 def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]:

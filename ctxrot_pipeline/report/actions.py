@@ -59,10 +59,13 @@ def _of_findings(run: Run) -> Iterator[Ranked]:
         about, tool = KINDS[group["kind"]], group["tool_name"]
         subject = f" one {tool} call" if group["recurring"] and tool else f" {tool}" if tool else ""
         title = about.action + (f":{subject}" if subject else "")
-        own = run.tables.tool_calls.filter(
+        own = run.tables.scan("tool_calls").filter(
             session_key=group["session_key"], step=group["first_step"], tool_name=tool or ""
         )
-        position = own.sort("output_characters", nulls_last=True, descending=True)["call"].first()
+        largest = own.sort(
+            "output_characters", nulls_last=True, descending=True, maintain_order=True
+        )
+        position = largest.select("call").collect()["call"].first()
         example = Example(
             group["session_key"],
             group["session_id"],

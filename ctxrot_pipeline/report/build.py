@@ -1,11 +1,13 @@
 """Assembling the report from a run's summary and tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
+from ctxrot_pipeline.overview import sessions_in_full
 from ctxrot_pipeline.report import changes, headline
 from ctxrot_pipeline.report.actions import actions
-from ctxrot_pipeline.report.excerpts import Excerpts
+from ctxrot_pipeline.report.drawing import drawn
+from ctxrot_pipeline.report.excerpts import Excerpts, TextReader
 from ctxrot_pipeline.report.listing import session_listing
 from ctxrot_pipeline.report.model import Action, Chapter, Explorer, Report, Run, Section
 from ctxrot_pipeline.report.sections import (
@@ -18,10 +20,10 @@ from ctxrot_pipeline.report.sections import (
     health,
     policies,
     problems,
+    runs,
     worst,
 )
 from ctxrot_pipeline.report.session_view import session_views
-from ctxrot_pipeline.session_text import SessionText
 
 CHAPTERS: dict[str, tuple[Callable[[Run], Section | None], ...]] = {
     "Where the context goes": (
@@ -35,6 +37,7 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | None], ...]] = {
         curve.rot_curve,
         curve.success_by_context,
         costs.by_day,
+        runs.by_run,
         health.budget,
         health.health,
         health.continuity,
@@ -47,12 +50,11 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | None], ...]] = {
 _WORST_IN_FULL = 20
 
 
-def build_report(
-    run: Run, read_texts: Callable[[Sequence[str]], Mapping[str, SessionText]]
-) -> tuple[Report, Explorer]:
+def build_report(run: Run, read_texts: TextReader) -> tuple[Report, Explorer]:
     todo = actions(run)
     keys = _shown_in_full(run, todo)
-    excerpts = Excerpts(read_texts(keys) if run.config.report.content else {}, run.config)
+    details = sessions_in_full(run.tables.folder, keys)
+    excerpts = Excerpts(run, details, keys, read_texts)
     comparison = run.summary.comparison
     chapters = (
         Chapter(title, [section for build in builders if (section := build(run))])
@@ -73,7 +75,11 @@ def build_report(
         changes.table(comparison) if comparison else None,
         [_with_excerpt(action, excerpts) for action in todo],
     )
-    return report, Explorer(*session_listing(run, keys), session_views(run, keys, excerpts))
+    return report, Explorer(
+        *session_listing(run, keys),
+        session_views(run, details, excerpts),
+        drawn(run, "session_chart"),
+    )
 
 
 def _shown_in_full(run: Run, todo: list[Action]) -> list[str]:

@@ -1,14 +1,11 @@
 """The report's charts, defined in Altair. No trace text goes into them."""
 
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import altair as alt
 import polars as pl
 import vl_convert
-
-from ctxrot_pipeline.workspace import user_cache, write_atomically
 
 # Okabe and Ito's blue, vermilion and orange, and a grey, all legible on light and dark pages.
 _LINE, _ALERT, _NOISE, _INK = "#2b8cc4", "#d55e00", "#e69f00", "#7a8089"
@@ -91,18 +88,6 @@ def session_chart() -> dict[str, Any]:
         alt.layer(*top).properties(height=210), scores.properties(height=60), spacing=4
     )
     return _specification(panels.resolve_scale(x="shared"))
-
-
-def chart_library() -> str:
-    """Vega, to go inside the page. Making it takes seconds, so it is kept."""
-    path = user_cache() / f"vega-{vl_convert.__version__}.js"  # type: ignore[attr-defined]
-    with suppress(OSError, ValueError):
-        return path.read_text("utf-8")
-    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-    script = script.replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
-    with suppress(OSError):
-        write_atomically(path, script.encode())
-    return script
 
 
 def _window(base: alt.Chart) -> tuple[Any, ...]:

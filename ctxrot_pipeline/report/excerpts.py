@@ -1,23 +1,57 @@
 """Short, redacted pieces of a session's text."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
-from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.cache.memo import digest
+from ctxrot_pipeline.report.model import Run
 from ctxrot_pipeline.session_text import SessionText, reply_text
+from ctxrot_pipeline.tables import Tables
 from ctxrot_pipeline.trace import Step, ToolCall
+
+TextReader = Callable[[Tables, Sequence[str]], Mapping[str, SessionText]]
+Place = ParamSpec("Place")
+Excerpt = TypeVar("Excerpt")
 
 # Searched beyond the cut, since half a secret is no longer recognised.
 _MARGIN = 300
 _REPLY, _RESULT, _CALL, _LINE = 700, 400, 200, 110
 
 
+def _remembered(
+    method: Callable[Concatenate["Excerpts", str, Place], Excerpt],
+) -> Callable[Concatenate["Excerpts", str, Place], Excerpt]:
+    @wraps(method)
+    def recall(self: "Excerpts", key: str, /, *place: Place.args, **named: Place.kwargs) -> Excerpt:
+        if not self.has(key):
+            return method(self, key, *place, **named)
+        asked = (self._contents[key], method.__name__, place, named)
+        return self._memo.remembered(asked, lambda: method(self, key, *place, **named))
+
+    return recall
+
+
 class Excerpts:
-    def __init__(self, texts: Mapping[str, SessionText], config: RunConfig) -> None:
-        self._texts, self._redactor = texts, config.redaction.redactor()
+    """A session's source is read only for what the last run didn't show of the same text."""
+
+    def __init__(self, run: Run, tables: Tables, keys: list[str], read_texts: TextReader) -> None:
+        self._memo, self._redactor = run.memo, run.config.redaction.redactor()
+        self._read = partial(read_texts, tables)
+        contents = {key: _content_of(tables, key) for key in keys if run.config.report.content}
+        self._texts = dict(self._read([k for k in contents if not run.memo.get(contents[k])]))
+        self._contents = {
+            key: content
+            for key, content in contents.items()
+            if key not in self._texts or self._texts[key].places
+        }
+        for content in self._contents.values():
+            run.memo.put(content, True)
 
     def has(self, key: str) -> bool:
-        return bool(key in self._texts and self._texts[key].places)
+        return key in self._contents
 
+    @_remembered
     def exchange(self, key: str, number: int) -> str | None:
         """A reply, and what came back."""
         if (step := self._step(key, number)) is None:
@@ -27,22 +61,29 @@ class Excerpts:
         ]
         return "\n\n".join([self._cut(reply_text(step), _REPLY), *results]).strip() or None
 
+    @_remembered
     def call(self, key: str, number: int, position: int) -> str | None:
         if (call := self._call(key, number, position)) is None or call.arguments is None:
             return None
         result = f"\n→ {self._line(call.output, _CALL)}" if call.output else ""
         return f"{self._line(call.name, _LINE)} {self._line(_arguments(call), _CALL)}{result}"
 
+    @_remembered
     def arguments(self, key: str, number: int, position: int) -> str:
         call = self._call(key, number, position)
         return self._line(_arguments(call), _LINE) if call else ""
 
+    @_remembered
     def words(self, key: str, number: int) -> str:
         step = self._step(key, number)
         return self._line(step.text or "", _LINE) if step else ""
 
     def _step(self, key: str, number: int) -> Step | None:
-        return self._texts[key].step(number) if key in self._texts else None
+        if not self.has(key):
+            return None
+        if key not in self._texts:
+            self._texts |= self._read([key])
+        return self._texts[key].step(number)
 
     def _call(self, key: str, number: int, position: int) -> ToolCall | None:
         step = self._step(key, number)
@@ -67,3 +108,11 @@ def _arguments(call: ToolCall) -> str:
         "timeout",
     }
     return str(command) if is_bare else call.arguments_text() or ""
+
+
+def _content_of(tables: Tables, key: str) -> int:
+    replies = tables.steps.filter(session_key=key)["text_hash"].to_list()
+    calls = tables.tool_calls.filter(session_key=key).select(
+        "step", "arguments_hash", "result_hash"
+    )
+    return digest(key, replies, calls.rows())

@@ -9,7 +9,7 @@ import jinja2
 import msgspec
 
 from ctxrot_pipeline.display import printable, printable_lines
-from ctxrot_pipeline.report import charts
+from ctxrot_pipeline.report.drawing import chart_library
 from ctxrot_pipeline.report.listing import for_script
 from ctxrot_pipeline.report.model import Explorer, Report, session_anchor
 from ctxrot_pipeline.workspace import CHARTS_FOLDER, SUMMARY_FILE
@@ -45,14 +45,15 @@ def write_report(report: Report, explorer: Explorer, folder: Path) -> None:
     (folder / CHARTS_FOLDER).mkdir(exist_ok=True)
     for section in report.sections:
         for chart in section.charts:
-            (folder / CHARTS_FOLDER / chart.file_name).write_bytes(chart.svg.encode())
+            stamped = f"{chart.svg}<!-- run {report.summary.run_id} -->\n"
+            (folder / CHARTS_FOLDER / chart.file_name).write_bytes(stamped.encode())
     summary = msgspec.json.format(msgspec.json.encode(report.summary))
     (folder / SUMMARY_FILE).write_bytes(summary + b"\n")
 
 
 def _page(templates: jinja2.Environment, report: Report, explorer: Explorer) -> str:
     """Its policy allows these scripts alone, by their hashes, and no request."""
-    scripts = [charts.chart_library(), templates.get_template("report.js").render()]
+    scripts = [chart_library(), templates.get_template("report.js").render()]
     digests = (
         base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
     )
@@ -61,7 +62,6 @@ def _page(templates: jinja2.Environment, report: Report, explorer: Explorer) -> 
         explorer=explorer,
         scripts=scripts,
         script_sources=" ".join(f"'sha256-{digest}'" for digest in digests),
-        session_chart=charts.session_chart(),
     )
 
 

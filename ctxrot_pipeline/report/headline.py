@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from ctxrot_pipeline.config import Budget
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.report.model import Figure, Run
@@ -99,17 +100,26 @@ def rot_verdict(run: Run) -> str:
 
 
 def alerts(run: Run) -> Iterator[str]:
-    health, week = run.summary.health, run.summary.budget
     yield from (f"Gate failed. {failure}" for failure in run.summary.gate_failures)
     if run.summary.deep and run.summary.deep.stopped:
         yield f"The deep analysis stopped. {run.summary.deep.stopped}"
-    if health and health.cost_alerts:
-        limit = dollars(run.config.budget.cost_alert)
-        yield f"Cost alert: {counted(health.cost_alerts, 'session')} cost {limit} or more."
+    yield from filter(None, [cost_alert(run.summary, run.config.budget), budget_risk(run.summary)])
+
+
+def cost_alert(summary: Summary, budget: Budget) -> str | None:
+    if not (summary.health and summary.health.cost_alerts):
+        return None
+    sessions = counted(summary.health.cost_alerts, "session")
+    return f"Cost alert: {sessions} cost {dollars(budget.cost_alert)} or more."
+
+
+def budget_risk(summary: Summary) -> str | None:
+    week = summary.budget
     if week and week.spent_usd is not None and week.spent_usd >= week.limit_usd:
-        yield f"Over budget: {_spent(week)}."
-    elif week and week.risk in ("high", "critical"):
-        yield f"Budget risk is {week.risk}: {_spent(week)}."
+        return f"Over budget: {_spent(week)}."
+    if week and week.risk in ("high", "critical"):
+        return f"Budget risk is {week.risk}: {_spent(week)}."
+    return None
 
 
 def _spent(week: WeeklyBudget) -> str:

@@ -46,8 +46,11 @@ def with_commands(sessions: pl.DataFrame, run: Run) -> pl.DataFrame:
     root = pl.coalesce(
         *(pl.when(file.str.starts_with(each)).then(pl.lit(each)) for each in roots), file
     )
-    spread = run.tables.steps.group_by("session_key").agg(files=pl.col("source_file").n_unique())
-    is_alone = (pl.col("files").fill_null(1) == 1) & (run.tables.sessions.height <= _FILES_NAMED)
+    steps = run.tables.scan("steps").join(sessions.lazy(), on="session_key", how="semi")
+    is_small = run.tables.sessions.height <= _FILES_NAMED
+    places = (steps if is_small else steps.clear()).select("session_key", "source_file").unique()
+    spread = places.group_by("session_key").agg(files=pl.len()).collect()
+    is_alone = (pl.col("files").fill_null(1) == 1) & is_small
     sessions = sessions.join(
         spread, on="session_key", how="left", maintain_order="left"
     ).with_columns(input=pl.when(is_alone).then(file).otherwise(root))

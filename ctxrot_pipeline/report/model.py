@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ctxrot_pipeline.cache.memo import Memo
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.history import EarlierRun
+from ctxrot_pipeline.overview import Overview
 from ctxrot_pipeline.summary import Summary
-from ctxrot_pipeline.tables import FleetTables
 
 
 @dataclass(frozen=True)
@@ -13,8 +15,11 @@ class Run:
     """All that a section may be built from."""
 
     summary: Summary
-    tables: FleetTables
+    tables: Overview
     config: RunConfig
+    # For what is slow to make, and often the same as in the last run.
+    memo: Memo
+    earlier: list[EarlierRun]
 
 
 @dataclass(frozen=True)
@@ -168,6 +173,7 @@ class Explorer:
     listing: str
     is_packed: bool
     views: list[SessionView]
+    session_chart: dict[str, Any]
 
 
 def session_anchor(session_key: str, step: int | None = None) -> str:

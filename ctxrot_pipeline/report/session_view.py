@@ -25,6 +25,7 @@ from ctxrot_pipeline.report.numbers import dollars, percent, place, score, step_
 from ctxrot_pipeline.report.sections.diagnoses import doubts, opinion
 from ctxrot_pipeline.report.sections.findings import evidence, source
 from ctxrot_pipeline.report.sections.worst import score_parts
+from ctxrot_pipeline.tables import DiagnosedTables
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 Row = dict[str, Any]
@@ -44,14 +45,10 @@ _FEED = [
 ]
 
 
-def session_views(run: Run, keys: list[str], excerpts: Excerpts) -> list[SessionView]:
-    tables, is_shown = run.tables, pl.col("session_key").is_in(keys)
-    steps, calls, findings, diagnoses = (
-        table.filter(is_shown)
-        for table in (tables.steps, tables.tool_calls, tables.findings, tables.diagnoses)
-    )
-    views = []
-    for session in with_commands(tables.sessions.filter(is_shown), run).to_dicts():
+def session_views(run: Run, details: DiagnosedTables, excerpts: Excerpts) -> list[SessionView]:
+    steps, calls, findings = details.steps, details.tool_calls, details.findings
+    diagnoses, views = run.tables.diagnoses, []
+    for session in with_commands(details.sessions, run).to_dicts():
         key = session["session_key"]
         own, found = steps.filter(session_key=key), findings.filter(session_key=key)
         dearest = found.sort(

@@ -13,7 +13,7 @@ from typing import IO, Any, cast
 
 import zstandard
 
-from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.config import OWN_FOLDER, Limits
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.problems import Code, Location, Problem
 
@@ -26,7 +26,7 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # Parallel compressors open with a skippable frame, whose first byte varies.
 _ZSTD_SKIPPABLE = b"\x2a\x4d\x18"
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_TOOL_FOLDERS = frozenset({".git", ".venv", "node_modules", "__pycache__"})
+_TOOL_FOLDERS = frozenset({".git", ".venv", "node_modules", "__pycache__", OWN_FOLDER})
 _BUFFER_BYTES = 1 << 18
 # Small, because one byte of zstd can unpack to 32 KB.
 _ZSTD_CHUNK_BYTES = 1 << 11

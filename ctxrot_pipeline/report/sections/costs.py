@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from ctxrot_pipeline.display import counted
-from ctxrot_pipeline.report import charts
+from ctxrot_pipeline.report.drawing import drawn
 from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table
 from ctxrot_pipeline.report.numbers import dollars, percent, whole
 from ctxrot_pipeline.summary import Day
@@ -88,8 +88,8 @@ def by_day(run: Run) -> Section | None:
         "its finding began, and a flag on its session's first."
     )
     table = Table(columns, rows, " ".join(notes) or None)
-    drawn = [_trend(days, waste, bool(run.summary.totals.cost_usd))] if len(days) > 2 else []
-    return Section("By day", introduction, table, drawn, folded=not drawn)
+    shown = [_trend(run, days, waste, bool(run.summary.totals.cost_usd))] if len(days) > 2 else []
+    return Section("By day", introduction, table, shown, folded=not shown)
 
 
 def _waste_by_day(run: Run) -> dict[date, tuple[float, int]]:
@@ -111,19 +111,23 @@ def _flagged_by_day(run: Run) -> dict[date, int]:
     )
 
 
-def _trend(days: list[Day], waste: dict[date, tuple[float, int]], in_dollars: bool) -> Chart:
+def _trend(
+    run: Run, days: list[Day], waste: dict[date, tuple[float, int]], in_dollars: bool
+) -> Chart:
     totals = {day.day: (day.cost_usd if in_dollars else day.context_tokens) or 0 for day in days}
     span = min((days[-1].day - days[0].day).days + 1, _DAYS_DRAWN)
-    drawn = [days[-1].day - timedelta(back) for back in reversed(range(span))]
+    shown = [days[-1].day - timedelta(back) for back in reversed(range(span))]
     rows = [
         (str(day), float(totals.get(day, 0)), float(waste.get(day, (0, 0))[not in_dollars]))
-        for day in drawn
+        for day in shown
     ]
-    svg = charts.by_day(pl.DataFrame(rows, ["day", "total", "waste"], orient="row"), in_dollars)
+    svg = drawn(
+        run, "by_day", pl.DataFrame(rows, ["day", "total", "waste"], orient="row"), in_dollars
+    )
     subject = "cost" if in_dollars else "context"
     return Chart(
         "by-day.svg",
-        f"Each day's {subject} up to {drawn[-1]}. The solid, lower part is waste.",
+        f"Each day's {subject} up to {shown[-1]}. The solid, lower part is waste.",
         svg,
     )
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import polars as pl
 
 from ctxrot_pipeline.display import counted
-from ctxrot_pipeline.report import charts
+from ctxrot_pipeline.report.drawing import drawn
 from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table
 from ctxrot_pipeline.report.numbers import percent, whole
 from ctxrot_pipeline.summary import Trend
@@ -61,7 +61,7 @@ def rot_curve(run: Run) -> Section | None:
             Chart(
                 "rot-curve.svg",
                 description,
-                charts.rot_curve(pl.DataFrame(map(asdict, curve.points))),
+                drawn(run, "rot_curve", pl.DataFrame(map(asdict, curve.points))),
             )
         ],
     )

@@ -5,10 +5,10 @@ from typing import Any
 import polars as pl
 
 from ctxrot_pipeline.display import counted
-from ctxrot_pipeline.report import charts
+from ctxrot_pipeline.report.drawing import drawn
 from ctxrot_pipeline.report.model import Chart, Column, Run, Section, Table
 from ctxrot_pipeline.report.numbers import percent, whole
-from ctxrot_pipeline.tables import STEP_KEY, THREAD_KEY, joined, known_sum
+from ctxrot_pipeline.tables import known_sum
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 _FEWEST_FOR_A_BAND = 5
@@ -44,7 +44,7 @@ def context_growth(run: Run) -> Section | None:
         f"({counted(first['sessions'], 'session')}) and {last['median']:,.0f} at step "
         f"{last['step']:,} ({counted(last['sessions'], 'session')})."
     )
-    svg = charts.growth_band(bands.gather_every(-(-bands.height // _POINTS)))
+    svg = drawn(run, "growth_band", bands.gather_every(-(-bands.height // _POINTS)))
     return Section(
         "Context growth",
         "The line is the median context at each step of the main thread, among the sessions that "
@@ -100,23 +100,9 @@ def sources(run: Run) -> Section | None:
 
 
 def _read_by_source(run: Run) -> pl.DataFrame:
-    is_billed = ~pl.col("copied") & pl.col("context_tokens").is_not_null()
-    later = run.tables.steps.select(
-        *STEP_KEY, later=is_billed.cum_sum(reverse=True).over(THREAD_KEY).cast(pl.Int64)
-    )
-    messages = run.tables.messages.select(
-        "session_key", "role", "tool_name", "scaled_tokens", "entered_step", "left_step"
-    )
-    for end in ("entered", "left"):
-        messages = joined(
-            messages,
-            later.rename({"step": f"{end}_step", "later": end}),
-            ("session_key", f"{end}_step"),
-        )
-    carried = pl.col("scaled_tokens") * (pl.col("entered") - pl.col("left").fill_null(0))
     return (
-        messages.group_by("role", source="tool_name")
-        .agg(tokens=carried.sum().round())
+        run.tables.sources.group_by("role", source="tool_name")
+        .agg(pl.col("tokens").sum())
         .filter(pl.col("tokens") > 0)
         .sort("tokens", "role", "source", descending=True)
     )

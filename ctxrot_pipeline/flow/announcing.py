@@ -1,0 +1,60 @@
+"""What a finished run leaves on the Prefect server: artifacts to read, and events to act on."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
+from prefect.events import emit_event
+
+from ctxrot_pipeline.config import Budget
+from ctxrot_pipeline.pipeline import RunResult
+from ctxrot_pipeline.report.files import markdown_literal
+from ctxrot_pipeline.report.headline import budget_risk, cost_alert
+from ctxrot_pipeline.report.sections.worst import ranked
+from ctxrot_pipeline.sources.files import path_text
+from ctxrot_pipeline.tables import read_table
+
+_FLAGGED_LISTED = 200
+# The server has no copy of the charts, so their descriptions stand in.
+_IMAGE = re.compile(r"^!\[(.*)\]\(charts/.*\)$", re.MULTILINE)
+
+
+def announce(result: RunResult, budget: Budget) -> None:
+    summary, output = result.summary, path_text(result.output)
+    markdown = (result.output / "report.md").read_text("utf-8")
+    about = f"Run {summary.run_id}"
+    create_markdown_artifact(_IMAGE.sub(r"\1", markdown), "ctxrot-report", about)
+    create_table_artifact(_flagged(result), "ctxrot-flagged-sessions", f"{about}: the worst first")
+    for name, message in _events(result, budget):
+        emit_event(
+            f"ctxrot.{name}",
+            {"prefect.resource.id": f"ctxrot.report.{output}", "prefect.resource.name": output},
+            payload={"message": message, "run_id": summary.run_id, "output": output},
+        )
+
+
+def _flagged(result: RunResult) -> list[dict[str, Any]]:
+    sessions = ranked(read_table(result.output / "tables", "sessions").filter("flagged"))
+    rows = sessions.head(_FLAGGED_LISTED).select(
+        *("session_id", "agent", "rot_score", "severity", "flag_reasons", "steps"),
+        pl.col("cost_usd", "wasted_usd").round(4),
+    )
+    # Prefect's page reads each cell as Markdown.
+    return [
+        row | {name: row[name] and markdown_literal(row[name]) for name in ("session_id", "agent")}
+        for row in rows.to_dicts()
+    ]
+
+
+def _events(result: RunResult, budget: Budget) -> Iterator[tuple[str, str]]:
+    summary, report = result.summary, result.report
+    changes = summary.comparison.changes if summary.comparison else ()
+    is_worse = any(change.verdict == "worse" for change in changes)
+    if reasons := [*[report.change or ""] * is_worse, *summary.gate_failures]:
+        yield "regression", " ".join(reasons)
+    if (alert := cost_alert(summary, budget)) and summary.new_cost_alerts:
+        yield "cost-alert", f"{alert} New since the last run: {summary.new_cost_alerts:,}."
+    if alert := budget_risk(summary):
+        yield "budget-risk", alert

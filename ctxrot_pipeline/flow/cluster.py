@@ -1,0 +1,133 @@
+"""Batches on a Dask cluster. All other stages, and so every paid call, stay in the flow."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ctxrot_pipeline.cache.versions import code_version
+from ctxrot_pipeline.config import OWN_FOLDER, RunConfig
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.executors import POLL_SECONDS
+from ctxrot_pipeline.flow.executor import PrefectExecutor, as_task
+from ctxrot_pipeline.sources.files import path_text
+from ctxrot_pipeline.workers import Result, Workers
+
+_CONNECT_SECONDS = 10
+# Long enough for a worker that died to be started again.
+_WITHOUT_WORKERS_SECONDS = 60
+_IN_FLIGHT_A_THREAD = 2
+
+
+def require_dask() -> None:
+    if not find_spec("prefect_dask"):
+        raise UsageError("--dask needs the dask extra: pip install '.[dask]' in the project.")
+
+
+@contextmanager
+def dask_executor(config: RunConfig) -> Iterator["DaskExecutor"]:
+    require_dask()
+    from prefect_dask.task_runners import DaskTaskRunner
+
+    with ExitStack() as stack:
+        options = {"timeout": _CONNECT_SECONDS}
+        runner = stack.enter_context(DaskTaskRunner(address=config.dask, client_kwargs=options))
+        try:
+            client = runner.client
+        except (OSError, ValueError):
+            raise UsageError(f"No Dask scheduler answers at {config.dask}.") from None
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            raise UsageError(_no_workers(config)) from None
+        yield DaskExecutor(runner, config)
+
+
+class DaskExecutor(PrefectExecutor):
+    def __init__(self, runner: Any, config: RunConfig) -> None:
+        self._runner, self._config = runner, config
+        self._checked: set[str] = set()
+
+    def run_all(
+        self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
+    ) -> list[Result]:
+        """A few at a time, each released when done: Dask would redo those of a dead worker."""
+        waiting = list(enumerate(jobs))[::-1]
+        running: dict[int, Any] = {}
+        results: dict[int, Result] = {}
+        last_seen = time.monotonic()
+        while waiting or running:
+            if threads := self._ready_workers():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _WITHOUT_WORKERS_SECONDS:
+                raise UsageError(f"{_no_workers(self._config)} The finished batches are kept.")
+            while waiting and len(running) < _IN_FLIGHT_A_THREAD * sum(threads.values()):
+                number, job = waiting.pop()
+                running[number] = self._runner.submit(
+                    as_task(stage, f"{stage}-batch-{number + 1}", job), {}
+                )
+            time.sleep(POLL_SECONDS)
+            for number in [n for n, future in running.items() if future.wrapped_future.done()]:
+                results[number] = _released(running.pop(number))
+        return [results[number] for number in range(len(jobs))]
+
+    def _ready_workers(self) -> dict[str, int]:
+        """Each one's threads. One that can't do our work is refused when it is first seen."""
+        threads: dict[str, int] = self._runner.client.nthreads()
+        if new := sorted(threads.keys() - self._checked):
+            # A folder of the same name on the worker's own disk would lack this file.
+            probe = self._config.output / OWN_FOLDER / "scratch" / uuid.uuid4().hex
+            probe.touch()
+            answers = self._runner.client.run(
+                _objection, self._config.inputs, probe, _code(), workers=new, on_error="return"
+            )
+            for worker, answer in answers.items():
+                # An OSError means that it has just died, which Dask deals with.
+                if answer and not isinstance(answer, OSError):
+                    reason = (
+                        answer
+                        if isinstance(answer, str)
+                        else f"can't load ctxrot-pipeline ({answer!r})"
+                    )
+                    raise UsageError(f"The Dask worker {worker} {reason}.")
+            self._checked.update(new)
+        return threads
+
+
+def _released(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker:
+        raise UsageError(
+            "Several Dask workers died on one batch, perhaps for lack of memory. "
+            "The finished batches are kept."
+        ) from None
+    finally:
+        future.wrapped_future.release()
+
+
+def _objection(inputs: Sequence[Path], probe: Path, code: list[int]) -> str | None:
+    if code != _code():
+        return "has another version of ctxrot-pipeline or of its libraries"
+    for path in inputs:
+        if not os.access(path, os.R_OK):
+            return f"can't see the input {path_text(path)}, which must be on a shared file system"
+    if not os.access(probe, os.W_OK):
+        return (
+            f"can't write to {path_text(probe.parents[2])}, which must be on a shared file system"
+        )
+    return None
+
+
+def _code() -> list[int]:
+    return [code_version(stage) for stage in ("read", "diagnose", "replay")]
+
+
+def _no_workers(config: RunConfig) -> str:
+    return f"The Dask scheduler at {config.dask} has no workers; start one with `dask worker`."

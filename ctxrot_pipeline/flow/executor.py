@@ -1,0 +1,68 @@
+"""Stages and batches as Prefect tasks."""
+
+import errno
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from ctxrot_pipeline.executors import POLL_SECONDS
+from ctxrot_pipeline.workers import Result, Workers
+
+_RETRY_AFTER_SECONDS = [2.0, 20.0]
+_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+class PrefectExecutor:
+    def run(self, stage: str, job: Callable[[], Result]) -> Result:
+        return as_task(stage, stage, job)()
+
+    def run_all(
+        self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
+    ) -> list[Result]:
+        call = workers.caller_for(len(jobs))
+        runner: Any
+        with ThreadPoolTaskRunner(max_workers=workers.count) as runner:
+            futures = [
+                runner.submit(as_task(stage, f"{stage}-batch-{number}", partial(call, job)), {})
+                for number, job in enumerate(jobs, start=1)
+            ]
+            try:
+                return [_result(future) for future in futures]
+            except BaseException:
+                workers.close()
+                runner.cancel_all()
+                raise
+
+
+def as_task(stage: str, run_name: str, job: Callable[[], Result]) -> Task[[], Result]:
+    # Prefect's cache would key on paths, which stay the same when their files change.
+    @task(
+        name=stage,
+        task_run_name=run_name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        # Publishing moves what it publishes, so it can't start over.
+        retries=0 if stage == "publish" else len(_RETRY_AFTER_SECONDS),
+        retry_delay_seconds=_RETRY_AFTER_SECONDS,
+        retry_condition_fn=_is_transient,
+    )
+    def run_stage() -> Result:
+        return job()
+
+    return run_stage
+
+
+def _is_transient(task: Any, task_run: Any, state: State[Any]) -> bool:
+    """Such as a network drive that stalls; but not a full disk, or a mistake in the settings."""
+    return isinstance(state.data, OSError) and state.data.errno not in _LASTING
+
+
+def _result(future: Any) -> Any:
+    while not future.wrapped_future.done():
+        future.wait(POLL_SECONDS)
+    return future.result()

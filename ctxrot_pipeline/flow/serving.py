@@ -1,0 +1,59 @@
+"""Running the flow on a schedule from this process, without a work pool."""
+
+import os
+import re
+from datetime import timedelta
+
+import msgspec
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.types.entrypoint import EntrypointType
+
+from ctxrot_pipeline.cache.memo import digest
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.flow import fleet_report
+from ctxrot_pipeline.flow.cluster import require_dask
+
+_INTERVAL = re.compile(r"\s*(\d{1,7}(?:\.\d+)?)\s*([smhd]?)\s*")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_LONGEST_DAYS = 366
+
+
+def schedule_of(config: RunConfig) -> Schedule:
+    cron, interval = config.schedule.cron, config.schedule.interval
+    if config.dask:
+        require_dask()
+    if bool(cron) == bool(interval):
+        raise UsageError("serve needs either --cron or --interval.")
+    if cron:
+        try:
+            return Cron(cron, timezone=config.timezone)
+        except ValueError:
+            raise UsageError(
+                f"--cron takes five fields, such as '0 6 * * *'; {cron!r} is none."
+            ) from None
+    match = _INTERVAL.fullmatch(interval or "")
+    length = timedelta(seconds=float(match[1]) * _SECONDS[match[2]] if match else 0)
+    if not timedelta(seconds=1) <= length <= timedelta(days=_LONGEST_DAYS):
+        raise UsageError(
+            f"--interval takes 1s to 366d, such as 90, 15m or 6h; {interval!r} is none."
+        )
+    return Interval(length, timezone=config.timezone)
+
+
+def serve(config: RunConfig, schedule: Schedule, name: str | None) -> None:
+    """Until interrupted. Each output folder is a deployment of its own."""
+    folder = re.sub(r"[^A-Za-z0-9-]", "-", config.output.name)
+    if name is not None and not re.fullmatch(r"[\w. -]+", name):
+        raise UsageError("--name takes letters, digits, spaces, dots, - and _.")
+    fleet_report.serve(
+        name or f"{folder}-{digest(os.fsencode(config.output)) % 16**6:06x}",
+        schedule=schedule,
+        parameters={"config": msgspec.to_builtins(config, enc_hook=str)},
+        global_limit=ConcurrencyLimitConfig(
+            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        entrypoint_type=EntrypointType.MODULE_PATH,
+        print_starting_message=False,
+    )

@@ -1,0 +1,1 @@
+"""The stages of a fleet run. `pipeline.py` holds their order."""

@@ -1,0 +1,87 @@
+"""Processes for the batches of one run, since parsing holds the GIL."""
+
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from typing import Any, TypeVar
+
+from ctxrot_pipeline.errors import UsageError
+
+Result = TypeVar("Result")
+
+# For fewer jobs, starting processes costs more than it gains.
+_WORTHWHILE_JOBS = 3
+# Each holds a batch in a few hundred megabytes.
+_USUAL_MOST = 8
+_ATTEMPTS = 3
+_PARENT_CHECK_SECONDS = 0.5
+
+
+class Workers:
+    """Each has a pool of its own, so that one's death costs no other its batch."""
+
+    def __init__(self, count: int | None = None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.count = count or min(cores or 1, _USUAL_MOST)
+        self._threads_each = str(max((cores or 1) // self.count, 1))
+        self._pools: list[Any] = []
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._lock, self._is_closed = threading.Lock(), False
+
+    def caller_for(self, jobs: int) -> Callable[[Callable[[], Result]], Result]:
+        """It returns when the job is done, so call it from `count` threads."""
+        if self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS):
+            return self._in_a_process
+        return lambda job: job()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            while self._pools:
+                self._pools.pop().shutdown(kill_workers=True)
+
+    def _in_a_process(self, job: Callable[[], Result]) -> Result:
+        for _ in range(_ATTEMPTS):
+            pool = self._pool()
+            try:
+                result: Result = pool.submit(job).result()
+            except BrokenExecutor:
+                continue
+            self._idle.put(pool)
+            return result
+        raise UsageError(
+            f"A worker died {_ATTEMPTS} times on one batch, perhaps for lack of memory. "
+            "Try fewer --workers; the finished batches are kept."
+        )
+
+    def _pool(self) -> Any:
+        # Unlike the standard library's, its processes don't run the user's script again.
+        from loky import ProcessPoolExecutor
+
+        with self._lock:
+            if self._is_closed:
+                raise UsageError("The run was stopped.")
+            if not self._idle.empty():
+                return self._idle.get()
+            threads = dict.fromkeys(("POLARS_MAX_THREADS", "RAYON_NUM_THREADS"), self._threads_each)
+            self._pools.append(
+                ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=threads)
+            )
+            return self._pools[-1]
+
+
+def _serve(parent: int) -> None:
+    """Ctrl-C is the parent's to handle, and a worker never outlives it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
