@@ -103,7 +103,7 @@ def finished_batches(output):
     return len(list(output.glob(".ctxrot/cache/read-*/*/manifest")))
 
 
-def wait_for(condition, seconds=180, pause=0.3):
+def wait_for(condition, seconds=90, pause=0.3):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(OSError):

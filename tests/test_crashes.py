@@ -98,9 +98,10 @@ def test_a_crash_at_any_step_of_publishing_is_mended_by_the_next_run(links, run,
             return replace(path, target)
 
         before = Output(folder).summary["run_id"]
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        with monkeypatch.context() as patch:
             patch.setattr(Path, "replace", crashing)
-            run(**settings)
+            with pytest.raises(KeyboardInterrupt):
+                run(**settings)
         assert len(run_ids(folder)) == 1 if links else Output(folder).summary["run_id"] == before
     assert len(run_ids(run(**settings).folder)) == 1
     assert (folder / "report.html").is_symlink() == links

@@ -1,9 +1,6 @@
 """The Prefect flow: the same pipeline, with a task for each stage and for each batch."""
 
 import os
-from contextlib import ExitStack
-from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 
 # Prefect reads its settings on import.
@@ -17,16 +14,12 @@ from prefect import flow
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config_file import given, with_config_file
 from ctxrot_pipeline.examination import Caller
-from ctxrot_pipeline.flow.announcing import announce
-from ctxrot_pipeline.flow.cluster import dask_executor, require_dask
-from ctxrot_pipeline.flow.executor import PrefectExecutor
+from ctxrot_pipeline.flow.cluster import require_dask
+from ctxrot_pipeline.flow.running import attend, run_and_announce
 from ctxrot_pipeline.flow.server import any_server, require_server
-from ctxrot_pipeline.pipeline import RunResult, checked, pipeline
+from ctxrot_pipeline.pipeline import RunResult
 
 __all__ = ["fleet_report", "require_server", "run_attended"]
-
-# Not a parameter, since the server stores those.
-_caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
 @flow(name="ctxrot-fleet-report", persist_result=False)
@@ -41,17 +34,12 @@ def fleet_report(
         dask: The address of a Dask scheduler, whose workers then take the batches.
     """
     config = with_config_file(config or RunConfig(()), config_file, whole_run=True)
-    config = checked(given(config, dask=dask or None))
-    with ExitStack() as stack:
-        executor = stack.enter_context(dask_executor(config)) if config.dask else PrefectExecutor()
-        result = pipeline(config, executor, _caller.get())
-    executor.run("announce", partial(announce, result, config.budget))
-    return result
+    return run_and_announce(given(config, dask=dask or None))
 
 
 def run_attended(config: RunConfig, caller: Caller) -> RunResult:
     """One run of the flow in this process, for somebody who can be asked."""
-    _caller.set(caller)
+    attend(caller)
     if not config.dask:
         require_server()
         return fleet_report(config)
