@@ -1,35 +1,61 @@
-"""Timing a command as a whole process, with the peak memory of its process tree."""
+"""Timing commands as whole processes, with the peak memory of each one's process tree."""
 
 import statistics
 import subprocess
+import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
-_SAMPLE_SECONDS = 0.02
+_SAMPLE_SECONDS = 0.1
 
 
-def time_once(command: Sequence[str]) -> tuple[float, int]:
-    """Seconds, and peak resident bytes."""
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            tree = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in tree))
-        time.sleep(_SAMPLE_SECONDS)
+@dataclass(frozen=True)
+class Program:
+    command: Sequence[str | Path]
+    # Not timed.
+    prepare: Callable[[], object] = lambda: None
+
+
+def time_once(program: Program) -> tuple[float, int]:
+    """Seconds, and peak resident bytes. Pages that processes share count once for each."""
+    program.prepare()
+    sizes, ended, started = [0], threading.Event(), time.perf_counter()
+    process = subprocess.Popen(program.command, stdout=subprocess.DEVNULL)
+
+    def sample() -> None:
+        while not ended.wait(_SAMPLE_SECONDS):
+            with suppress(psutil.NoSuchProcess):
+                tree = [root := psutil.Process(process.pid), *root.children(recursive=True)]
+                sizes.append(sum(each.memory_info().rss for each in tree))
+
+    threading.Thread(target=sample).start()
+    try:
+        process.wait()
+    finally:
+        ended.set()
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - started, peak
+        raise subprocess.CalledProcessError(process.returncode, program.command)
+    return time.perf_counter() - started, max(sizes)
 
 
-def compare(commands: Mapping[str, Sequence[str]], repeats: int) -> None:
-    """Run the commands in turn, so that a slow spell of the machine falls on all of them."""
-    rounds = [[time_once(command) for command in commands.values()] for _ in range(repeats)]
-    print("| Program | Median time | Range | Peak memory |\n|---|--:|--:|--:|")
-    print_rows(commands, rounds, "s")
+def compare(work: str, programs: Mapping[str, Program], repeats: int) -> None:
+    """In turn, so that a slow spell of the machine falls on all. Ratios are to the first."""
+    rounds = [[time_once(each) for each in programs.values()] for _ in range(repeats)]
+    first = statistics.median(each[0][0] for each in rounds)
+    for name, runs in zip(programs, zip(*rounds, strict=True), strict=True):
+        times, sizes = zip(*runs, strict=True)
+        median = statistics.median(times)
+        print(
+            f"| {work} | {name} | {median:.3g} s | {min(times):.3g} to {max(times):.3g} | "
+            f"{median / first:.2f} | {max(sizes) / 1e6:,.0f} MB |",
+            flush=True,
+        )
+        work = ""
 
 
 def print_rows(

@@ -18,6 +18,7 @@ from ctxrot_pipeline.gate.checks import require_valid
 from ctxrot_pipeline.ingest.survey import survey
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
 from ctxrot_pipeline.publishing import keep_summary, publish, require_free_names
+from ctxrot_pipeline.report.drawing import warm_up
 from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.stages.assembling import assemble, require_sessions
@@ -64,6 +65,8 @@ def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None
             cache = space.stage_cache(stage, getattr(versions, stage))
             work = executor.run(f"plan-{stage}", partial(plan, cache))
             done[stage] = len(work.jobs)
+            if work.jobs:
+                warm_up()
             return work.done.plus(executor.run_all(stage, work.jobs, workers))
 
         inputs = Memo(space.cache / "inputs", code_version("read"))

@@ -64,8 +64,10 @@ class Location:
     pointer: str = ""
 
     def child(self, *keys: str | int) -> "Location":
-        escaped = (str(key).replace("~", "~0").replace("/", "~1") for key in keys)
-        return Location(self.file, self.line, self.pointer + "".join(f"/{key}" for key in escaped))
+        pointer = self.pointer
+        for key in keys:
+            pointer += "/" + str(key).replace("~", "~0").replace("/", "~1")
+        return Location(self.file, self.line, pointer)
 
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"

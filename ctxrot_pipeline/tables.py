@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -220,7 +221,8 @@ def read_table(folder: Path, name: str) -> pl.DataFrame:
 
 
 def frame(rows: Sequence[Mapping[str, Any]], columns: Columns) -> pl.DataFrame:
-    return pl.DataFrame({name: [row[name] for row in rows] for name in columns}, dict(columns))
+    cells = zip(*map(itemgetter(*columns), rows), strict=True) if rows else ([] for _ in columns)
+    return pl.DataFrame(dict(zip(columns, map(list, cells), strict=True)), dict(columns))
 
 
 def problems_frame(problems: Iterable[Problem]) -> pl.DataFrame:

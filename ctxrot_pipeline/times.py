@@ -15,6 +15,9 @@ def parse_time(value: object, zone: tzinfo = UTC) -> datetime | None:
     """ISO 8601 (in `zone` where it names none) or an epoch number, in UTC; None if neither."""
     try:
         if isinstance(value, str):
+            # By far the most common form.
+            if len(value) == 24 and value[23] == "Z" and value[10] == "T":
+                return datetime.fromisoformat(value)
             text = value.strip()
             if _EPOCH_TEXT.fullmatch(text):
                 return _from_epoch(float(text))

@@ -12,6 +12,8 @@ import xxhash
 from ctxrot_pipeline.pieces import Piece
 from ctxrot_pipeline.problems import Location
 
+_in_one_spelling = json.JSONEncoder(sort_keys=True, ensure_ascii=False, check_circular=False).encode
+
 MAIN_THREAD = "main"
 CLAUDE_CODE = "claude-code"
 
@@ -55,7 +57,7 @@ class ToolCall:
         """The arguments in one spelling, whatever their order and spacing in the source."""
         if self.arguments is None or isinstance(self.arguments, str):
             return self.arguments
-        return json.dumps(self.arguments, sort_keys=True, ensure_ascii=False)
+        return _in_one_spelling(self.arguments)
 
     def as_text(self) -> str:
         # Three words, so that repeating such a call shows in its 3-grams.

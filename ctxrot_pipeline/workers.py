@@ -1,5 +1,6 @@
 """Processes for the batches of one run, since parsing holds the GIL."""
 
+import gc
 import os
 import queue
 import signal
@@ -18,6 +19,7 @@ _WORTHWHILE_JOBS = 3
 # Each holds a batch in a few hundred megabytes.
 _USUAL_MOST = 8
 _ATTEMPTS = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _PARENT_CHECK_SECONDS = 0.5
 
 
@@ -74,6 +76,11 @@ class Workers:
             return self._pools[-1]
 
 
+def collect_seldom() -> None:
+    """For our own processes. Parsed JSON has no cycles, yet searching it for them is slow."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
 def _serve(parent: int) -> None:
     """Ctrl-C is the parent's to handle, and a worker never outlives it."""
 
@@ -82,6 +89,7 @@ def _serve(parent: int) -> None:
             time.sleep(_PARENT_CHECK_SECONDS)
         os._exit(1)
 
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

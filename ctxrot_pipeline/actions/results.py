@@ -59,6 +59,12 @@ def stable_text(result: str, is_status: bool = False) -> str:
     return " ".join((text if says_more else plain).split())
 
 
+def outline(result: str) -> tuple[int, ...]:
+    """Equal for results whose `stable_text` is."""
+    plain = result.partition(_CLIENT_NOTE)[0].rstrip() or result
+    return tuple(map(plain.count, "({[;"))
+
+
 def bare_start(result: str) -> str:
     return _SHELL_WRAPPING.sub("", result[:_STATUS_CHARACTERS]).strip()
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ctxrot_pipeline.actions.calls import Action, Interpreter
 from ctxrot_pipeline.actions.files import resolved
-from ctxrot_pipeline.actions.results import stable_text
+from ctxrot_pipeline.actions.results import outline, stable_text
 from ctxrot_pipeline.actions.spelling import same_but_for_names
 from ctxrot_pipeline.tool_map import Effect
 from ctxrot_pipeline.trace import Session, Step, ToolCall
@@ -24,6 +24,8 @@ class Call:
     spelling: str | None
     # As it is compared with the results of calls like it.
     result: str | None
+    arguments: str | None
+    in_text: bool
 
 
 @dataclass(slots=True)
@@ -57,7 +59,7 @@ def session_actions(
 
     def understood(call: ToolCall) -> Call:
         action = interpreter.action(call, directory, has_content)
-        return Call(action, action.spelling(), call.output)
+        return Call(action, action.spelling(), call.output, call.arguments_text(), call.in_text)
 
     groups = [session.early_tool_calls, *(step.tool_calls for step in session.steps)]
     actions = [StepActions([understood(call) for call in group]) for group in groups]
@@ -76,13 +78,18 @@ def session_actions(
 def _stabilise_repeated(calls: list[Call]) -> None:
     """Masking is slow, and only the results of a repeated call are ever compared."""
     counts = Counter(call.spelling for call in calls)
+    repeated = [(c, c.result) for c in calls if c.result is not None and counts[c.spelling] > 1]
+    # Nor can it make results equal that differ in what it never touches.
+    outlines = {result: outline(result) for _, result in repeated}
+    alike = Counter(outlines.values())
     stable: dict[str, str] = {}
-    for call in calls:
-        if call.result is not None and counts[call.spelling] > 1:
-            if call.result not in stable:
-                is_status = bool(call.action.failed) or call.action.effect is Effect.WAIT
-                stable[call.result] = stable_text(call.result, is_status)
-            call.result = stable[call.result]
+    for call, result in repeated:
+        if alike[outlines[result]] == 1:
+            continue
+        if result not in stable:
+            is_status = bool(call.action.failed) or call.action.effect is Effect.WAIT
+            stable[result] = stable_text(result, is_status)
+        call.result = stable[result]
 
 
 def _spell(step: Step, own: StepActions, writes_code: bool) -> None:

@@ -19,6 +19,7 @@ from ctxrot_pipeline.cli.terminal import exits_on_usage_error
 from ctxrot_pipeline.cli.validate import validate
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.version import __version__
+from ctxrot_pipeline.workers import collect_seldom
 
 app = typer.Typer(
     name="ctxrot-pipeline",
@@ -72,4 +73,5 @@ def _options(
 
 
 def main() -> None:
+    collect_seldom()
     app(prog_name="ctxrot-pipeline")

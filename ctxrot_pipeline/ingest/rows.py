@@ -114,9 +114,7 @@ class RowBuffer:
             emitted = "\n".join(filter(None, [text, *calls]))
             bare = without_scaffolding(text, session.dspy)
             compared = "\n".join([bare, *calls])
-            written = sum(
-                len(call.arguments_text() or "") for call in step.tool_calls if call.in_text
-            )
+            written = sum(len(each.arguments or "") for each in own.calls if each.in_text)
             prose = max(len(bare.strip()) - written, 0)
         row = {
             "session_key": key,
@@ -169,7 +167,7 @@ class RowBuffer:
             "error": call.error,
             "duration_ms": call.duration_ms,
             "started_thread": call.started_thread,
-            "arguments_hash": _digest(call.arguments_text()),
+            "arguments_hash": _digest(known.arguments),
             "result_hash": result_hash,
             "effect": known.action.effect.value,
             "may_write": known.action.may_write,

@@ -21,9 +21,9 @@ def native_calls(step: Step) -> list[str]:
 
 
 def without_scaffolding(text: str, dspy: bool) -> str:
-    text, markers = _MARKER.subn("", text)
+    text, markers = _MARKER.subn("", text) if "##" in text else (text, 0)
     # A reply with markers has no field tags, so any tags in it are content.
-    return _without_field_tags(text) if dspy and not markers else text
+    return _without_field_tags(text) if dspy and not markers and "</" in text else text
 
 
 def _holds(text: str, call: ToolCall) -> bool:

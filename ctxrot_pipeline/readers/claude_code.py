@@ -235,7 +235,7 @@ class _Transcript:
         parsed = parse_content(role, message)
         texts = (parsed.text, *(result.text for result in parsed.results))
         self._characters += sum(len(text or "") for text in texts)
-        self._characters += sum(len(str(call.arguments)) for call in parsed.tool_calls)
+        self._characters += sum(len(msgspec.json.encode(c.arguments)) for c in parsed.tool_calls)
         return parsed
 
 

@@ -1,6 +1,6 @@
 """Typed access to untrusted JSON, where a bad field costs that field and leaves a problem."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -15,7 +15,7 @@ _EMPTY: dict[str, Any] = {}
 class Fields:
     """A JSON value with its place in the input. Missing, null and invalid all read as None."""
 
-    __slots__ = ("_object", "_origin", "_path", "problems", "value")
+    __slots__ = ("_object", "_origin", "_path", "problems", "raw", "value")
 
     def __init__(
         self,
@@ -27,15 +27,13 @@ class Fields:
         self.value = value
         self.problems = problems
         self._object: dict[str, Any] = value if type(value) is dict else _EMPTY
+        self.raw: Callable[[str], Any] = self._object.get
         self._origin = origin
         self._path = path
 
     @property
     def location(self) -> Location:
         return self._origin.child(*self._path) if self._path else self._origin
-
-    def raw(self, key: str) -> Any:
-        return self._object.get(key)
 
     def text(self, key: str) -> str | None:
         value = self._object.get(key)
@@ -48,8 +46,13 @@ class Fields:
         """The first of these that is set. Ids and names may be written as integers."""
         for key in keys:
             value = self._object.get(key)
-            if name := str(value) if type(value) is int else self.text(key):
-                return name
+            if type(value) is str:
+                if value:
+                    return value
+            elif type(value) is int:
+                return str(value)
+            elif value is not None:
+                self.reject(key, "a string")
         return None
 
     def flag(self, key: str) -> bool | None:
@@ -61,8 +64,10 @@ class Fields:
 
     def count(self, *keys: str) -> int | None:
         for key in keys:
-            number = self.amount(key)
-            if number is None:
+            value = self._object.get(key)
+            if type(value) is int and 0 <= value <= _LARGEST_NUMBER:
+                return value
+            if value is None or (number := self.amount(key)) is None:
                 continue
             if number.is_integer():
                 return int(number)
@@ -118,8 +123,12 @@ class Fields:
 
     def is_invalid(self, *keys: str) -> bool:
         """Whether one of these counts is present but unusable, which is not the same as absent."""
-        quiet = Fields(self.value, self._origin, [])
-        return any(self.raw(key) is not None and quiet.count(key) is None for key in keys)
+        for key in keys:
+            value = self._object.get(key)
+            is_plain = value is None or (type(value) is int and 0 <= value <= _LARGEST_NUMBER)
+            if not is_plain and Fields(self.value, self._origin, []).count(key) is None:
+                return True
+        return False
 
     def reject(self, key: str, expected: str, code: Code = Code.WRONG_TYPE) -> None:
         found = describe(self._object[key]) if key in self._object else "no such key"

@@ -1,6 +1,8 @@
 """Charts and their script, remembered, since loading Altair and Vega takes seconds."""
 
+import threading
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -33,3 +35,19 @@ def chart_library() -> str:
     with suppress(OSError):
         write_atomically(path, script.encode())
     return script
+
+
+@cache
+def warm_up() -> None:
+    """Start Vega in the background, on the core that a small run leaves idle."""
+
+    def draw_nothing() -> None:
+        # Whatever goes wrong here will go wrong again where it can be reported.
+        with suppress(Exception):
+            import vl_convert
+
+            vl_convert.vegalite_to_svg({"mark": "text"}, allowed_base_urls=[])
+            import_module("ctxrot_pipeline.report.charts").session_chart()
+            chart_library()
+
+    threading.Thread(target=draw_nothing).start()

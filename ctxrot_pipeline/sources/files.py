@@ -70,16 +70,16 @@ def find_files(paths: Iterable[Path], exclude: Iterable[Path] = ()) -> Iterator[
     """Every file under the paths, in name order, once however many links lead to it."""
     seen = {os.path.realpath(path) for path in exclude}
 
-    def walk(path: Path) -> Iterator[Path | Problem]:
-        real = os.path.realpath(path)
+    def walk(path: Path, real: str, is_file: bool) -> Iterator[Path | Problem]:
         if real in seen:
             return
         seen.add(real)
         try:
-            if path.is_file():
+            if is_file or path.is_file():
                 yield path
                 return
-            names = sorted(child.name for child in path.iterdir())
+            with os.scandir(path) as listing:
+                entries = {entry.name: entry for entry in listing}
         except NotADirectoryError:
             message = "This is neither a regular file nor a folder."
             yield Problem(Location(path_text(path)), Code.UNREADABLE_FILE, message)
@@ -87,13 +87,18 @@ def find_files(paths: Iterable[Path], exclude: Iterable[Path] = ()) -> Iterator[
         except OSError as error:
             yield unreadable(Location(path_text(path)), error)
             return
-        sidecars = {name + suffix for name in names for suffix in SQLITE_SIDECARS}
-        for name in names:
-            if name not in _TOOL_FOLDERS and name not in sidecars:
-                yield from walk(path / name)
+        for name, entry in sorted(entries.items()):
+            is_sidecar = name.endswith(SQLITE_SIDECARS) and name.rpartition("-")[0] in entries
+            if name not in _TOOL_FOLDERS and not is_sidecar:
+                is_plain = entry.is_file(follow_symlinks=False)
+                # Resolving a path takes a system call for each of its parts.
+                inner = (
+                    f"{real.rstrip(os.sep)}{os.sep}{name}" if is_plain else os.path.realpath(entry)
+                )
+                yield from walk(path / name, inner, is_plain)
 
     for path in paths:
-        yield from walk(path)
+        yield from walk(path, os.path.realpath(path), is_file=False)
 
 
 def is_packed(head: bytes) -> bool:

@@ -11,6 +11,8 @@ import msgspec
 from ctxrot_pipeline.display import without_surrogates
 from ctxrot_pipeline.problems import NOT_FINITE, Code, Location, Problem, Severity
 
+# Past this, counting brackets is slower than walking the value.
+_COUNTED_UP_TO = 8192
 _decode = msgspec.json.Decoder().decode
 
 
@@ -36,7 +38,11 @@ def parse_record(data: bytes, location: Location, max_depth: int) -> Record:
             record = _parse_leniently(data, location)
     except RecursionError:
         return too_deep(location, max_depth)
-    return too_deep(location, max_depth) if _deeper_than(record.value, max_depth) else record
+    # Each level takes a bracket, and most lines have too few.
+    is_shallow = len(data) < _COUNTED_UP_TO and data.count(b"{") + data.count(b"[") <= max_depth
+    if not is_shallow and _deeper_than(record.value, max_depth):
+        return too_deep(location, max_depth)
+    return record
 
 
 def parse_embedded(text: str, max_depth: int = 100) -> Any:

@@ -33,7 +33,12 @@ def is_in_use(path: Path) -> bool:
 
     Only SQLite may open such a file: closing any other handle drops this process's locks on it.
     """
-    return os.path.exists(f"{os.path.realpath(path)}-wal")  # noqa: PTH110 - never raises
+    return os.path.exists(log_of(path))  # noqa: PTH110 - never raises
+
+
+def log_of(path: Path) -> str:
+    """The write-ahead log lies beside the file itself, not beside a link to it."""
+    return f"{os.path.realpath(path) if os.path.islink(path) else path}-wal"  # noqa: PTH114
 
 
 def is_locked(error: Exception | None) -> bool:

@@ -5,6 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ctxrot_pipeline.sources.sqlite import log_of
+
 # Size, inode and the two times of the file, and of its log if it is a store being written.
 Stamp = tuple[int, ...]
 
@@ -17,7 +19,7 @@ def stamp_of(path: Path) -> Stamp:
     stamp: Stamp = ()
     with suppress(OSError):
         stamp += _of(path)
-        stamp += _of(f"{os.path.realpath(path) if path.is_symlink() else path}-wal")
+        stamp += _of(log_of(path))
     return stamp
 
 

@@ -1,0 +1,38 @@
+"""Time ctxrot-pipeline beside its peers, and print the rows of docs/performance.md."""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.measure import compare
+from benchmarks.rows import ROWS, Bench
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}; all by default")
+    parser.add_argument(
+        "--traces",
+        type=Path,
+        help="holds swe-bench/, claude-code-long/ and opentraces/; without it, all is generated",
+    )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every fleet's size")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--python", default="python3.12", help="for the peers")
+    parser.add_argument("--work", type=Path, help="keeps fleets and peers for the next time")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row named {unknown.pop()}")
+    with ExitStack() as stack:
+        work = options.work or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        bench = Bench(work, options.traces, options.scale, options.python)
+        print(
+            "| Work | Program | Median | Range | Ratio | Peak memory |\n|---|---|--:|--:|--:|--:|"
+        )
+        for name in options.rows or ROWS:
+            compare(*ROWS[name](bench), options.repeats)
+
+
+if __name__ == "__main__":
+    main()

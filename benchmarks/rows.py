@@ -1,0 +1,174 @@
+"""What is timed. Each row builds its fleet, and names the programs that run on it."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from benchmarks import fleets
+from benchmarks.measure import Program
+
+Row = tuple[str, dict[str, Program]]
+
+_GIGABYTE = 1e9
+_OURS = (sys.executable, "-m", "ctxrot_pipeline")
+_GENERATED = {"swe-bench": "mini-swe-agent", "claude-code-long": "claude-code"}
+_CTXROT = """
+import sys
+from ctxrot import CtxRotStore, analyze_session
+store = CtxRotStore(sys.argv[1], read_only=True)
+for session in store.get_session_ids():
+    analyze_session(store, session)
+"""
+_PARSE = """
+import pathlib, sys, msgspec
+for path in pathlib.Path(sys.argv[1]).rglob("*.jsonl"):
+    for line in path.open("rb", 1 << 20):
+        msgspec.json.decode(line)
+"""
+
+
+@dataclass(frozen=True)
+class Bench:
+    work: Path
+    traces: Path | None
+    scale: float
+    python: str
+
+    def built(self, name: str, build: Callable[[Path], None]) -> Path:
+        place = self.work / f"{'real' if self.traces else 'generated'}-{self.scale:g}" / name
+        if not place.exists():
+            shutil.rmtree(draft := place.with_name("draft"), ignore_errors=True)
+            draft.mkdir(parents=True)
+            build(draft / name)
+            (draft / name).rename(place)
+        return place
+
+    def source(self, name: str) -> Path:
+        if self.traces:
+            return self.traces / name
+        return self.built("seed", partial(fleets.generated, sessions=600)) / _GENERATED.get(
+            name, name
+        )
+
+    def copies(self, name: str, gigabytes: float, first_copy: int = 0) -> Path:
+        source, size = self.source(name), gigabytes * self.scale * _GIGABYTE
+        build = partial(fleets.replicated, source, size=size, first_copy=first_copy)
+        return self.built(f"{name}-{gigabytes:g}", build)
+
+    def peer(self, requirement: str) -> Path:
+        """The folder of its programs."""
+        home = self.work / "peers" / requirement.partition("=")[0]
+        if not home.exists():
+            subprocess.run([self.python, "-m", "venv", home], check=True)
+        subprocess.run(
+            [home / "bin" / "pip", "install", "--quiet", requirement],
+            check=True,
+            capture_output=True,
+        )
+        return home / "bin"
+
+    def run(self, fleet: Path, *options: str | Path, is_cold: bool = True) -> Program:
+        output = self.work / "output"
+        clear = partial(shutil.rmtree, output, ignore_errors=True)
+        command = [*_OURS, "run", "--input", fleet, "--output", output, *options]
+        return Program(command, clear) if is_cold else Program(command)
+
+
+def _store(bench: Bench) -> Row:
+    count, source = round(5000 * bench.scale), bench.source("swe-bench")
+    store = bench.built("store.db", partial(fleets.store_of_completions, source, sessions=count))
+    peer = Program([bench.peer("ctxrot==0.1.2") / "python", "-c", _CTXROT, store])
+    return f"A store of {count:,} sessions", {"`run`": bench.run(store), "ctxrot 0.1.2": peer}
+
+
+def _claude(bench: Bench) -> Row:
+    fleet = bench.copies("claude-code-long", 1)
+    options = ["--data-dir", str(fleet), "--days", "3000", "--html", str(bench.work / "peer.html")]
+    peer = Program([bench.peer("contextrot==2.1.0") / "contextrot", *options])
+    programs = {"`run`": bench.run(fleet), "contextrot 2.1.0": peer}
+    return f"{bench.scale:g} GB of Claude Code", programs
+
+
+def _validate(bench: Bench) -> Row:
+    fleet = bench.copies("opentraces", 1)
+    return f"{bench.scale:g} GB of opentraces", {
+        "`validate`": Program([*_OURS, "validate", fleet]),
+        "Parsing alone": Program([sys.executable, "-c", _PARSE, fleet]),
+    }
+
+
+def _growth(bench: Bench) -> Row:
+    return "Claude Code", {
+        f"{size * bench.scale:g} GB": bench.run(bench.copies("claude-code-long", size))
+        for size in (0.5, 5)
+    }
+
+
+def _rerun(source: str, bench: Bench) -> Row:
+    fleet, more = bench.copies(source, 1), bench.copies(source, 0.01, first_copy=90_000)
+    return f"{bench.scale:g} GB like {source}", {
+        "First run": bench.run(fleet),
+        "No change": bench.run(fleet, is_cold=False),
+        "1% new": bench.run(fleet, "--input", more, is_cold=False),
+    }
+
+
+def _short(bench: Bench) -> Row:
+    count = round(100_000 * bench.scale)
+    build = partial(fleets.short_sessions, count=count)
+    return f"{count:,} sessions of 3 steps", {
+        "In one file": bench.run(bench.built("short", partial(build, as_files=False))),
+        "A file each": bench.run(bench.built("short-files", partial(build, as_files=True))),
+    }
+
+
+def _long(bench: Bench) -> Row:
+    steps, characters = round(20_000 * bench.scale), round(5e6 * bench.scale)
+    builds = {
+        f"{steps:,} varied steps": partial(fleets.long_session, steps=steps, is_loop=False),
+        "As one loop": partial(fleets.long_session, steps=steps, is_loop=True),
+        f"Two {characters / 1e6:g} MB replies": partial(
+            fleets.huge_completions, characters=characters
+        ),
+    }
+    return "One session", {
+        name: bench.run(bench.built(f"long-{number}.json", build))
+        for number, (name, build) in enumerate(builds.items())
+    }
+
+
+def _replay(bench: Bench) -> Row:
+    fleet, window = bench.source("swe-bench"), ("--context-window", "64000")
+    return "swe-bench itself", {
+        "`run --no-replay`": bench.run(fleet, *window, "--no-replay"),
+        "`run`": bench.run(fleet, *window),
+        "Three scores in plain Python": Program(
+            [sys.executable, "-m", "benchmarks.plain_scores", fleet]
+        ),
+    }
+
+
+def _start(bench: Bench) -> Row:
+    samples = Path(__file__).parent.parent / "sample_traces"
+    return "Start-up", {
+        "`run` on sample_traces": bench.run(samples),
+        "`--help`": Program([*_OURS, "--help"]),
+    }
+
+
+ROWS: dict[str, Callable[[Bench], Row]] = {
+    "store": _store,
+    "claude": _claude,
+    "validate": _validate,
+    "growth": _growth,
+    "rerun-claude": partial(_rerun, "claude-code-long"),
+    "rerun-swe": partial(_rerun, "swe-bench"),
+    "short": _short,
+    "long": _long,
+    "replay": _replay,
+    "start": _start,
+}
