@@ -62,10 +62,11 @@ def store_of_completions(source: Path, path: Path, sessions: int) -> None:
         for file in sorted(source.rglob("*.json*"))
         for run in _records(file)
     ]
+    # ctxrot scores only calls whose prompt is not null, so each gets an empty one.
     insert = """
         INSERT INTO lm_calls (id, session_id, seq, model, started_at, prompt_tokens,
-            completion_tokens, cache_read_tokens, cache_write_tokens, completion)
-        VALUES (?, ?, ?, ?, ?, ?, ?, 0, 0, ?)
+            completion_tokens, cache_read_tokens, cache_write_tokens, messages_json, completion)
+        VALUES (?, ?, ?, ?, ?, ?, ?, 0, 0, '[]', ?)
     """
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(_STORE)

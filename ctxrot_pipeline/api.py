@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxrot_pipeline.analysis import analysis_result, diagnosed, measure_sessions
+from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import (
     DEFAULT_BUDGET_USD,
     DEFAULT_OUTPUT,
@@ -20,7 +21,7 @@ from ctxrot_pipeline.config import (
 )
 from ctxrot_pipeline.config_file import with_config_file, with_deep, with_filters, with_policies
 from ctxrot_pipeline.deep.errors import AnalysisError
-from ctxrot_pipeline.examination import Caller, examine, require_ready, result_of
+from ctxrot_pipeline.examination import examine, require_ready, result_of
 from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.ingest.lookup import store_session
 from ctxrot_pipeline.pipeline import pipeline

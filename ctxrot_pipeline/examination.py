@@ -1,13 +1,12 @@
 """From tables to diagnoses: one path, for a fleet's flagged sessions and for a single one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
+from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.deep.access import endpoints, require_access
 from ctxrot_pipeline.deep.dossier import Dossier
@@ -16,14 +15,6 @@ from ctxrot_pipeline.deep.plan import Case, Plan, make_plan
 from ctxrot_pipeline.deep.runner import carry_out
 from ctxrot_pipeline.ingest.texts import session_texts
 from ctxrot_pipeline.tables import DiagnosedTables
-
-
-@dataclass(frozen=True)
-class Caller:
-    """What only the person at hand can give, and no stored parameter may hold."""
-
-    api_key: str | None = field(default=None, repr=False)
-    approves: Callable[[Plan], bool] = field(default=lambda plan: True)
 
 
 def require_ready(config: RunConfig, caller: Caller) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ctxrot_pipeline.summary import Totals
+from ctxrot_pipeline.summary import Totals, WeeklyBudget
 from ctxrot_pipeline.workspace import HISTORY_FOLDER
 
 _LATEST = 13
@@ -15,6 +15,7 @@ _LATEST = 13
 class EarlierRun(msgspec.Struct):
     created_at: datetime
     totals: Totals
+    budget: WeeklyBudget | None = None
 
 
 def earlier_runs(output: Path) -> list[EarlierRun]:

@@ -10,9 +10,9 @@ from pathlib import Path
 from ctxrot_pipeline.cache.memo import Memo
 from ctxrot_pipeline.cache.segments import Cached
 from ctxrot_pipeline.cache.versions import code_version, stage_versions
+from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
 from ctxrot_pipeline.errors import NothingToReportError, UsageError
-from ctxrot_pipeline.examination import Caller, require_ready
 from ctxrot_pipeline.executors import Executor
 from ctxrot_pipeline.gate.checks import require_valid
 from ctxrot_pipeline.ingest.survey import survey
@@ -23,7 +23,6 @@ from ctxrot_pipeline.report.model import Report
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.stages.assembling import assemble, require_sessions
 from ctxrot_pipeline.stages.diagnosing import diagnosing_work, record_groups, replaying_work
-from ctxrot_pipeline.stages.examining import examine_flagged
 from ctxrot_pipeline.stages.reading import Read, reading_work, within_reach
 from ctxrot_pipeline.stages.reporting import summarise, write_reports
 from ctxrot_pipeline.stages.table_files import TableFiles
@@ -49,6 +48,10 @@ class RunResult:
 def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None) -> RunResult:
     config, caller = checked(config), caller or Caller()
     if config.deep.enabled:
+        # Only now, since they load the price list, which a run on a full cache doesn't need.
+        from ctxrot_pipeline.examination import require_ready
+        from ctxrot_pipeline.stages.examining import examine_flagged
+
         require_ready(config, caller)
     outcomes = read_outcomes(config.outcomes) if config.outcomes else Outcomes()
     wait = config.limits.tokenizer_wait_seconds

@@ -6,12 +6,14 @@ Each published name is a link through `.ctxrot/current`, and only that link chan
 import os
 import re
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import msgspec
 
 from ctxrot_pipeline.config import OWN_FOLDER
 from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.tables import FleetTables
 from ctxrot_pipeline.workspace import (
     CHARTS_FOLDER,
     HISTORY_FOLDER,
@@ -26,7 +28,8 @@ _FOLDERS = ("", "tables", CHARTS_FOLDER)
 _FIRST_NAMES = ("report.html", "report.md", SUMMARY_FILE)
 # What a folder with our summary and no list of files holds of ours.
 _UNLISTED = re.compile(
-    r"report\.(html|md)|summary\.json|charts/(growth-(\d+|fleet)|rot-curve|by-day)\.svg"
+    r"report\.(html|md)|summary\.json|charts/(growth-(\d+|fleet)|rot-curve|by-day)\.svg|"
+    rf"tables/({'|'.join(each.name for each in fields(FleetTables))})\.parquet"
 )
 
 
@@ -110,12 +113,12 @@ def _can_link(workspace: Workspace) -> bool:
 def _require_ours(workspace: Workspace, names: set[str]) -> set[str]:
     """Returns every name in the output folder that a run of ours wrote."""
     present = _names_in(workspace.output)
-    ours = {name for name in present if _is_our_link(workspace.output / name)}
+    ours = {name for name in present if _is_our_link(workspace.output, name)}
     try:
         ours |= present & msgspec.json.decode((workspace.own / _LIST).read_bytes(), type=set[str])
     except (OSError, msgspec.DecodeError):
         if _our_summary(workspace.output):
-            ours |= {name for name in present if _UNLISTED.fullmatch(name) or name in names}
+            ours |= {name for name in present if _UNLISTED.fullmatch(name)}
     if taken := sorted(name for name in names - ours if os.path.lexists(workspace.output / name)):
         raise UsageError(
             f"{workspace.output / taken[0]} was not written by ctxrot-pipeline and is in the way; "
@@ -124,8 +127,11 @@ def _require_ours(workspace: Workspace, names: set[str]) -> set[str]:
     return ours
 
 
-def _is_our_link(path: Path) -> bool:
-    return path.is_symlink() and OWN_FOLDER in path.readlink().parts
+def _is_our_link(output: Path, name: str) -> bool:
+    path = output / name
+    return path.is_symlink() and path.readlink().as_posix().endswith(
+        f"{OWN_FOLDER}/{_CURRENT}/{name}"
+    )
 
 
 def _our_summary(output: Path) -> _Stamp | None:

@@ -222,6 +222,16 @@ class Comparison:
     sessions_after: int
     shared_sessions: int
     changes: list[Change]
+    # Whether the later side is only the sessions that the earlier run lacked.
+    new_only: bool = False
+
+    def unchecked(self) -> list[str]:
+        """The metrics that some sessions have, but too few."""
+        return [
+            each.metric
+            for each in self.changes
+            if each.verdict == "too_little_data" and (each.before, each.after) != (None, None)
+        ]
 
 
 @dataclass(frozen=True)

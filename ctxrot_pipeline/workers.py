@@ -6,19 +6,21 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from typing import Any, TypeVar
 
 from ctxrot_pipeline.errors import UsageError
 
 Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 # For fewer jobs, starting processes costs more than it gains.
 _WORTHWHILE_JOBS = 3
 # Each holds a batch in a few hundred megabytes.
 _USUAL_MOST = 8
 _ATTEMPTS = 3
+_THREAD_SETTINGS = ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _PARENT_CHECK_SECONDS = 0.5
 
@@ -69,11 +71,27 @@ class Workers:
                 raise UsageError("The run was stopped.")
             if not self._idle.empty():
                 return self._idle.get()
-            threads = dict.fromkeys(("POLARS_MAX_THREADS", "RAYON_NUM_THREADS"), self._threads_each)
+            threads = dict.fromkeys(_THREAD_SETTINGS, self._threads_each)
+            # loky would take a batch's ordinary memory for a leak, restart the worker and warn.
+            settings = {**threads, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12"}
             self._pools.append(
-                ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=threads)
+                ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=settings)
             )
             return self._pools[-1]
+
+
+def packed(sized: Iterable[tuple[Item, int]], capacity: int) -> Iterator[list[Item]]:
+    """In order, in groups that pass the capacity only where one item does."""
+    items: list[Item] = []
+    filled = 0
+    for item, size in sized:
+        if items and filled + size > capacity:
+            yield items
+            items, filled = [], 0
+        items.append(item)
+        filled += size
+    if items:
+        yield items
 
 
 def collect_seldom() -> None:

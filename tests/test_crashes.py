@@ -168,11 +168,13 @@ def test_files_that_we_did_not_write_are_never_touched(links, run, tmp_path):
     mine = ["notes.txt", "tables/sessions.csv", "charts/by-day.svg", "history/mine.json"]
     for name in mine:
         (folder / name).write_text("mine")
+    (folder / "index.html").symlink_to(".ctxrot/current/report.html")
     for each in (links, not links, links):
         run(report=ReportSettings(links=each), fresh=True)
     with pytest.raises(UsageError, match=r"sessions\.csv was not written by ctxrot-pipeline"):
         run(report=ReportSettings(csv=True))
     assert [(folder / name).read_text() for name in mine] == ["mine"] * 4
+    assert (folder / "index.html").is_symlink()
 
 
 def test_somebody_elses_report_is_not_replaced(run, tmp_path):

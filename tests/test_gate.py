@@ -7,7 +7,7 @@ import pytest
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.gate.checks import regressions
 from ctxrot_pipeline.gate.comparison import compare
-from tests.builders import shell, simple, worked
+from tests.builders import record, shell, simple, step, worked
 from tests.support import Output, cli, write_jsonl
 
 
@@ -60,9 +60,22 @@ def test_too_little_data_is_no_pass(run_on, tmp_path):
 
 def test_a_run_is_compared_with_the_last_in_its_folder(run_on):
     assert "Since the last run" not in run_on(fleet(30), "out").stdout
-    result = run_on(fleet(40, loops=20), "out")
+    assert "the same sessions, and no change" in run_on(fleet(30), "out").stdout
+    result = run_on(fleet(30) + fleet(20, loops=10, prefix="t"), "out")
     assert result.exit_code == 0
-    assert "Since the last run (10 sessions new, 0 gone): the flagged share got" in result.stdout
+    assert (
+        "the new against the earlier: the flagged share got worse (0.0% to 50.0%)" in result.stdout
+    )
+
+
+def test_too_few_scored_sessions_are_named_and_no_pass(run_on, tmp_path):
+    silent = [record(step(tokens=(100, 10)), id=f"silent{n}") for n in range(25)]
+    run_on(fleet(10) + silent, "base")
+    result = run_on(
+        fleet(10) + silent[1:], "now", "--baseline", tmp_path / "base", "--fail-on-regression"
+    )
+    assert result.exit_code == 1
+    assert "no clear change; too little data for the flagged share" in result.stdout
 
 
 @pytest.mark.parametrize(

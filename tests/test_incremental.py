@@ -11,12 +11,13 @@ import pytest
 
 from ctxrot_pipeline.cache import versions
 from ctxrot_pipeline.config import Budget, Filters, Limits, ReplaySettings, RunConfig, Thresholds
-from ctxrot_pipeline.ingest.plan import LineRange, StoreRange
+from ctxrot_pipeline.ingest.plan import StoreRange
 from ctxrot_pipeline.ingest.reading import PartReader
+from ctxrot_pipeline.sources.line_ranges import LineRange
 from ctxrot_pipeline.stages import table_files
 from ctxrot_pipeline.tool_map import ToolMap
 from tests import test_claude_code as claude
-from tests.builders import insert_session, looping, shell, simple, worked, write_store
+from tests.builders import insert_session, looping, record, shell, simple, step, worked, write_store
 from tests.support import SAMPLES, assert_same_tables, run_fleet, write_jsonl
 
 SMALL = Limits(batch_bytes=6000)
@@ -268,3 +269,13 @@ def test_tables_too_large_to_sort_at_once_come_out_the_same(tmp_path, monkeypatc
     whole = run_fleet(SAMPLES, tmp_path / "out")
     monkeypatch.setattr(table_files, "_ROWS_SORTED_AT_ONCE", 130)
     assert_same_tables(run_fleet(SAMPLES, tmp_path / "out"), whole)
+
+
+def test_a_session_is_judged_alike_whatever_shares_its_batch(run):
+    turns = [step("Once more.", role="user"), step("```python\ncheck()\n```", (100, 5))]
+    rounds = [each for n in range(4) for each in (*turns, step(f"Done {n}.", (100, 5)))]
+    asked = record(*rounds, id="asked", agent="rlm")
+    alone = run(asked).session["rot_score"]
+    failing = (worked(shell("make", "Error: no rule", error=True), id=f"f{n}") for n in range(12))
+    among = run(asked, *failing, fresh=True).sessions.filter(session_id="asked")
+    assert among["rot_score"].item() == alone

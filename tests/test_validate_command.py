@@ -112,3 +112,12 @@ def test_trace_text_does_nothing_to_the_terminal(validate):
 def test_a_file_that_is_named_is_checked_whatever_it_is_called(traces):
     (traces / "notes.txt").write_text("hello")
     assert cli("validate", traces / "notes.txt").exit_code == 1
+
+
+def test_a_file_checked_in_ranges_by_workers_gives_the_same_verdict(tmp_path):
+    records = [simple(f"s{n}", trace_id=n if n % 3 else "fine") for n in range(90)]
+    path = write_jsonl(tmp_path / "a.jsonl", records)
+    (config := tmp_path / "c.toml").write_text("[limits]\nbatch_mb = 0.002\n")
+    whole, ranged = (cli("validate", path, "--json", *more) for more in ([], ["--config", config]))
+    assert json.loads(whole.stdout)["records"] == {"read": 90, "valid": 30, "invalid": 60}
+    assert ranged.stdout == whole.stdout

@@ -8,11 +8,11 @@ over until they are half of a segment, which is then written again without them.
 import io
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 import polars as pl
@@ -20,8 +20,7 @@ import xxhash
 
 from ctxrot_pipeline.cache.memo import sealed, unsealed
 from ctxrot_pipeline.config import MEGABYTE
-
-Item = TypeVar("Item")
+from ctxrot_pipeline.workers import packed
 
 UNIT = "unit"
 
@@ -116,20 +115,6 @@ def reusable(cache: Path, wanted: Collection[int]) -> Cached:
     groups = packed(((each, each.size()) for each in untidy.values()), _MERGED_BYTES)
     merged = [_merged(cache, group) for group in groups]
     return Cached((*(each for each in kept if each.folder not in untidy), *merged))
-
-
-def packed(sized: Iterable[tuple[Item, int]], capacity: int) -> Iterator[list[Item]]:
-    """In order, in groups that pass the capacity only where one item does."""
-    items: list[Item] = []
-    filled = 0
-    for item, size in sized:
-        if items and filled + size > capacity:
-            yield items
-            items, filled = [], 0
-        items.append(item)
-        filled += size
-    if items:
-        yield items
 
 
 def _opened(folder: Path, wanted: set[int]) -> Segment | None:

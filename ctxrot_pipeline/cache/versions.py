@@ -1,10 +1,13 @@
 """What each cached stage depends on: settings, our own code, and libraries."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+
+import msgspec
 
 from ctxrot_pipeline.cache.memo import digest
 from ctxrot_pipeline.config import RunConfig
@@ -49,15 +52,21 @@ def stage_versions(config: RunConfig, vocabulary: Path | None) -> Versions:
     diagnose = digest(
         read,
         code_version("diagnose"),
-        [each for each in thresholds.items() if not each[0].startswith(_THRESHOLDS_OF_THE_FLEET)],
-        config.models,
+        _plain(
+            [
+                each
+                for each in thresholds.items()
+                if not each[0].startswith(_THRESHOLDS_OF_THE_FLEET)
+            ]
+        ),
+        _plain(config.models),
         config.context_window,
         config.timezone,
     )
     return Versions(
         read,
         diagnose,
-        digest(diagnose, code_version("replay"), config.replay),
+        digest(diagnose, code_version("replay"), _plain(config.replay)),
         digest(code_version("read"), code_version("report"), config.redaction),
     )
 
@@ -72,6 +81,11 @@ def code_version(stage: str) -> int:
         [version(library) for library in _LIBRARIES[stage]],
         [load_schema(name) for name in schemas],
     )
+
+
+def _plain(settings: object) -> object:
+    """Prefect hands back 10.0 for 10."""
+    return json.loads(msgspec.json.encode(settings), parse_int=float)
 
 
 def _sources(places: Iterable[Path]) -> Iterable[Path]:

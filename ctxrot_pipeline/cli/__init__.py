@@ -8,6 +8,7 @@ import typer
 from ctxrot_pipeline.cli.compare import compare
 from ctxrot_pipeline.cli.dashboard import dashboard
 from ctxrot_pipeline.cli.deep_analyze import deep_analyze
+from ctxrot_pipeline.cli.doctor import doctor
 from ctxrot_pipeline.cli.export import export
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
 from ctxrot_pipeline.cli.replay import replay
@@ -24,7 +25,8 @@ from ctxrot_pipeline.workers import collect_seldom
 app = typer.Typer(
     name="ctxrot-pipeline",
     no_args_is_help=True,
-    add_completion=False,
+    # Rich's tables leave too little room for the words in 80 columns, and are slow to load.
+    rich_markup_mode=None,
     # Locals would put trace text into a crash report.
     pretty_exceptions_enable=False,
 )
@@ -41,6 +43,7 @@ _COMMANDS: list[Callable[..., None]] = [
     dashboard,
     export,
     reset,
+    doctor,
 ]
 for command in _COMMANDS:
     app.command()(exits_on_usage_error(command))

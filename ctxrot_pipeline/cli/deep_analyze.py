@@ -54,8 +54,9 @@ def deep_analyze(
     config_file: ConfigOption = None,
 ) -> None:
     """Have a model examine one session from a sandbox. This sends it text, and costs money."""
+    from ctxrot_pipeline.caller import Caller
     from ctxrot_pipeline.config_file import with_deep
-    from ctxrot_pipeline.examination import Caller, examine, require_ready, result_of
+    from ctxrot_pipeline.examination import examine, require_ready, result_of
     from ctxrot_pipeline.report.sections.diagnoses import cost
     from ctxrot_pipeline.workspace import DIAGNOSES_FOLDER
 

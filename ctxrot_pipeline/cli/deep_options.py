@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def deep_option(text: str, *names: str, default: object = None) -> Any:
     """Its value is None unless it is given, so that a config file can set it."""
     shown = False if default is None else str(default)
-    return typer.Option(*names, help=text, show_default=shown, rich_help_panel="Deep analysis")
+    return typer.Option(*names, help=text, show_default=shown)
 
 
 Query = Annotated[

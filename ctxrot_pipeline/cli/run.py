@@ -29,9 +29,7 @@ def run(
     open_page: Annotated[
         bool, typer.Option("--open", help="Open the report in a browser.")
     ] = False,
-    quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Print only alerts and errors.")
-    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only alerts and errors.")] = False,
     prefect: Annotated[bool, typer.Option("--prefect", help="Run as a Prefect flow.")] = False,
     api_key: deep.ApiKey = None,
     yes: deep.Yes = False,
@@ -50,9 +48,8 @@ def run(
         print_summary(result, config.output)
     if open_page:
         open_report(result.output)
-    if config.gate.strict and (errors := result.summary.problems.errors):
+    if config.gate.strict and not quiet and (errors := result.summary.problems.errors):
         say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)
-        raise typer.Exit(CHECK_FAILED)
     if result.summary.gate_failures:
         raise typer.Exit(CHECK_FAILED)
 
@@ -76,7 +73,7 @@ def execute(
     from ctxrot_pipeline.executors import LocalExecutor
 
     with show_progress(quiet) as progress:
-        from ctxrot_pipeline.examination import Caller
+        from ctxrot_pipeline.caller import Caller
         from ctxrot_pipeline.pipeline import checked, pipeline
 
         def ask(plan: "Plan") -> bool:

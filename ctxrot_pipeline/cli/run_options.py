@@ -21,8 +21,6 @@ from ctxrot_pipeline.cli.options import (
 from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, DeepSettings, RunConfig
 from ctxrot_pipeline.errors import UsageError
 
-_FILTERS, _GATE, _SCALE = "Filters", "Gate", "Scale"
-
 
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
     """The command's first parameter becomes these options, and gets the settings that they give."""
@@ -56,23 +54,19 @@ def _settings(
     ] = None,
     since: Annotated[
         str | None,
-        typer.Option(
-            help="Sessions started on or after this date or time.", rich_help_panel=_FILTERS
-        ),
+        typer.Option(help="Sessions started on or after this date or time."),
     ] = None,
     until: Annotated[
         str | None,
-        typer.Option(help="Sessions started up to this date or time.", rich_help_panel=_FILTERS),
+        typer.Option(help="Sessions started up to this date or time."),
     ] = None,
     agent: Annotated[
         list[str] | None,
-        typer.Option(help="Sessions of this agent. Repeatable; takes *.", rich_help_panel=_FILTERS),
+        typer.Option(help="Sessions of this agent. Repeatable; takes *."),
     ] = None,
     model: Annotated[
         list[str] | None,
-        typer.Option(
-            help="Sessions that called this model. Repeatable; takes *.", rich_help_panel=_FILTERS
-        ),
+        typer.Option(help="Sessions that called this model. Repeatable; takes *."),
     ] = None,
     tokenizer: Annotated[
         str | None, typer.Option(help=TOKENIZER_HELP, show_default=DEFAULT_TOKENIZER)
@@ -134,37 +128,23 @@ def _settings(
     ] = None,
     baseline: Annotated[
         Path | None,
-        typer.Option(help="An earlier output folder to compare with.", rich_help_panel=_GATE),
+        typer.Option(help="An earlier output folder to compare with."),
     ] = None,
-    fail_on_regression: Annotated[
-        bool | None, typer.Option(help=REGRESSION_HELP, rich_help_panel=_GATE)
-    ] = None,
+    fail_on_regression: Annotated[bool | None, typer.Option(help=REGRESSION_HELP)] = None,
     fail_if: Annotated[
         list[str] | None,
-        typer.Option(
-            help="Exit 1 if, say, 'flagged_share>0.2'. Repeatable.", rich_help_panel=_GATE
-        ),
+        typer.Option(help="Exit 1 if, say, 'flagged_share>0.2'. Repeatable."),
     ] = None,
-    strict: Annotated[
-        bool | None, typer.Option(help="Exit 1 if any input is invalid.", rich_help_panel=_GATE)
-    ] = None,
+    strict: Annotated[bool | None, typer.Option(help="Exit 1 if any input is invalid.")] = None,
     workers: Annotated[
         int | None,
         typer.Option(
-            min=1,
-            max=1024,
-            help="Processes that take batches.",
-            show_default="one a core, up to 8",
-            rich_help_panel=_SCALE,
+            min=1, max=1024, help="Processes that take batches.", show_default="one a core, up to 8"
         ),
     ] = None,
     dask: Annotated[
         str | None,
-        typer.Option(
-            metavar="ADDRESS",
-            help="Spread batches over this Dask scheduler's workers.",
-            rich_help_panel=_SCALE,
-        ),
+        typer.Option(metavar="ADDRESS", help="Spread batches over this Dask scheduler's workers."),
     ] = None,
 ) -> RunConfig:
     from ctxrot_pipeline.config_file import (

@@ -11,37 +11,26 @@ from ctxrot_pipeline.cli.run_options import with_run_options
 from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import RunConfig, Schedule
 
-_PANEL = "Schedule"
-
 
 @with_run_options
 def serve(
     config: RunConfig,
-    cron: Annotated[
-        str | None, typer.Option(help="Such as '0 6 * * *', in --timezone.", rich_help_panel=_PANEL)
-    ] = None,
-    interval: Annotated[
-        str | None, typer.Option(help="Seconds, or such as 15m, 6h or 1d.", rich_help_panel=_PANEL)
-    ] = None,
+    cron: Annotated[str | None, typer.Option(help="Such as '0 6 * * *', in --timezone.")] = None,
+    interval: Annotated[str | None, typer.Option(help="Seconds, or such as 15m, 6h or 1d.")] = None,
     name: Annotated[
         str | None,
-        typer.Option(
-            help="The deployment's name.", show_default="from --output", rich_help_panel=_PANEL
-        ),
+        typer.Option(help="The deployment's name.", show_default="from --output"),
     ] = None,
     port: Annotated[
         int | None,
         typer.Option(
-            min=1,
-            max=65535,
-            help="For a server of its own.",
-            show_default="4200 if free",
-            rich_help_panel=_PANEL,
+            min=1, max=65535, help="For a server of its own.", show_default="4200 if free"
         ),
     ] = None,
 ) -> None:
     """Write the fleet report on a schedule, until stopped."""
-    from ctxrot_pipeline.examination import Caller, require_ready
+    from ctxrot_pipeline.caller import Caller
+    from ctxrot_pipeline.examination import require_ready
     from ctxrot_pipeline.pipeline import checked
 
     if cron or interval:

@@ -13,7 +13,7 @@ from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Location, Severity
 
 if TYPE_CHECKING:
-    from ctxrot_pipeline.validation.files import FaultGroup, ValidationResult
+    from ctxrot_pipeline.validation.result import FaultGroup, ValidationResult
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold"}
 _MORE_PLACES_SHOWN = 3

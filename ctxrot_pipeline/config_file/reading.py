@@ -1,5 +1,6 @@
 """Reading a TOML config file. Paths in it count from its own folder."""
 
+import re
 import tomllib
 from dataclasses import fields, replace
 from pathlib import Path
@@ -12,12 +13,15 @@ from ctxrot_pipeline.config import (
     DEFAULT_TOKENIZER,
     MEGABYTE,
     Budget,
+    DeepSettings,
     Filters,
     GateSettings,
+    Limits,
     Redaction,
     ReportSettings,
     RunConfig,
     Schedule,
+    Thresholds,
 )
 from ctxrot_pipeline.config_file import checks
 from ctxrot_pipeline.config_file.flags import given, with_filters, with_policies
@@ -130,7 +134,7 @@ def with_config_file(config: RunConfig, path: Path | None, whole_run: bool = Fal
         cause = getattr(error, "strerror", None) or "it is damaged"
         raise UsageError(f"The config file {path_text(path)} can't be read: {cause}.") from None
     except (ValueError, msgspec.ValidationError, UsageError) as error:
-        cause = str(error).removesuffix(".")
+        cause = _explained(error)
         raise UsageError(f"The config file {path_text(path)} is invalid: {cause}.") from None
     return as_run if whole_run else config
 
@@ -163,21 +167,28 @@ def _with_measures(config: RunConfig, file: _File, folder: Path) -> RunConfig:
     )
     replay = with_policies(stated, policies, file.replay.sweep, file.replay.enabled).replay
     policy = None if file.policy is None else policy_of_table("configured", file.policy)
-    limits = file.limits
+    limits = given(
+        Limits(),
+        record_bytes=_bytes(file.limits.record_mb),
+        unpacked_bytes=_bytes(file.limits.unpacked_mb),
+        batch_bytes=_bytes(file.limits.batch_mb),
+        nesting_depth=file.limits.nesting_depth,
+    )
+    deep = checks.deep_settings(DeepSettings(), file.deep)
+    if "env_file" in file.deep:
+        deep = replace(deep, env_file=_path(folder, file.deep["env_file"]))
+    patterns = tuple(dict.fromkeys((*file.redaction.patterns, *config.redaction.patterns)))
+    redaction = _over(config.redaction, Redaction(file.redaction.enabled))
     return replace(
         _over(config, stated),
         models={**models, **config.models},
-        limits=given(
-            config.limits,
-            record_bytes=(limits.record_mb and round(limits.record_mb * MEGABYTE)) or None,
-            unpacked_bytes=(limits.unpacked_mb and round(limits.unpacked_mb * MEGABYTE)) or None,
-            batch_bytes=limits.batch_mb and round(limits.batch_mb * MEGABYTE),
-            nesting_depth=limits.nesting_depth,
+        limits=_over(config.limits, limits),
+        thresholds=_over(
+            config.thresholds, checks.threshold_settings(Thresholds(), file.thresholds)
         ),
-        thresholds=checks.threshold_settings(config.thresholds, file.thresholds),
         tools=checks.tool_settings(config.tools, file.tools),
-        deep=_over(config.deep, checks.deep_settings(config.deep, file.deep)),
-        redaction=checks.redaction_settings(Redaction(**msgspec.structs.asdict(file.redaction))),
+        deep=_over(config.deep, deep),
+        redaction=checks.redaction_settings(replace(redaction, patterns=patterns)),
         replay=_over(config.replay, replace(replay, configured=policy)),
         budget=_over(config.budget, Budget(**msgspec.structs.asdict(file.budget))),
         report=_over(config.report, ReportSettings(**msgspec.structs.asdict(file.report))),
@@ -223,6 +234,19 @@ def _over(own: Settings, stated: Settings) -> Settings:
         if getattr(own, each.name) != getattr(default, each.name)
     }
     return replace(stated, **changed)  # type: ignore[type-var]
+
+
+def _bytes(megabytes: float | None) -> int | None:
+    return (megabytes and round(megabytes * MEGABYTE)) or None
+
+
+def _explained(error: Exception) -> str:
+    """In the file's own terms, not those of flags or of the library that checks types."""
+    text = re.sub(r"^--(since|until)\b", r"filters.\1", str(error).removesuffix("."))
+    if found := re.fullmatch(r"Expected (.*) - at `\$\.(.*)`", text):
+        expected = found[1].replace(" | null", "").replace(", got", ", not").replace("`", "")
+        return f"{found[2]} must be {expected}"
+    return text
 
 
 def _path(folder: Path, text: str) -> Path:

@@ -57,11 +57,10 @@ class Sandboxes:
 
 def prepare_sandbox(time_limit: float) -> list[str]:
     """The command that starts one. It may read its own code, and nothing else."""
-    deno, runner = _find_deno(), Path(dspy.__file__).resolve().parent / "primitives" / "runner.js"
+    deno, runner = find_deno(), Path(dspy.__file__).resolve().parent / "primitives" / "runner.js"
     source = runner.read_text("utf-8")
     pyodide = found[0] if (found := re.search(r"npm:pyodide@[\d.]+", source)) else _PYODIDE
-    home = user_cache()
-    folder = (home / f"sandbox-dspy-{dspy.__version__}").resolve()
+    home, folder = user_cache(), _folder()
     cache, ready = (home / "deno").resolve(), folder / "ready"
     imports = dict.fromkeys(re.findall(r'import \{ readLines \} from "(.*)"', source), "./lines.js")
     imports["npm:pyodide/pyodide.js"] = f"{pyodide}/pyodide.js"
@@ -95,7 +94,15 @@ def prepare_sandbox(time_limit: float) -> list[str]:
     return command
 
 
-def _find_deno() -> str:
+def is_prepared() -> bool:
+    return (_folder() / "ready").exists()
+
+
+def _folder() -> Path:
+    return (user_cache() / f"sandbox-dspy-{dspy.__version__}").resolve()
+
+
+def find_deno() -> str:
     with suppress(ImportError, FileNotFoundError):
         from deno import find_deno_bin
 

@@ -44,7 +44,9 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         .with_columns(
             pl.col("waits", "writes").fill_null(False),
             # The agent had handed back to the user, who said something new.
-            hears_user=(pl.col("hears_user") & ~pl.col("acts").shift()).fill_null(False),
+            hears_user=(pl.col("hears_user") & ~pl.col("acts").shift().over(THREAD_KEY)).fill_null(
+                False
+            ),
             outcome=outcome,
             next_step=pl.col("step").shift(-1).over(THREAD_KEY),
         )

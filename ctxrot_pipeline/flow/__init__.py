@@ -11,11 +11,11 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "90")
 
 from prefect import flow
 
+from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config_file import given, with_config_file
-from ctxrot_pipeline.examination import Caller
 from ctxrot_pipeline.flow.cluster import require_dask
-from ctxrot_pipeline.flow.running import attend, run_and_announce
+from ctxrot_pipeline.flow.running import attend, for_the_server, run_and_announce
 from ctxrot_pipeline.flow.server import any_server, require_server
 from ctxrot_pipeline.pipeline import RunResult
 
@@ -40,6 +40,7 @@ def fleet_report(
 def run_attended(config: RunConfig, caller: Caller) -> RunResult:
     """One run of the flow in this process, for somebody who can be asked."""
     attend(caller)
+    config = for_the_server(config)
     if not config.dask:
         require_server()
         return fleet_report(config)

@@ -9,11 +9,13 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.events import emit_event
 
 from ctxrot_pipeline.config import Budget
+from ctxrot_pipeline.history import earlier_runs
 from ctxrot_pipeline.pipeline import RunResult
 from ctxrot_pipeline.report.files import markdown_literal
 from ctxrot_pipeline.report.headline import budget_risk, cost_alert
 from ctxrot_pipeline.report.sections.worst import ranked
 from ctxrot_pipeline.sources.files import path_text
+from ctxrot_pipeline.summary import WeeklyBudget
 from ctxrot_pipeline.tables import read_table
 
 _FLAGGED_LISTED = 200
@@ -56,5 +58,15 @@ def _events(result: RunResult, budget: Budget) -> Iterator[tuple[str, str]]:
         yield "regression", " ".join(reasons)
     if (alert := cost_alert(summary, budget)) and summary.new_cost_alerts:
         yield "cost-alert", f"{alert} New since the last run: {summary.new_cost_alerts:,}."
-    if alert := budget_risk(summary):
+    before = next((each.budget for each in earlier_runs(result.output)[1:]), None)
+    if (alert := budget_risk(summary.budget)) and _standing(before) != _standing(summary.budget):
         yield "budget-risk", alert
+
+
+def _standing(week: WeeklyBudget | None) -> object:
+    return week and (
+        week.week_start,
+        week.limit_usd,
+        week.risk,
+        (week.spent_usd or 0) >= week.limit_usd,
+    )

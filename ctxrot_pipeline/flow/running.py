@@ -2,10 +2,12 @@
 
 from contextlib import ExitStack
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 
+from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.examination import Caller
+from ctxrot_pipeline.config_file import with_config_file
 from ctxrot_pipeline.flow.announcing import announce
 from ctxrot_pipeline.flow.cluster import dask_executor
 from ctxrot_pipeline.flow.executor import PrefectExecutor
@@ -19,8 +21,24 @@ def attend(caller: Caller) -> None:
     _caller.set(caller)
 
 
+def for_the_server(config: RunConfig) -> RunConfig:
+    """Without what its file can supply again: patterns may be secret, and models have an order."""
+    if config.config_file is None:
+        return config
+    return replace(config, models={}, redaction=replace(config.redaction, patterns=()))
+
+
+def _from_the_server(config: RunConfig) -> RunConfig:
+    again = with_config_file(config, config.config_file)
+    return replace(
+        config,
+        models=again.models,
+        redaction=replace(config.redaction, patterns=again.redaction.patterns),
+    )
+
+
 def run_and_announce(config: RunConfig) -> RunResult:
-    config = checked(config)
+    config = checked(_from_the_server(config))
     with ExitStack() as stack:
         executor = stack.enter_context(dask_executor(config)) if config.dask else PrefectExecutor()
         result = pipeline(config, executor, _caller.get())

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from prefect.client.orchestration import get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from ctxrot_pipeline.errors import UsageError
@@ -17,6 +19,12 @@ from ctxrot_pipeline.errors import UsageError
 _HOST, _USUAL_PORT = "127.0.0.1", 4200
 _START_SECONDS, _STOP_SECONDS = 120, 15
 _LAUNCHER = Path(__file__).with_name("server_process.py")
+
+
+def configured_server() -> str | None:
+    """Its address, without any password."""
+    scheme, _, rest = (get_current_settings().api.url or "").partition("://")
+    return f"{scheme}://{rest.rpartition('@')[2]}" if scheme else None
 
 
 def require_server() -> None:
@@ -37,11 +45,10 @@ def require_server() -> None:
 
 @contextmanager
 def any_server(port: int | None = None) -> Iterator[tuple[str, bool]]:
-    """Gives its address, without any password, and whether we started it."""
-    if configured := get_current_settings().api.url:
+    """Gives its address, and whether we started it."""
+    if configured := configured_server():
         require_server()
-        scheme, _, rest = configured.partition("://")
-        yield f"{scheme}://{rest.rpartition('@')[2]}", False
+        yield configured, False
         return
     port = _free_port(port)
     address = f"http://{_HOST}:{port}"
@@ -70,7 +77,12 @@ def any_server(port: int | None = None) -> Iterator[tuple[str, bool]]:
     try:
         with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
             _await_start(process, log)
-            yield address, True
+            try:
+                yield address, True
+            finally:
+                # At exit they would go on for minutes, trying to reach a server that is gone.
+                APILogWorker.drain_all(timeout=_STOP_SECONDS)
+                EventsWorker.drain_all(timeout=_STOP_SECONDS)
     finally:
         try:
             process.communicate(timeout=_STOP_SECONDS)

@@ -2,10 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import timedelta
 
 import msgspec
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
@@ -14,6 +18,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.flow import fleet_report
 from ctxrot_pipeline.flow.cluster import require_dask
+from ctxrot_pipeline.flow.running import for_the_server
 
 _INTERVAL = re.compile(r"\s*(\d{1,7}(?:\.\d+)?)\s*([smhd]?)\s*")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -47,13 +52,25 @@ def serve(config: RunConfig, schedule: Schedule, name: str | None) -> None:
     folder = re.sub(r"[^A-Za-z0-9-]", "-", config.output.name)
     if name is not None and not re.fullmatch(r"[\w. -]+", name):
         raise UsageError("--name takes letters, digits, spaces, dots, - and _.")
+    name = name or f"{folder}-{digest(os.fsencode(config.output)) % 16**6:06x}"
+    _free_slot(name)
     fleet_report.serve(
-        name or f"{folder}-{digest(os.fsencode(config.output)) % 16**6:06x}",
+        name,
         schedule=schedule,
-        parameters={"config": msgspec.to_builtins(config, enc_hook=str)},
+        parameters={"config": msgspec.to_builtins(for_the_server(config), enc_hook=str)},
         global_limit=ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),
         entrypoint_type=EntrypointType.MODULE_PATH,
         print_starting_message=False,
     )
+
+
+def _free_slot(name: str) -> None:
+    """A run that died with its server holds it for ever. A living one has the folder's lock."""
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        deployment = client.read_deployment_by_name(f"{fleet_report.name}/{name}")
+        if limit := deployment.global_concurrency_limit:
+            client.update_global_concurrency_limit(
+                limit.name, GlobalConcurrencyLimitUpdate(active_slots=0)
+            )

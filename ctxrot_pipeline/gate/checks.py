@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ctxrot_pipeline.config import GateSettings, Thresholds
+from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.gate.comparison import METRICS, mean_of, sessions_of, values_of
 from ctxrot_pipeline.summary import Comparison, Summary
@@ -46,6 +47,8 @@ def failures(
 ) -> Iterator[str]:
     if gate.fail_on_regression and summary.comparison:
         yield from regressions(summary.comparison, thresholds)
+    if gate.strict and summary.problems.errors:
+        yield f"--strict: the input has {counted(summary.problems.errors, 'error')}."
     for text in gate.fail_if:
         condition = _parsed(text)
         if metric := _PER_SESSION.get(condition.name):
@@ -61,11 +64,12 @@ def failures(
 def regressions(comparison: Comparison, thresholds: Thresholds) -> Iterator[str]:
     if worse := [change.metric for change in comparison.changes if change.verdict == "worse"]:
         yield f"Worse than the baseline: {', '.join(worse)}."
-    elif all(change.verdict == "too_little_data" for change in comparison.changes):
+    elif "flagged_share" in comparison.unchecked() or all(
+        change.verdict == "too_little_data" for change in comparison.changes
+    ):
         yield (
-            f"Too little data to rule out a regression: it takes {thresholds.compare_min_sessions} "
-            f"measured sessions on each side, and there are {comparison.sessions_before:,} and "
-            f"{comparison.sessions_after:,} sessions."
+            "Too little data to rule out a regression: it takes "
+            f"{thresholds.compare_min_sessions} scored sessions on each side."
         )
 
 

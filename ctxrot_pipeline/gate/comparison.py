@@ -70,12 +70,16 @@ def compare(
     thresholds: Thresholds,
     against: Literal["baseline", "last_run"] = "baseline",
 ) -> Comparison:
-    shared = after.join(before.select("session_key"), on="session_key", how="semi").height
+    new = after.join(before.select("session_key"), on="session_key", how="anti")
+    # In a folder that keeps growing, the old sessions would drown whatever the new ones show.
+    new_only = against == "last_run" and 0 < new.height < after.height
     fewest = max(thresholds.compare_min_sessions, _FEWEST_FOR_AN_INTERVAL)
     changes = [
-        _change(each, values_of(each, before), values_of(each, after), fewest) for each in METRICS
+        _change(each, values_of(each, before), values_of(each, new if new_only else after), fewest)
+        for each in METRICS
     ]
-    return Comparison(against, before.height, after.height, shared, changes)
+    shared = after.height - new.height
+    return Comparison(against, before.height, after.height, shared, changes, new_only)
 
 
 def _change(metric: Metric, old: pl.Series, new: pl.Series, fewest: int) -> Change:

@@ -4,13 +4,10 @@ import io
 import math
 import os
 import sqlite3
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-import xxhash
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.problems import Problem
@@ -19,6 +16,7 @@ from ctxrot_pipeline.readers.base import RecordReader
 from ctxrot_pipeline.readers.registry import reader_for
 from ctxrot_pipeline.sources.files import READ_ERRORS, SQLITE_MAGIC, is_packed, unpack
 from ctxrot_pipeline.sources.json_records import is_line_oriented, read_lines
+from ctxrot_pipeline.sources.line_ranges import LineRange, line_ranges
 from ctxrot_pipeline.sources.sqlite import LAST_ROWID, is_in_use
 
 _ASSUMED_COMPRESSION = 6
@@ -28,16 +26,6 @@ _SCAN_BYTES = 1 << 20
 @dataclass(frozen=True)
 class WholeFile:
     path: Path
-
-
-@dataclass(frozen=True)
-class LineRange:
-    """Whole lines of a plain file that holds one session to a line."""
-
-    path: Path
-    start: int
-    end: int
-    first_line: int
 
 
 @dataclass(frozen=True)
@@ -119,35 +107,3 @@ def _has_a_session_per_line(path: Path, limits: Limits) -> bool:
             return False
         first = next(read_lines(stream, "", limits), None)
     return first is not None and isinstance(reader_for(first.value), RecordReader)
-
-
-def line_ranges(
-    path: Path, limits: Limits, start: int = 0, first_line: int = 1
-) -> Iterator[tuple[LineRange, int]]:
-    """Each with the checksum of its bytes."""
-    with path.open("rb") as file:
-        file.seek(start)
-        lines, checksum = 0, xxhash.xxh3_64()
-        while block := file.read(min(_SCAN_BYTES, limits.batch_bytes)):
-            lines += block.count(b"\n")
-            checksum.update(block)
-            if file.tell() - start < limits.batch_bytes:
-                continue
-            while block and not block.endswith(b"\n"):
-                block = file.readline(_SCAN_BYTES)
-                lines += block.endswith(b"\n")
-                checksum.update(block)
-            yield LineRange(path, start, file.tell(), first_line), checksum.intdigest()
-            start, first_line, lines = file.tell(), first_line + lines, 0
-            checksum.reset()
-        if file.tell() > start:
-            yield LineRange(path, start, file.tell(), first_line), checksum.intdigest()
-
-
-def checksum_of(part: LineRange) -> int:
-    checksum = xxhash.xxh3_64()
-    with part.path.open("rb", buffering=0) as file:
-        file.seek(part.start)
-        while block := file.read(min(_SCAN_BYTES, part.end - file.tell())):
-            checksum.update(block)
-    return checksum.intdigest()

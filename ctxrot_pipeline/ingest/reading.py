@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.ingest.plan import LineRange, Part, StoreRange
+from ctxrot_pipeline.ingest.plan import Part, StoreRange
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.readers import ctxrot_store, opentraces
 from ctxrot_pipeline.readers.base import RecordReader, TranscriptReader, UnusableRecordError
@@ -22,6 +22,7 @@ from ctxrot_pipeline.sources.json_records import (
     starts_like_json,
 )
 from ctxrot_pipeline.sources.json_values import Record
+from ctxrot_pipeline.sources.line_ranges import LineRange
 from ctxrot_pipeline.sources.sqlite import LAST_ROWID, is_in_use
 from ctxrot_pipeline.trace import Session
 from ctxrot_pipeline.validation.records import check_for_run

@@ -10,18 +10,16 @@ from pathlib import Path
 from ctxrot_pipeline.cache.memo import Memo, digest
 from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.ingest.plan import (
-    LineRange,
     Part,
     StoreRange,
     WholeFile,
-    checksum_of,
     layout_of,
-    line_ranges,
     parts_of,
 )
 from ctxrot_pipeline.ingest.store_blocks import store_blocks
 from ctxrot_pipeline.problems import Problem
 from ctxrot_pipeline.sources.files import READ_ERRORS, find_files, open_range
+from ctxrot_pipeline.sources.line_ranges import LineRange, checksum_of, line_ranges
 from ctxrot_pipeline.sources.stamps import Stamp, stamp_of, wait_until_settled
 
 # The numbers of a `LineRange` or a `Block`, ending in its checksum.

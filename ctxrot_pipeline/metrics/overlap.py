@@ -3,6 +3,7 @@
 Texts are numbered from 0 as `text_id`, thread after thread and in order within each.
 """
 
+import numpy as np
 import polars as pl
 
 from ctxrot_pipeline.config import Limits
@@ -10,44 +11,50 @@ from ctxrot_pipeline.config import Limits
 # Bounds the memory of one pass to a few hundred megabytes.
 _PAIRS_PER_PASS = 2_000_000
 _LOW_BITS = 1 << 32
+# An odd number whose bits look random: 2**64 over the golden ratio.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def word_trigrams(texts: pl.DataFrame) -> pl.DataFrame:
     """The distinct (`gram`, `text_id`) pairs, sorted. Two threads never share a gram."""
-    word, text_id = pl.col("word"), pl.col("text_id")
-    gram = pl.struct(a=word, b=word.shift(-1), c=word.shift(-2), thread="thread_start").hash()
-    return (
-        texts.lazy()
-        .select("text_id", "thread_start", word=pl.col("words").str.split(" "))
-        .explode("word")
-        .with_columns(word.hash())
-        .with_columns(gram=gram)
-        .filter(text_id == text_id.shift(-2))
-        .select("gram", "text_id")
-        .sort("gram", maintain_order=True)
-        .filter(
-            pl.col("gram").ne_missing(pl.col("gram").shift()) | text_id.ne_missing(text_id.shift())
-        )
-        .collect(engine="in-memory")
-    )
+    split = texts["words"].str.split(" ")
+    words = split.explode().hash().to_numpy()
+    holders = np.repeat(texts["text_id"].to_numpy(), split.list.len().to_numpy())
+    threads = texts["thread_start"].hash().to_numpy()[holders[2:]]
+    grams = (((words[:-2] * _MIXER + words[1:-1]) * _MIXER + words[2:]) ^ threads) * _MIXER
+    # A gram's high bits and its text in one integer, which sorts several times faster than two.
+    bits = np.uint64(texts.height.bit_length())
+    packed = (grams >> bits << bits | holders[2:].astype(np.uint64))[holders[:-2] == holders[2:]]
+    packed.sort()
+    packed = packed[np.diff(packed, prepend=~packed[:1]) != 0]
+    gram = packed >> bits
+    return pl.DataFrame({"gram": gram, "text_id": (packed - (gram << bits)).astype(np.int64)})
 
 
 def gram_counts(grams: pl.DataFrame, texts: pl.DataFrame) -> pl.Series:
     """The size of each text's set of grams, by `text_id`."""
-    counts = grams.group_by("text_id").agg(size=pl.len().cast(pl.Int64))
-    sizes = texts.select("text_id").join(counts, on="text_id", how="left", maintain_order="left")
-    return sizes["size"].fill_null(0)
+    return pl.Series(np.bincount(grams["text_id"].to_numpy(), minlength=texts.height))
 
 
 def pair_overlap(grams: pl.DataFrame, sizes: pl.Series, pairs: pl.DataFrame) -> pl.DataFrame:
     """`jaccard` for those of the (`text_id`, `other_id`) pairs that share a gram."""
-    return (
-        pairs.join(grams, on="text_id")
-        .join(grams.rename({"text_id": "other_id"}), on=("gram", "other_id"), how="semi")
+    gram, text_id, other_id = pl.col("gram"), pl.col("text_id"), pl.col("other_id")
+    # Most pairs are neighbours, and so are the rows of a gram that they share.
+    of_neighbours = (
+        grams.filter(gram == gram.shift(), text_id == text_id.shift() + 1)
+        .group_by(text_id)
+        .agg(shared=pl.len())
+        .select(text_id, other_id=text_id - 1, shared="shared")
+    )
+    apart = pairs.filter(other_id != text_id - 1)
+    held = grams.filter(text_id.is_in(pl.concat(apart.get_columns()).implode()))
+    of_others = (
+        apart.join(held, on="text_id")
+        .join(held.rename({"text_id": "other_id"}), on=("gram", "other_id"), how="semi")
         .group_by("text_id", "other_id")
         .agg(shared=pl.len())
-        .select("text_id", "other_id", jaccard=_jaccard(sizes))
     )
+    return pl.concat([of_neighbours, of_others]).select(text_id, other_id, jaccard=_jaccard(sizes))
 
 
 def best_earlier_overlap(

@@ -16,16 +16,18 @@ SCORES = (
     "scores_approximate",
     "self_repetition",
 )
+# What Python's `split` takes for white space, unless it is one plain space already.
+_NO_SINGLE_SPACE = r"[\s\x1c-\x1f]{2,}|[^\S ]|[\x1c-\x1f]"
 
 
 def with_repetition(steps: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     """Replace `text` with its scores. A step without text gets none, and is stepped over."""
     scored = steps.drop_nulls("text").select(*THREAD_KEY, "step", "text").sort(*THREAD_KEY, "step")
-    # Python's ideas of white space and of case are the definition; Polars' differ slightly.
-    folded = [" ".join(text.split()) for text in scored["text"].to_list()]
+    folded = scored["text"].str.replace_all(_NO_SINGLE_SPACE, " ").str.strip_chars(" ")
     scored = scored.with_columns(
-        text=pl.Series(folded, dtype=pl.String),
-        words=pl.Series([text.lower() for text in folded], dtype=pl.String),
+        text=folded,
+        # Python's idea of case is the definition; Polars' differs slightly.
+        words=pl.Series([text.lower() for text in folded.to_list()], dtype=pl.String),
         thread_id=pl.struct(*THREAD_KEY).rle_id(),
     )
     scored = _with_similarity(scored, limits).drop("text")

@@ -11,10 +11,16 @@ from ctxrot_pipeline.report.model import Action, Example, Run
 from ctxrot_pipeline.report.numbers import dollars, percent
 from ctxrot_pipeline.report.sections.findings import evidence
 from ctxrot_pipeline.tables import STEP_KEY, known_sum
+from ctxrot_pipeline.trace import CLAUDE_CODE
 
 # Dollars and tokens, by which actions are ranked.
 Ranked = tuple[float, int, Action]
 
+_HOW_TO_ADOPT = "Save this as policy.toml, and pass that file to ContextManager or ManagedLM."
+_NOT_CONFIGURABLE = (
+    "Claude Code manages its own context and can't load this. Compacting earlier, between tasks, "
+    "comes nearest. In an agent loop of your own, pass it to ContextManager."
+)
 _LISTED = 8
 _RECURS_FROM = 3
 _ABOUT_ONE_CALL = (LOOP.name, POLLING.name, FAILED_RETRY.name)
@@ -131,7 +137,7 @@ def _of_policies(run: Run) -> Iterator[Ranked]:
                 f"{percent(best.saved_token_share)} fewer tokens; {best.risk or 0:.1%} of calls "
                 "used something that it removes. "
                 "A replay can't tell whether the task would still succeed.",
-                "Save this as policy.toml, and pass that file to ContextManager or ManagedLM.",
+                _NOT_CONFIGURABLE if advice.agent == CLAUDE_CODE else _HOW_TO_ADOPT,
                 config=advice.config,
             )
 

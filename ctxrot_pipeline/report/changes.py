@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.report.model import Column, Table
 from ctxrot_pipeline.report.numbers import dollars, whole
 from ctxrot_pipeline.summary import Change, Comparison
@@ -39,18 +40,29 @@ def sentence(comparison: Comparison) -> str:
         for each in comparison.changes
         if each.verdict in ("worse", "better")
     ]
-    is_unknown = all(each.verdict == "too_little_data" for each in comparison.changes)
-    if before == after == shared and not moved:
-        return f"{opening}: the same sessions, and no clear change."
-    found = "; ".join(moved) or ("too little data to compare" if is_unknown else "no clear change")
-    return f"{opening} ({after - shared:,} sessions new, {before - shared:,} gone): {found}."
+    if before == after == shared and all(map(_is_unmoved, comparison.changes)):
+        return f"{opening}: the same sessions, and no change."
+    if all(each.verdict == "too_little_data" for each in comparison.changes):
+        found = ["too little data to compare"]
+    else:
+        found = moved or ["no clear change"]
+        if unchecked := comparison.unchecked():
+            found.append(f"too little data for the {', '.join(_METRICS[n][0] for n in unchecked)}")
+    among = ", the new against the earlier" * comparison.new_only
+    counts = f"{counted(after - shared, 'session')} new, {before - shared:,} gone"
+    return f"{opening} ({counts}){among}: {'; '.join(found)}."
+
+
+def _is_unmoved(change: Change) -> bool:
+    value = _METRICS[change.metric][1]
+    return value(change.before) == value(change.after)
 
 
 def table(comparison: Comparison) -> Table:
     columns = [
         Column("Per session", "word"),
         Column("Before"),
-        Column("Now"),
+        Column("New sessions" if comparison.new_only else "Now"),
         Column("Interval of the change", meaning="over sessions; for shares, in percentage points"),
         Column("Verdict", "word"),
     ]
@@ -72,7 +84,7 @@ def table(comparison: Comparison) -> Table:
                 change.verdict.replace("_", " "),
             ]
         )
-    shared = comparison.shared_sessions
+    shared = 0 if comparison.new_only else comparison.shared_sessions
     return Table(
         columns,
         rows,

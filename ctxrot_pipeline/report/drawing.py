@@ -19,7 +19,12 @@ def drawn(run: Run, chart: str, *arguments: pl.DataFrame | bool) -> Any:
     def draw() -> Any:
         return getattr(import_module("ctxrot_pipeline.report.charts"), chart)(*arguments)
 
-    data = [each.rows() if isinstance(each, pl.DataFrame) else each for each in arguments]
+    # Sums of floats differ in their last digits from run to run.
+    rounded = pl.col(pl.Float64).round_sig_figs(6)
+    data = [
+        each.with_columns(rounded).rows() if isinstance(each, pl.DataFrame) else each
+        for each in arguments
+    ]
     return run.memo.remembered((chart, data), draw)
 
 

@@ -16,6 +16,7 @@ Excerpt = TypeVar("Excerpt")
 
 # Searched beyond the cut, since half a secret is no longer recognised.
 _MARGIN = 300
+_RETRIED = 3
 _REPLY, _RESULT, _CALL, _LINE = 700, 400, 200, 110
 
 
@@ -39,26 +40,31 @@ class Excerpts:
         self._memo, self._redactor = run.memo, run.config.redaction.redactor()
         self._read = partial(read_texts, tables)
         contents = {key: _content_of(tables, key) for key in keys if run.config.report.content}
-        self._texts = dict(self._read([k for k in contents if not run.memo.get(contents[k])]))
+        # A source that was too large last time gets another try only at the head of the list.
+        wanted = [
+            key
+            for place, (key, content) in enumerate(contents.items())
+            if (was_read := run.memo.get(content)) is None or (not was_read and place < _RETRIED)
+        ]
+        self._texts = dict(self._read(wanted)) if wanted else {}
         self._contents = {
             key: content
             for key, content in contents.items()
-            if key not in self._texts or self._texts[key].places
+            if (self._texts[key].places if key in wanted else run.memo.get(content))
         }
-        for content in self._contents.values():
-            run.memo.put(content, True)
+        for key, content in contents.items():
+            run.memo.put(content, key in self._contents)
 
     def has(self, key: str) -> bool:
         return key in self._contents
 
     @_remembered
     def exchange(self, key: str, number: int) -> str | None:
-        """A reply, and what came back."""
+        """A reply, and the largest of what came back."""
         if (step := self._step(key, number)) is None:
             return None
-        results = [
-            f"→ {self._cut(call.output, _RESULT)}" for call in step.tool_calls[:2] if call.output
-        ]
+        outputs = sorted(filter(None, (call.output for call in step.tool_calls)), key=len)
+        results = [f"→ {self._cut(output, _RESULT)}" for output in reversed(outputs[-2:])]
         return "\n\n".join([self._cut(reply_text(step), _REPLY), *results]).strip() or None
 
     @_remembered

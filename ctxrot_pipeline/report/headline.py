@@ -103,7 +103,9 @@ def alerts(run: Run) -> Iterator[str]:
     yield from (f"Gate failed. {failure}" for failure in run.summary.gate_failures)
     if run.summary.deep and run.summary.deep.stopped:
         yield f"The deep analysis stopped. {run.summary.deep.stopped}"
-    yield from filter(None, [cost_alert(run.summary, run.config.budget), budget_risk(run.summary)])
+    yield from filter(
+        None, [cost_alert(run.summary, run.config.budget), budget_risk(run.summary.budget)]
+    )
 
 
 def cost_alert(summary: Summary, budget: Budget) -> str | None:
@@ -113,8 +115,7 @@ def cost_alert(summary: Summary, budget: Budget) -> str | None:
     return f"Cost alert: {sessions} cost {dollars(budget.cost_alert)} or more."
 
 
-def budget_risk(summary: Summary) -> str | None:
-    week = summary.budget
+def budget_risk(week: WeeklyBudget | None) -> str | None:
     if week and week.spent_usd is not None and week.spent_usd >= week.limit_usd:
         return f"Over budget: {_spent(week)}."
     if week and week.risk in ("high", "critical"):

@@ -4,6 +4,7 @@ import base64
 import gzip
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def with_commands(sessions: pl.DataFrame, run: Run) -> pl.DataFrame:
     sessions = sessions.join(
         spread, on="session_key", how="left", maintain_order="left"
     ).with_columns(input=pl.when(is_alone).then(file).otherwise(root))
-    words = {path: _shell_word(path) for path in sessions["input"].unique()}
+    words = _shell_words(sessions["input"].unique())
     is_plain = name.str.contains(rf"^[A-Za-z0-9][A-Za-z0-9_.:-]{{0,{_LONGEST_NAME - 1}}}$")
     is_unique = ~name.is_in(
         run.tables.sessions.filter(name.is_duplicated())["session_id"].implode()
@@ -65,14 +66,18 @@ def with_commands(sessions: pl.DataFrame, run: Run) -> pl.DataFrame:
     )
 
 
-def _shell_word(path: str) -> str:
+def _shell_words(paths: Iterable[str]) -> dict[str, str]:
     """From the working folder or from ~, so that a shared report shows no home folder."""
-    place = Path(path)
-    if place.is_relative_to(here := Path.cwd()) and here != here.parent:
-        return shlex.quote(f".{os.sep}{place.relative_to(here)}")
-    if place.is_relative_to(home := Path.home()):
-        return f"~/{shlex.quote(str(place.relative_to(home)))}"
-    return shlex.quote(path)
+    here, home = (f"{folder}{os.sep}" for folder in (Path.cwd(), Path.home()))
+
+    def word(path: str) -> str:
+        if f"{path}{os.sep}".startswith(here):
+            return shlex.quote(f".{os.sep}{path[len(here) :]}")
+        if f"{path}{os.sep}".startswith(home):
+            return f"~/{shlex.quote(path[len(home) :] or '.')}"
+        return shlex.quote(path)
+
+    return {path: word(path) for path in paths}
 
 
 def _columns(sessions: pl.DataFrame, total: int, in_full: list[str]) -> dict[str, Any]:

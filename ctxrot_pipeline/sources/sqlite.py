@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -119,7 +120,7 @@ def _read(path: Path, options: str, query: Query[Result]) -> Result:
     uri = f"{path.as_uri()}?{options}"
     with closing(sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS)) as connection:
         connection.row_factory = sqlite3.Row
-        connection.text_factory = lambda data: data.decode(errors="replace")
+        connection.text_factory = methodcaller("decode", "utf-8", "replace")
         # Despite its name this writes nothing: it lets a cut-off file give up its whole pages.
         connection.execute("PRAGMA writable_schema = ON")
         connection.execute("BEGIN")

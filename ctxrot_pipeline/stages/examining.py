@@ -1,9 +1,10 @@
 """The deep analysis of a run's flagged sessions."""
 
+from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.deep.plan import flagged_sessions
 from ctxrot_pipeline.deep.results import deep_summary, diagnoses_table
-from ctxrot_pipeline.examination import Caller, examine
+from ctxrot_pipeline.examination import examine
 from ctxrot_pipeline.overview import sessions_in_full
 from ctxrot_pipeline.stages.table_files import TableFiles
 from ctxrot_pipeline.summary import DeepRun

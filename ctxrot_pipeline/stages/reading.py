@@ -6,12 +6,13 @@ from pathlib import Path
 
 import polars as pl
 
-from ctxrot_pipeline.cache.segments import UNIT, Cached, packed, reusable
+from ctxrot_pipeline.cache.segments import UNIT, Cached, reusable
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.ingest.batch import process_batch
 from ctxrot_pipeline.ingest.survey import Slice
 from ctxrot_pipeline.stages.work import Work
 from ctxrot_pipeline.tokens import TokenCounter
+from ctxrot_pipeline.workers import packed
 from ctxrot_pipeline.workspace import write_atomically
 
 

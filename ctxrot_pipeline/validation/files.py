@@ -1,14 +1,15 @@
-"""Validating whole files, with equal faults gathered into groups."""
+"""Validating whole files, large inputs in several processes."""
 
 import io
-import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.config import Limits, Profile
 from ctxrot_pipeline.errors import UsageError
+from ctxrot_pipeline.executors import LocalExecutor
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.sources.files import (
     READ_ERRORS,
@@ -16,65 +17,32 @@ from ctxrot_pipeline.sources.files import (
     find_files,
     is_stream,
     kind_suffix,
+    open_range,
     open_unpacked,
     path_text,
     require_paths,
     unpack,
     unreadable,
 )
-from ctxrot_pipeline.sources.json_records import JSON_SUFFIXES, read_records, starts_like_json
+from ctxrot_pipeline.sources.json_records import (
+    JSON_SUFFIXES,
+    is_line_oriented,
+    read_lines,
+    read_records,
+    starts_like_json,
+)
+from ctxrot_pipeline.sources.json_values import Record
+from ctxrot_pipeline.sources.line_ranges import LineRange, line_ranges
 from ctxrot_pipeline.validation.records import check_for_producer
+from ctxrot_pipeline.validation.result import ValidationResult
+from ctxrot_pipeline.workers import Workers, packed
 
 STANDARD_INPUT = Path("-")
 
-_EXAMPLES_KEPT = 20
-_VARYING_KEY = re.compile(r"(?<=/)\d+(?=/|$)|(?<=/system_prompts/)[^/]+")
+# Checking is so fast that smaller batches would not be worth a process.
+_READING_BATCHES_IN_ONE = 4
 
-
-@dataclass
-class FaultGroup:
-    """Problems that one change to the producer would mend."""
-
-    pattern: str
-    examples: list[Problem] = field(default_factory=list)
-    count: int = 0
-    records: int = 0
-
-
-@dataclass
-class ValidationResult:
-    profile: Profile
-    files: int = 0
-    records: int = 0
-    invalid: int = 0
-    _groups: dict[tuple[str | None, ...], FaultGroup] = field(default_factory=dict)
-
-    @property
-    def groups(self) -> list[FaultGroup]:
-        """Errors first, then the most frequent."""
-        order = list(Severity)
-        return sorted(
-            self._groups.values(),
-            key=lambda group: (order.index(group.examples[0].severity), -group.count),
-        )
-
-    @property
-    def passed(self) -> bool:
-        return all(group.examples[0].severity is not Severity.ERROR for group in self.groups)
-
-    def add(self, problems: Iterable[Problem], record_pointer: str = "") -> None:
-        """Take in the problems of one record."""
-        touched = set()
-        for problem in problems:
-            pattern = _VARYING_KEY.sub("*", problem.location.pointer.removeprefix(record_pointer))
-            key = (problem.code, pattern, problem.expected or problem.message, problem.hint)
-            group = self._groups.setdefault(key, FaultGroup(pattern))
-            group.count += 1
-            if key not in touched:
-                touched.add(key)
-                group.records += 1
-                if len(group.examples) < _EXAMPLES_KEPT:
-                    group.examples.append(problem)
+Part = Path | LineRange | Problem
 
 
 def validate_paths(paths: Sequence[Path], profile: Profile, limits: Limits) -> ValidationResult:
@@ -92,14 +60,57 @@ def validate_paths(paths: Sequence[Path], profile: Profile, limits: Limits) -> V
             result.add([unreadable(Location("<stdin>"), error)])
     for pipe in (path for path in named if is_stream(path)):
         _validate_file(pipe, result, limits, is_named=True)
-    for found in find_files(path for path in named if not is_stream(path)):
-        if isinstance(found, Problem):
-            result.add([found])
-        else:
-            _validate_file(found, result, limits, is_named=found in named)
+    found = find_files(path for path in named if not is_stream(path))
+    sized = (part for each in found for part in _parts(each, limits))
+    jobs = [
+        partial(_validate_batch, batch, set(named), profile, limits)
+        for batch in packed(sized, _READING_BATCHES_IN_ONE * limits.batch_bytes)
+    ]
+    with closing(Workers()) as workers:
+        for each in LocalExecutor().run_all("validate", jobs, workers):
+            result.extend(each)
     if not result.records and result.passed:
         raise UsageError(f"There are no JSON records in {', '.join(map(path_text, paths))}.")
     return result
+
+
+def _parts(found: Path | Problem, limits: Limits) -> list[tuple[Part, int]]:
+    if isinstance(found, Problem):
+        return [(found, 0)]
+    # Whatever is wrong with the file, checking it will report.
+    with suppress(*READ_ERRORS):
+        if (size := found.stat().st_size) > _READING_BATCHES_IN_ONE * limits.batch_bytes:
+            with found.open("rb") as file:
+                is_plain = file.read(1) == b"{"
+            with open_unpacked(found) as stream:
+                if is_plain and starts_like_json(stream) and is_line_oriented(stream.peek()):
+                    return [(part, part.end - part.start) for part, _ in line_ranges(found, limits)]
+        return [(found, size)]
+    return [(found, 0)]
+
+
+def _validate_batch(
+    parts: list[Part], named: set[Path], profile: Profile, limits: Limits
+) -> ValidationResult:
+    result = ValidationResult(profile)
+    for part in parts:
+        if isinstance(part, Problem):
+            result.add([part])
+        elif isinstance(part, Path):
+            _validate_file(part, result, limits, is_named=part in named)
+        else:
+            _validate_range(part, result, limits)
+    return result
+
+
+def _validate_range(part: LineRange, result: ValidationResult, limits: Limits) -> None:
+    file = path_text(part.path)
+    result.files += part.start == 0
+    try:
+        with open_range(part.path, part.start, part.end) as stream:
+            _check(read_lines(stream, file, limits, part.first_line), result)
+    except READ_ERRORS as error:
+        result.add([unreadable(Location(file, part.first_line), error)])
 
 
 def _validate_file(path: Path, result: ValidationResult, limits: Limits, is_named: bool) -> None:
@@ -121,7 +132,11 @@ def _validate_stream(
     stream: io.BufferedReader, file: str, result: ValidationResult, limits: Limits
 ) -> None:
     result.files += 1
-    for record in read_records(stream, file, limits):
+    _check(read_records(stream, file, limits), result)
+
+
+def _check(records: Iterable[Record], result: ValidationResult) -> None:
+    for record in records:
         problems = check_for_producer(record, result.profile)
         result.records += 1
         result.invalid += any(problem.severity is Severity.ERROR for problem in problems)

@@ -95,7 +95,10 @@ def _section(
     footnote = f"{counted(more, f'smaller {key}')} not shown." if more else None
     total = groups["context_tokens"].sum() or 1
     bars = (groups["context_tokens"].head(_LISTED).fill_null(0) / total).to_list()
-    table = Table([Column(key.title(), "name"), *_COLUMNS], rows, footnote, bars)
+    # A session's waste can't be shared out among its models.
+    shown = slice(-1 if key == "model" else None)
+    columns = [Column(key.title(), "name"), *_COLUMNS][shown]
+    table = Table(columns, [row[shown] for row in rows], footnote, bars)
     return Section(f"By {key}", introduction, table, folded=groups.height == 1 or key != "agent")
 
 

@@ -1,0 +1,25 @@
+"""`ctxrot-pipeline doctor`."""
+
+import os
+import platform
+
+from ctxrot_pipeline.cli.options import ConfigOption, TokenizerOption, settings
+from ctxrot_pipeline.cli.terminal import say
+from ctxrot_pipeline.config import DEFAULT_TOKENIZER
+from ctxrot_pipeline.version import __version__
+
+
+def doctor(
+    config_file: ConfigOption = None, tokenizer: TokenizerOption = DEFAULT_TOKENIZER
+) -> None:
+    """Say what is ready on this machine, and how to mend the rest."""
+    config = settings([], config_file, tokenizer)
+    # DSPy would otherwise fetch a price list as it loads.
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    from ctxrot_pipeline.readiness import checks
+
+    say((f"ctxrot-pipeline {__version__} on Python {platform.python_version()}", "bold"))
+    for check in checks(config):
+        state = ("ready    ", "green") if check.is_ready else ("not ready", "yellow")
+        say(f"  {check.subject:<15}", state, f"  {check.detail}")
+    say("run works without any of them. The sandbox and keys are for deep analysis.")
