@@ -17,6 +17,7 @@ _SAMPLE_SECONDS = 0.1
 @dataclass(frozen=True)
 class Program:
     command: Sequence[str | Path]
+    inputs: Sequence[Path] = ()
     # Not timed.
     prepare: Callable[[], object] = lambda: None
 
@@ -24,6 +25,7 @@ class Program:
 def time_once(program: Program) -> tuple[float, int]:
     """Seconds, and peak resident bytes. Pages that processes share count once for each."""
     program.prepare()
+    _into_page_cache(program.inputs)
     sizes, ended, started = [0], threading.Event(), time.perf_counter()
     process = subprocess.Popen(program.command, stdout=subprocess.DEVNULL)
 
@@ -41,6 +43,14 @@ def time_once(program: Program) -> tuple[float, int]:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, program.command)
     return time.perf_counter() - started, max(sizes)
+
+
+def _into_page_cache(inputs: Sequence[Path]) -> None:
+    """So that no program is timed on the disk, and its rival on memory."""
+    for path in (path for each in inputs for path in (each, *each.rglob("*")) if path.is_file()):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
 def compare(work: str, programs: Mapping[str, Program], repeats: int) -> None:

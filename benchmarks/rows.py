@@ -75,20 +75,20 @@ class Bench:
         output = self.work / "output"
         clear = partial(shutil.rmtree, output, ignore_errors=True)
         command = [*_OURS, "run", "--input", fleet, "--output", output, *options]
-        return Program(command, clear) if is_cold else Program(command)
+        return Program(command, [fleet], clear) if is_cold else Program(command, [fleet, output])
 
 
 def _store(bench: Bench) -> Row:
     count, source = round(5000 * bench.scale), bench.source("swe-bench")
     store = bench.built("store.db", partial(fleets.store_of_completions, source, sessions=count))
-    peer = Program([bench.peer("ctxrot==0.1.2") / "python", "-c", _CTXROT, store])
+    peer = Program([bench.peer("ctxrot==0.1.2") / "python", "-c", _CTXROT, store], [store])
     return f"A store of {count:,} sessions", {"`run`": bench.run(store), "ctxrot 0.1.2": peer}
 
 
 def _claude(bench: Bench) -> Row:
     fleet = bench.copies("claude-code-long", 1)
     options = ["--data-dir", str(fleet), "--days", "3000", "--html", str(bench.work / "peer.html")]
-    peer = Program([bench.peer("contextrot==2.1.0") / "contextrot", *options])
+    peer = Program([bench.peer("contextrot==2.1.0") / "contextrot", *options], [fleet])
     programs = {"`run`": bench.run(fleet), "contextrot 2.1.0": peer}
     return f"{bench.scale:g} GB of Claude Code", programs
 
@@ -96,8 +96,8 @@ def _claude(bench: Bench) -> Row:
 def _validate(bench: Bench) -> Row:
     fleet = bench.copies("opentraces", 1)
     return f"{bench.scale:g} GB of opentraces", {
-        "`validate`": Program([*_OURS, "validate", fleet]),
-        "Parsing alone": Program([sys.executable, "-c", _PARSE, fleet]),
+        "`validate`": Program([*_OURS, "validate", fleet], [fleet]),
+        "Parsing alone": Program([sys.executable, "-c", _PARSE, fleet], [fleet]),
     }
 
 

@@ -34,7 +34,7 @@ class LocalExecutor:
         self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
     ) -> list[Result]:
         self._on_progress(stage, 0, len(jobs))
-        call, threads = workers.caller_for(len(jobs)), ThreadPoolExecutor(workers.count)
+        call, threads = workers.runner_for(len(jobs)), ThreadPoolExecutor(workers.count)
         try:
             futures = [threads.submit(call, job) for job in jobs]
             waiting = set(futures)

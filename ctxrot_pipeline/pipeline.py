@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.cache.memo import Memo
 from ctxrot_pipeline.cache.segments import Cached
-from ctxrot_pipeline.cache.versions import code_version, stage_versions
+from ctxrot_pipeline.cache.versions import Versions, code_version, stage_versions
 from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
 from ctxrot_pipeline.errors import NothingToReportError, UsageError
@@ -18,8 +18,8 @@ from ctxrot_pipeline.gate.checks import require_valid
 from ctxrot_pipeline.ingest.survey import survey
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
 from ctxrot_pipeline.publishing import keep_summary, publish, require_free_names
-from ctxrot_pipeline.report.drawing import warm_up
 from ctxrot_pipeline.report.model import Report
+from ctxrot_pipeline.report.painter import Painter
 from ctxrot_pipeline.sources.files import is_stream, path_text, require_paths
 from ctxrot_pipeline.stages.assembling import assemble, require_sessions
 from ctxrot_pipeline.stages.diagnosing import diagnosing_work, record_groups, replaying_work
@@ -28,11 +28,10 @@ from ctxrot_pipeline.stages.reporting import summarise, write_reports
 from ctxrot_pipeline.stages.table_files import TableFiles
 from ctxrot_pipeline.stages.work import Work
 from ctxrot_pipeline.summary import BatchCounts, Summary
-from ctxrot_pipeline.tables import DIAGNOSES, frame
 from ctxrot_pipeline.times import time_zone
-from ctxrot_pipeline.tokens import CHARACTERS, prepare_counter
+from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
 from ctxrot_pipeline.workers import Workers
-from ctxrot_pipeline.workspace import open_workspace
+from ctxrot_pipeline.workspace import Workspace, open_workspace
 
 
 @dataclass(frozen=True)
@@ -56,50 +55,59 @@ def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None
     outcomes = read_outcomes(config.outcomes) if config.outcomes else Outcomes()
     wait = config.limits.tokenizer_wait_seconds
     counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
-    versions, done = stage_versions(config, counter.path), {}
-    with (
-        open_workspace(config.output, config.fresh) as space,
-        closing(Workers(config.workers)) as workers,
-    ):
+    versions = stage_versions(config, counter.path)
+    with open_workspace(config.output, config.fresh) as space, closing(Painter(config)) as painter:
         require_free_names(space)
         keep_summary(space.output)
-
-        def cached(stage: str, plan: Callable[[Path], Work]) -> Cached:
-            cache = space.stage_cache(stage, getattr(versions, stage))
-            work = executor.run(f"plan-{stage}", partial(plan, cache))
-            done[stage] = len(work.jobs)
-            if work.jobs:
-                warm_up()
-            return work.done.plus(executor.run_all(stage, work.jobs, workers))
-
-        inputs = Memo(space.cache / "inputs", code_version("read"))
-        slices = executor.run("discover", partial(survey, config, inputs))
-        if not slices:
-            raise NothingToReportError(
-                f"There are no files in {', '.join(map(path_text, config.inputs))}."
-            )
-        shared = within_reach(counter, space.scratch) if config.dask else counter
-        batches = cached("read", partial(reading_work, slices, shared, config))
-        read = Read(batches, [each.unit for each in slices])
-        records = executor.run("group", partial(record_groups, read))
-        require_sessions(records, read, config)
-        ledger = cached("diagnose", partial(diagnosing_work, records, batches, config))
-        replays = cached("replay", partial(replaying_work, records, ledger, config))
-        workers.close()
-
+        with closing(Workers(config.workers)) as workers:
+            stages = _CachedStages(executor, workers, painter, space, versions)
+            cached = stages.in_order(counter, config)
         files, deep = TableFiles(space, config.report), None
-        tally = executor.run(
-            "reconcile", partial(assemble, read, ledger, replays, outcomes, config, files)
-        )
-        files.write("diagnoses", frame([], DIAGNOSES))
+        tally = executor.run("reconcile", partial(assemble, *cached, outcomes, config, files))
         if config.deep.enabled:
             deep = executor.run("deep", partial(examine_flagged, config, caller, files))
         summary = executor.run("summarise", partial(summarise, tally, counter, config, space))
-        summary = replace(summary, deep=deep, batches=BatchCounts(**done))
-        drawn = Memo(space.cache / "report", versions.report)
-        report = executor.run("report", partial(write_reports, summary, config, space, drawn))
+        summary = replace(summary, deep=deep, batches=BatchCounts(**stages.batches))
+        memo = Memo(space.cache / "report", versions.report)
+        report = executor.run(
+            "report", partial(write_reports, summary, config, space, memo, painter)
+        )
         executor.run("publish", partial(publish, space, config.report.links))
     return RunResult(config.output, report)
+
+
+@dataclass
+class _CachedStages:
+    executor: Executor
+    workers: Workers
+    painter: Painter
+    space: Workspace
+    versions: Versions
+    batches: dict[str, int] = field(default_factory=dict)
+
+    def in_order(self, counter: TokenCounter, config: RunConfig) -> tuple[Read, Cached, Cached]:
+        inputs = Memo(self.space.cache / "inputs", code_version("read"))
+        slices = self.executor.run("discover", partial(survey, config, inputs))
+        if not slices:
+            places = ", ".join(map(path_text, config.inputs))
+            raise NothingToReportError(f"There are no files in {places}.")
+        if config.dask:
+            counter = within_reach(counter, self.space.scratch)
+        measured = self._stage("read", partial(reading_work, slices, counter, config))
+        read = Read(measured, [each.unit for each in slices])
+        records = self.executor.run("group", partial(record_groups, read))
+        require_sessions(records, read, config)
+        ledger = self._stage("diagnose", partial(diagnosing_work, records, measured, config))
+        return read, ledger, self._stage("replay", partial(replaying_work, records, ledger, config))
+
+    def _stage(self, stage: str, plan: Callable[[Path], Work]) -> Cached:
+        cache = self.space.stage_cache(stage, getattr(self.versions, stage))
+        work = self.executor.run(f"plan-{stage}", partial(plan, cache))
+        self.batches[stage] = len(work.jobs)
+        # Little work leaves a core idle.
+        if stage == "read" and len(work.jobs) == 1:
+            self.painter.start()
+        return work.done.plus(self.executor.run_all(stage, work.jobs, self.workers))
 
 
 def checked(config: RunConfig) -> RunConfig:

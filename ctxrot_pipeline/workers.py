@@ -14,6 +14,7 @@ from ctxrot_pipeline.errors import UsageError
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
+JobRunner = Callable[[Callable[[], Any]], Any]
 
 # For fewer jobs, starting processes costs more than it gains.
 _WORTHWHILE_JOBS = 3
@@ -36,11 +37,18 @@ class Workers:
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
 
-    def caller_for(self, jobs: int) -> Callable[[Callable[[], Result]], Result]:
+    def are_worthwhile(self, jobs: int) -> bool:
+        return self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS)
+
+    def runner_for(self, jobs: int) -> JobRunner:
         """It returns when the job is done, so call it from `count` threads."""
-        if self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS):
-            return self._in_a_process
-        return lambda job: job()
+        return self._in_a_process if self.are_worthwhile(jobs) else in_this_process
+
+    def prepared(self, preparation: Callable[[], object]) -> JobRunner:
+        """Starts one now on the preparation, whose result nobody waits for."""
+        (pool := self._pool()).submit(preparation)
+        self._idle.put(pool)
+        return self._in_a_process
 
     def close(self) -> None:
         with self._lock:
@@ -78,6 +86,10 @@ class Workers:
                 ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=settings)
             )
             return self._pools[-1]
+
+
+def in_this_process(job: Callable[[], Result]) -> Result:
+    return job()
 
 
 def packed(sized: Iterable[tuple[Item, int]], capacity: int) -> Iterator[list[Item]]:

@@ -24,7 +24,7 @@ class PrefectExecutor:
     def run_all(
         self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
     ) -> list[Result]:
-        call = workers.caller_for(len(jobs))
+        call = workers.runner_for(len(jobs))
         runner: Any
         with ThreadPoolTaskRunner(max_workers=workers.count) as runner:
             futures = [

@@ -7,6 +7,7 @@ from ctxrot_pipeline.cache.memo import Memo
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.history import EarlierRun
 from ctxrot_pipeline.overview import Overview
+from ctxrot_pipeline.report.painter import Painter
 from ctxrot_pipeline.summary import Summary
 
 
@@ -19,6 +20,7 @@ class Run:
     config: RunConfig
     # For what is slow to make, and often the same as in the last run.
     memo: Memo
+    painter: Painter
     earlier: list[EarlierRun]
 
 

@@ -125,7 +125,8 @@ def open_range(path: Path, start: int, end: int) -> Iterator[io.BufferedReader]:
 
 
 def _up_to(file: IO[bytes], end: int) -> io.BufferedReader:
-    return _buffered(lambda: file.read(min(_BUFFER_BYTES, end - file.tell())))
+    size = min(_BUFFER_BYTES, max(end - file.tell(), io.DEFAULT_BUFFER_SIZE))
+    return _buffered(lambda: file.read(min(size, end - file.tell())), size)
 
 
 def unpack(file: IO[bytes], max_bytes: int = Limits.unpacked_bytes) -> io.BufferedReader:
@@ -183,8 +184,8 @@ def _chunked(chunks: Iterable[bytes]) -> io.BufferedReader:
     return _buffered(lambda: next(filled, b""))
 
 
-def _buffered(next_chunk: Callable[[], bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_ChunkStream(next_chunk), _BUFFER_BYTES)
+def _buffered(next_chunk: Callable[[], bytes], size: int = _BUFFER_BYTES) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkStream(next_chunk), size)
 
 
 class _ChunkStream(io.RawIOBase):

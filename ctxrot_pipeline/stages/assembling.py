@@ -19,7 +19,7 @@ from ctxrot_pipeline.sources.files import path_text
 from ctxrot_pipeline.stages.reading import Read
 from ctxrot_pipeline.stages.table_files import TableFiles
 from ctxrot_pipeline.summary import RecordCounts
-from ctxrot_pipeline.tables import PROBLEMS, problems_frame, problems_in
+from ctxrot_pipeline.tables import DIAGNOSES, PROBLEMS, frame, problems_frame, problems_in
 
 _OF_THE_LEDGER = (
     *("steps", "tool_calls", "messages", "file_accesses", "reuses"),
@@ -66,6 +66,7 @@ def assemble(
     calls = calls if config.budget.weekly else calls.clear()
     files.write("sessions", with_budget(sessions, calls.collect(), config.budget))
     files.write("projects", projects(sessions, rows(ledger, "lessons").collect()))
+    files.write("diagnoses", frame([], DIAGNOSES))
     problems = (
         _reading_problems(read),
         ledger.scan("problems").drop(UNIT).sort(*PROBLEMS).collect(),

@@ -23,6 +23,7 @@ from ctxrot_pipeline.replay.advice import replay_summary
 from ctxrot_pipeline.report.build import build_report
 from ctxrot_pipeline.report.files import write_report
 from ctxrot_pipeline.report.model import Report, Run
+from ctxrot_pipeline.report.painter import Painter
 from ctxrot_pipeline.sources.files import path_text
 from ctxrot_pipeline.stages.assembling import Tally
 from ctxrot_pipeline.summary import FORMAT_VERSION, Summary, TokenizerUsed
@@ -60,12 +61,19 @@ def summarise(
     return replace(summary, gate_failures=list(failed))
 
 
-def write_reports(summary: Summary, config: RunConfig, workspace: Workspace, memo: Memo) -> Report:
+def write_reports(
+    summary: Summary, config: RunConfig, workspace: Workspace, memo: Memo, painter: Painter
+) -> Report:
     # A session that was asked for is read whatever its size.
     most_bytes = math.inf if config.focus else config.limits.excerpt_bytes
     read_texts = partial(session_texts, limits=config.limits, most_bytes=most_bytes)
     run = Run(
-        summary, Overview.read(workspace.tables), config, memo, earlier_runs(workspace.output)
+        summary,
+        Overview.read(workspace.tables),
+        config,
+        memo,
+        painter,
+        earlier_runs(workspace.output),
     )
     report, explorer = build_report(run, read_texts)
     write_report(report, explorer, workspace.staged)
