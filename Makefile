@@ -6,14 +6,18 @@ OLD_DSPY := .venv/dspy-3.1.3
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-current test-old-dspy lint setup
 
 demo: setup
 	$(BIN)/ctxrot-pipeline run --input sample_traces --outcomes sample_traces/outcomes.csv
 
-test: lint $(OLD_DSPY)/.installed
+test: lint test-current test-old-dspy
+
+test-current: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
-	PYTHONPATH="$(CURDIR)/$(OLD_DSPY)" EXPECTED_DSPY=3.1.3 $(BIN)/pytest --numprocesses 2 tests/recorder
+
+test-old-dspy: $(OLD_DSPY)/.installed
+	PYTHONPATH="$(CURDIR)/$(OLD_DSPY)" EXPECTED_DSPY=3.1.3 $(BIN)/pytest tests/recorder
 
 lint: setup
 	$(BIN)/ruff check .
@@ -32,5 +36,5 @@ setup: .venv/.installed
 # Laid over .venv through PYTHONPATH, so that the recorder is tested on the oldest DSPy too.
 $(OLD_DSPY)/.installed: tests/recorder/dspy-3.1.3.txt .venv/.installed
 	rm -rf $(OLD_DSPY)
-	$(BIN)/python -m pip install --quiet --no-deps --target $(OLD_DSPY) --requirement $<
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --target $(OLD_DSPY) --requirement $<
 	touch $@

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import tokie
+from huggingface_hub import constants as hub_settings
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
 from ctxrot_pipeline.errors import UsageError
@@ -58,8 +59,6 @@ def prepare_counter(choice: str, wait_seconds: float) -> TokenCounter:
 
 
 def _saved_path() -> Path:
-    from huggingface_hub import constants as hub_settings
-
     return Path(hub_settings.HF_ASSETS_CACHE, "ctxrot-pipeline", f"{DEFAULT_TOKENIZER}.tkz")
 
 

@@ -21,6 +21,13 @@ _WORTHWHILE_JOBS = 3
 # Each holds a batch in a few hundred megabytes.
 _USUAL_MOST = 8
 _ATTEMPTS = 3
+_SETTINGS = {
+    # loky would take a batch's ordinary memory for a leak, restart the worker and warn.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12",
+    # glibc would hand each large record's memory back, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 _THREAD_SETTINGS = ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _PARENT_CHECK_SECONDS = 0.5
@@ -80,8 +87,7 @@ class Workers:
             if not self._idle.empty():
                 return self._idle.get()
             threads = dict.fromkeys(_THREAD_SETTINGS, self._threads_each)
-            # loky would take a batch's ordinary memory for a leak, restart the worker and warn.
-            settings = {**threads, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12"}
+            settings = {**_SETTINGS, **threads}
             self._pools.append(
                 ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=settings)
             )

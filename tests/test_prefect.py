@@ -152,19 +152,9 @@ def test_a_temporary_server_that_cannot_start_is_one_sentence(setting, tmp_path)
     assert result.stderr.startswith("Error: Prefect has no server")
 
 
-def test_the_deployment_is_run_by_a_process_worker(server, tmp_path):
-    env = {**server, "CTXROT_INPUT": str(SAMPLES), "CTXROT_OUTPUT": str(tmp_path / "out")}
-    for arguments in (
-        ["work-pool", "create", "ctxrot", "--type", "process"],
-        ["deploy", "--prefect-file", str(ROOT / "flows" / "prefect.yaml"), "--name", "nightly"],
-        ["deployment", "run", "ctxrot-fleet-report/nightly"],
-        ["worker", "start", "--pool", "ctxrot", "--run-once"],
-    ):
-        subprocess.run([*PREFECT, *arguments], env=env, cwd=tmp_path, check=True, timeout=240)
-    assert Output(tmp_path / "out").totals["sessions"] > 50
-
-
-def test_a_configured_deployment_sends_its_alerts_to_a_webhook(server, traces, tmp_path):
+def test_a_process_worker_runs_both_deployments_and_alerts_reach_a_webhook(
+    server, traces, tmp_path
+):
     received = []
 
     class Hook(BaseHTTPRequestHandler):
@@ -182,26 +172,29 @@ def test_a_configured_deployment_sends_its_alerts_to_a_webhook(server, traces, t
         threading.Thread(target=hook.serve_forever, daemon=True).start()
         env = {
             **server,
+            "CTXROT_INPUT": str(SAMPLES),
+            "CTXROT_OUTPUT": str(tmp_path / "nightly"),
             "CTXROT_CONFIG": str(tmp_path / "ctxrot.toml"),
             "CTXROT_WEBHOOK": f"http://127.0.0.1:{hook.server_port}",
         }
         for command in (
             [sys.executable, ROOT / "flows" / "webhook.py"],
-            [*PREFECT, "work-pool", "create", "ctxrot", "--type", "process", "--overwrite"],
+            [*PREFECT, "work-pool", "create", "ctxrot", "--type", "process"],
             [
                 *PREFECT,
                 "deploy",
                 "--prefect-file",
                 ROOT / "flows" / "prefect.yaml",
-                "--name",
-                "configured",
+                "--all",
             ],
             [*PREFECT, "deployment", "run", "ctxrot-fleet-report/configured"],
+            [*PREFECT, "deployment", "run", "ctxrot-fleet-report/nightly"],
             [*PREFECT, "worker", "start", "--pool", "ctxrot", "--run-once"],
         ):
             subprocess.run(command, env=env, cwd=traces, check=True, timeout=240)
         wait_for(lambda: len(received) == 3, 60)
         hook.shutdown()
+    assert Output(tmp_path / "nightly").totals["sessions"] > 50
     messages = sorted(json.loads(body)["text"] for body in received)
     for message, start in zip(
         messages, ("Cost alert: 1", "Over budget", "sessions<2 holds"), strict=True

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -24,6 +25,20 @@ _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 
 
 def write_report(report: Report, explorer: Explorer, folder: Path) -> None:
+    templates = _templates()
+    (folder / "report.html").write_bytes(_page(templates, report, explorer).encode())
+    (folder / "report.md").write_bytes(_markdown(templates, report).encode())
+    (folder / CHARTS_FOLDER).mkdir(exist_ok=True)
+    for section in report.sections:
+        for chart in section.charts:
+            stamped = f"{chart.svg}<!-- run {report.summary.run_id} -->\n"
+            (folder / CHARTS_FOLDER / chart.file_name).write_bytes(stamped.encode())
+    summary = msgspec.json.format(msgspec.json.encode(report.summary))
+    (folder / SUMMARY_FILE).write_bytes(summary + b"\n")
+
+
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=lambda name: name is not None and ".html" in name,
@@ -40,15 +55,7 @@ def write_report(report: Report, explorer: Explorer, folder: Path) -> None:
         json=lambda value: for_script(msgspec.json.encode(value)),
     )
     templates.globals.update(anchor=session_anchor)
-    (folder / "report.html").write_bytes(_page(templates, report, explorer).encode())
-    (folder / "report.md").write_bytes(_markdown(templates, report).encode())
-    (folder / CHARTS_FOLDER).mkdir(exist_ok=True)
-    for section in report.sections:
-        for chart in section.charts:
-            stamped = f"{chart.svg}<!-- run {report.summary.run_id} -->\n"
-            (folder / CHARTS_FOLDER / chart.file_name).write_bytes(stamped.encode())
-    summary = msgspec.json.format(msgspec.json.encode(report.summary))
-    (folder / SUMMARY_FILE).write_bytes(summary + b"\n")
+    return templates
 
 
 def _page(templates: jinja2.Environment, report: Report, explorer: Explorer) -> str:
