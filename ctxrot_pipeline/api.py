@@ -87,7 +87,10 @@ def run_pipeline(
     if deep is not None:
         config = with_deep(config, **{**deep, "enabled": True})
     flush_writers()
-    result = pipeline(with_policies(config, _names(policies), sweep or None), LocalExecutor())
+    result = pipeline(
+        with_policies(config, _names(policies), sweep or None),
+        LocalExecutor(workers=config.workers),
+    )
     tables = FleetTables.read(result.output / "tables")
     return PipelineResult(**vars(tables), summary=result.summary, output=result.output)
 

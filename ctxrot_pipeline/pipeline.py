@@ -13,7 +13,7 @@ from ctxrot_pipeline.cache.versions import Versions, code_version, stage_version
 from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
 from ctxrot_pipeline.errors import NothingToReportError, UsageError
-from ctxrot_pipeline.executors import Executor
+from ctxrot_pipeline.executors import Executor, releasing
 from ctxrot_pipeline.gate.checks import require_valid
 from ctxrot_pipeline.ingest.survey import survey
 from ctxrot_pipeline.ledger.outcomes import Outcomes, read_outcomes
@@ -30,7 +30,6 @@ from ctxrot_pipeline.stages.work import Work
 from ctxrot_pipeline.summary import BatchCounts, Summary
 from ctxrot_pipeline.times import time_zone
 from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
-from ctxrot_pipeline.workers import Workers
 from ctxrot_pipeline.workspace import Workspace, open_workspace
 
 
@@ -59,8 +58,8 @@ def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None
     with open_workspace(config.output, config.fresh) as space, closing(Painter(config)) as painter:
         require_free_names(space)
         keep_summary(space.output)
-        with closing(Workers(config.workers)) as workers:
-            stages = _CachedStages(executor, workers, painter, space, versions)
+        with releasing(executor):
+            stages = _CachedStages(executor, painter, space, versions)
             cached = stages.in_order(counter, config)
         files, deep = TableFiles(space, config.report), None
         tally = executor.run("reconcile", partial(assemble, *cached, outcomes, config, files))
@@ -79,7 +78,6 @@ def pipeline(config: RunConfig, executor: Executor, caller: Caller | None = None
 @dataclass
 class _CachedStages:
     executor: Executor
-    workers: Workers
     painter: Painter
     space: Workspace
     versions: Versions
@@ -107,7 +105,7 @@ class _CachedStages:
         # Little work leaves a core idle.
         if stage == "read" and len(work.jobs) == 1:
             self.painter.start()
-        return work.done.plus(self.executor.run_all(stage, work.jobs, self.workers))
+        return work.done.plus(self.executor.run_all(stage, work.jobs))
 
 
 def checked(config: RunConfig) -> RunConfig:

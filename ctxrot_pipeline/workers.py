@@ -44,12 +44,10 @@ class Workers:
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
 
-    def are_worthwhile(self, jobs: int) -> bool:
-        return self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS)
-
     def runner_for(self, jobs: int) -> JobRunner:
         """It returns when the job is done, so call it from `count` threads."""
-        return self._in_a_process if self.are_worthwhile(jobs) else in_this_process
+        are_worthwhile = self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS)
+        return self._in_a_process if are_worthwhile else in_this_process
 
     def prepared(self, preparation: Callable[[], object]) -> JobRunner:
         """Starts one now on the preparation, whose result nobody waits for."""

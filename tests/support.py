@@ -60,7 +60,7 @@ class Output:
 def run_fleet(source, output, **settings):
     settings.setdefault("tokenizer", "chars")
     settings.setdefault("workers", 1)
-    pipeline(RunConfig((Path(source),), output, **settings), LocalExecutor())
+    pipeline(RunConfig((Path(source),), output, **settings), LocalExecutor(workers=1))
     return Output(output)
 
 

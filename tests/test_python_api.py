@@ -6,6 +6,8 @@ import pytest
 
 import ctxrot_pipeline
 from ctxrot_pipeline import CtxRotStore, UsageError, analyze_session, run_pipeline
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.pipeline import pipeline
 from tests.builders import MODEL, STARTED, lm_call, native, tool_row, user, write_store
 from tests.support import SAMPLES
 
@@ -133,3 +135,16 @@ def test_names_are_loaded_lazily():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
     assert all(getattr(ctxrot_pipeline, name) for name in ctxrot_pipeline.__all__)
     assert not hasattr(ctxrot_pipeline, "nothing")
+
+
+def test_the_pipeline_runs_on_an_executor_of_the_callers_own(traces, tmp_path):
+    class InTurn:
+        def run(self, stage, job):
+            return job()
+
+        def run_all(self, stage, jobs):
+            return [job() for job in jobs]
+
+    write_jsonl(traces / "a.jsonl", [simple()])
+    result = pipeline(RunConfig((traces,), tmp_path / "out", tokenizer="chars"), InTurn())
+    assert result.summary.totals.sessions == 1

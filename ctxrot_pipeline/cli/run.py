@@ -81,7 +81,8 @@ def execute(
                 return approves(plan)
 
         if not prefect:
-            return pipeline(config, LocalExecutor(progress.update), Caller(api_key, ask))
+            executor = LocalExecutor(progress.update, config.workers)
+            return pipeline(config, executor, Caller(api_key, ask))
         config = checked(config)
         progress.update("Running the Prefect flow", 0, 1)
         # The server still gets every log line; here they would bury the summary.

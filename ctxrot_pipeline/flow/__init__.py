@@ -15,11 +15,12 @@ from ctxrot_pipeline.caller import Caller
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config_file import given, with_config_file
 from ctxrot_pipeline.flow.cluster import require_dask
+from ctxrot_pipeline.flow.executor import PrefectExecutor
 from ctxrot_pipeline.flow.running import attend, for_the_server, run_and_announce
 from ctxrot_pipeline.flow.server import any_server, require_server
 from ctxrot_pipeline.pipeline import RunResult
 
-__all__ = ["fleet_report", "require_server", "run_attended"]
+__all__ = ["PrefectExecutor", "fleet_report", "require_server", "run_attended"]
 
 
 @flow(name="ctxrot-fleet-report", persist_result=False)

@@ -15,7 +15,7 @@ from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.executors import POLL_SECONDS
 from ctxrot_pipeline.flow.executor import PrefectExecutor, as_task
 from ctxrot_pipeline.sources.files import path_text
-from ctxrot_pipeline.workers import Result, Workers
+from ctxrot_pipeline.workers import Result
 
 _CONNECT_SECONDS = 10
 # Long enough for a worker that died to be started again.
@@ -49,12 +49,11 @@ def dask_executor(config: RunConfig) -> Iterator["DaskExecutor"]:
 
 class DaskExecutor(PrefectExecutor):
     def __init__(self, runner: Any, config: RunConfig) -> None:
+        super().__init__()
         self._runner, self._config = runner, config
         self._checked: set[str] = set()
 
-    def run_all(
-        self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
-    ) -> list[Result]:
+    def run_all(self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         """A few at a time, each released when done: Dask would redo those of a dead worker."""
         waiting = list(enumerate(jobs))[::-1]
         running: dict[int, Any] = {}

@@ -10,23 +10,21 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from ctxrot_pipeline.executors import POLL_SECONDS
-from ctxrot_pipeline.workers import Result, Workers
+from ctxrot_pipeline.executors import POLL_SECONDS, WithWorkers
+from ctxrot_pipeline.workers import Result
 
 _RETRY_AFTER_SECONDS = [2.0, 20.0]
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
-class PrefectExecutor:
+class PrefectExecutor(WithWorkers):
     def run(self, stage: str, job: Callable[[], Result]) -> Result:
         return as_task(stage, stage, job)()
 
-    def run_all(
-        self, stage: str, jobs: Sequence[Callable[[], Result]], workers: Workers
-    ) -> list[Result]:
-        call = workers.runner_for(len(jobs))
+    def run_all(self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        call = self._workers.runner_for(len(jobs))
         runner: Any
-        with ThreadPoolTaskRunner(max_workers=workers.count) as runner:
+        with ThreadPoolTaskRunner(max_workers=self._workers.count) as runner:
             futures = [
                 runner.submit(as_task(stage, f"{stage}-batch-{number}", partial(call, job)), {})
                 for number, job in enumerate(jobs, start=1)
@@ -34,7 +32,7 @@ class PrefectExecutor:
             try:
                 return [_result(future) for future in futures]
             except BaseException:
-                workers.close()
+                self.release_workers()
                 runner.cancel_all()
                 raise
 

@@ -40,7 +40,11 @@ def _from_the_server(config: RunConfig) -> RunConfig:
 def run_and_announce(config: RunConfig) -> RunResult:
     config = checked(_from_the_server(config))
     with ExitStack() as stack:
-        executor = stack.enter_context(dask_executor(config)) if config.dask else PrefectExecutor()
+        executor = (
+            stack.enter_context(dask_executor(config))
+            if config.dask
+            else PrefectExecutor(config.workers)
+        )
         result = pipeline(config, executor, _caller.get())
     executor.run("announce", partial(announce, result, config.budget))
     return result

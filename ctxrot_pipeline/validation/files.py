@@ -3,13 +3,13 @@
 import io
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.config import Limits, Profile
 from ctxrot_pipeline.errors import UsageError
-from ctxrot_pipeline.executors import LocalExecutor
+from ctxrot_pipeline.executors import LocalExecutor, releasing
 from ctxrot_pipeline.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.sources.files import (
     READ_ERRORS,
@@ -35,7 +35,7 @@ from ctxrot_pipeline.sources.json_values import Record
 from ctxrot_pipeline.sources.line_ranges import LineRange, line_ranges
 from ctxrot_pipeline.validation.records import check_for_producer
 from ctxrot_pipeline.validation.result import ValidationResult
-from ctxrot_pipeline.workers import Workers, packed
+from ctxrot_pipeline.workers import packed
 
 STANDARD_INPUT = Path("-")
 
@@ -66,8 +66,8 @@ def validate_paths(paths: Sequence[Path], profile: Profile, limits: Limits) -> V
         partial(_validate_batch, batch, set(named), profile, limits)
         for batch in packed(sized, _READING_BATCHES_IN_ONE * limits.batch_bytes)
     ]
-    with closing(Workers()) as workers:
-        for each in LocalExecutor().run_all("validate", jobs, workers):
+    with releasing(executor := LocalExecutor()):
+        for each in executor.run_all("validate", jobs):
             result.extend(each)
     if not result.records and result.passed:
         raise UsageError(f"There are no JSON records in {', '.join(map(path_text, paths))}.")
