@@ -8,8 +8,8 @@ import ctxrot_pipeline
 from ctxrot_pipeline import CtxRotStore, UsageError, analyze_session, run_pipeline
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.pipeline import pipeline
-from tests.builders import MODEL, STARTED, lm_call, native, tool_row, user, write_store
-from tests.support import SAMPLES
+from tests.builders import MODEL, STARTED, lm_call, native, simple, tool_row, user, write_store
+from tests.support import SAMPLES, write_jsonl
 
 
 @pytest.fixture
