@@ -1,6 +1,5 @@
 """Fleets of any size for the benchmarks. The same arguments give the same bytes."""
 
-import gzip
 import itertools
 import json
 import random
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.synthetic import write_fleet
+from ctxrot_pipeline.sources.files import open_unpacked
 
 _MARK = "@@copy@@"
 _ID_KEYS = {
@@ -40,7 +40,7 @@ def generated(folder: Path, sessions: int) -> None:
 def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> None:
     """Plain copies of a folder's JSON traces, with ids and text of their own, `size` bytes."""
     templates = {
-        path.name.removesuffix(".gz"): "".join(
+        path.name.removesuffix(".gz").removesuffix(".zst"): "".join(
             f"{json.dumps(_marked(each), ensure_ascii=False, separators=(',', ':'))}\n"
             for each in records
         ).encode(errors="replace")
@@ -142,7 +142,8 @@ def _opentraces(name: str, exchanges: list[tuple[str, str, str]]) -> str:
 
 
 def _records(path: Path) -> list[Any]:
-    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    with open_unpacked(path) as stream:
+        data = stream.read()
     with suppress(ValueError):
         return [json.loads(data)]
     return list(_whole_lines(data))

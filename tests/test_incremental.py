@@ -272,8 +272,12 @@ def test_tables_too_large_to_sort_at_once_come_out_the_same(tmp_path, monkeypatc
 
 
 def test_a_session_is_judged_alike_whatever_shares_its_batch(run):
-    turns = [step("Once more.", role="user"), step("```python\ncheck()\n```", (100, 5))]
-    rounds = [each for n in range(4) for each in (*turns, step(f"Done {n}.", (100, 5)))]
+    code = step("```python\ncheck()\n```", (100, 5))
+    rounds = [
+        each
+        for n in range(4)
+        for each in (step(f"Round {n}, please.", role="user"), code, step(f"Done {n}.", (101, 5)))
+    ]
     asked = record(*rounds, id="asked", agent="rlm")
     alone = run(asked).session["rot_score"]
     failing = (worked(shell("make", "Error: no rule", error=True), id=f"f{n}") for n in range(12))
