@@ -24,7 +24,7 @@ from ctxrot_pipeline.metrics.sessions import (
     tool_impact,
     with_session_metrics,
 )
-from ctxrot_pipeline.tables import DiagnosedTables, Tables
+from ctxrot_pipeline.tables import REPETITION_SCORES, DiagnosedTables, Tables
 from ctxrot_pipeline.tokens import TokenCounter, prepare_counter
 from ctxrot_pipeline.trace import Session
 
@@ -77,9 +77,8 @@ def analysis_result(tables: Tables) -> dict[str, Any]:
     """One session's tables under the keys, and with the rounding, of ctxrot's result."""
     session = tables.sessions.row(0, named=True)
     steps = tables.steps.filter(~pl.col("failed")).to_dicts()
-    scores = ("ngram_jaccard", "sequence_similarity", "cumulative_max")
     repetition = [
-        {"seq": step["step"], **{name: round(step[name], 3) for name in scores}}
+        {"seq": step["step"], **{name: round(step[name], 3) for name in REPETITION_SCORES}}
         for step in steps
         if step["ngram_jaccard"] is not None
     ]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -123,12 +123,7 @@ def run_deep_analysis(
 
     The result is saved under `output`, unless that is None. `limits` are keys of `[deep]`.
     """
-    config = with_config_file(RunConfig(()), Path(config_file) if config_file else None)
-    config = replace(
-        config, deep=replace(config.deep, env_file=Path(env_file) if env_file else None)
-    )
-    config = with_deep(
-        config,
+    asked = DeepSettings(
         query=query,
         model=main_model,
         sub_model=sub_model,
@@ -136,9 +131,13 @@ def run_deep_analysis(
         max_calls=max_llm_calls,
         verbose=verbose,
         api_base=api_base,
-        budget_usd=budget_usd,
-        **limits,
+        env_file=Path(env_file) if env_file else None,
     )
+    # An argument left at its default yields to the file.
+    config = with_config_file(RunConfig((), deep=asked), Path(config_file) if config_file else None)
+    if budget_usd == DEFAULT_BUDGET_USD and config.deep.budget_usd is not None:
+        budget_usd = config.deep.budget_usd
+    config = with_deep(config, budget_usd=budget_usd, **limits)
     require_ready(config, Caller(api_key))
     flush_writers(store.path)
     tables = diagnosed(measure_sessions([store_session(store.path, session_id)], config), config)

@@ -20,6 +20,9 @@ DEFAULT_STORE = Path("ctxrot.db")
 # For an analysis that somebody asks for in person, without naming a budget.
 DEFAULT_BUDGET_USD = 5.0
 DEFAULT_TOKENIZER = "gpt2"
+CHARACTERS = "chars"
+# Any other is the path of a file.
+NAMED_TOKENIZERS = (DEFAULT_TOKENIZER, CHARACTERS)
 
 
 class ExportFormat(StrEnum):
@@ -264,6 +267,11 @@ class RunConfig:
         prices = next((each for each in ranked if each.input is not None), ModelSettings())
         window = next((each.context_window for each in ranked if each.context_window), None)
         return replace(prices, context_window=window)
+
+
+def require_known_version(document: dict[str, Any]) -> None:
+    if isinstance(version := document.get("format_version"), int) and version > CONFIG_VERSION:
+        raise ValueError(f"its format_version is {version}, which needs a later release")
 
 
 def name_matches(name: str, pattern: str) -> bool:

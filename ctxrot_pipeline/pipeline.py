@@ -11,7 +11,7 @@ from ctxrot_pipeline.cache.memo import Memo
 from ctxrot_pipeline.cache.segments import Cached
 from ctxrot_pipeline.cache.versions import Versions, code_version, stage_versions
 from ctxrot_pipeline.caller import Caller
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config import NAMED_TOKENIZERS, RunConfig
 from ctxrot_pipeline.errors import NothingToReportError, UsageError
 from ctxrot_pipeline.executors import Executor, releasing
 from ctxrot_pipeline.gate.checks import require_valid
@@ -29,7 +29,7 @@ from ctxrot_pipeline.stages.table_files import TableFiles
 from ctxrot_pipeline.stages.work import Work
 from ctxrot_pipeline.summary import BatchCounts, Summary
 from ctxrot_pipeline.times import time_zone
-from ctxrot_pipeline.tokens import CHARACTERS, TokenCounter, prepare_counter
+from ctxrot_pipeline.tokens import TokenCounter, prepare_counter
 from ctxrot_pipeline.workspace import Workspace, open_workspace
 
 
@@ -123,7 +123,7 @@ def checked(config: RunConfig) -> RunConfig:
                 f"The input {path_text(path)} is within the output folder, which is never read; "
                 "choose another --output."
             )
-    is_named = config.tokenizer in (DEFAULT_TOKENIZER, CHARACTERS)
+    is_named = config.tokenizer in NAMED_TOKENIZERS
     return replace(
         config,
         inputs=tuple(path.resolve() for path in config.inputs),

@@ -17,6 +17,7 @@ TIME = pl.Datetime("us", "UTC")
 THREAD_KEY = ("session_key", "thread")
 STEP_KEY = ("session_key", "step")
 CALL_KEY = (*STEP_KEY, "call")
+REPETITION_SCORES = ("ngram_jaccard", "sequence_similarity", "cumulative_max")
 
 # What a batch reads from its sessions. Metrics and the ledger add the other columns.
 SESSIONS: Columns = {

@@ -11,10 +11,8 @@ from pathlib import Path
 import tokie
 from huggingface_hub import constants as hub_settings
 
-from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
+from ctxrot_pipeline.config import CHARACTERS, CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
 from ctxrot_pipeline.errors import UsageError
-
-CHARACTERS = "chars"
 
 _DOWNLOAD_SCRIPT = Path(__file__).with_name("tokenizer_download.py")
 

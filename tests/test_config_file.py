@@ -2,9 +2,10 @@ import re
 
 import pytest
 
+from ctxrot_pipeline import UsageError, run_deep_analysis
 from ctxrot_pipeline.config import Redaction, RunConfig, Thresholds
 from ctxrot_pipeline.config_file import with_config_file
-from tests.builders import simple
+from tests.builders import looping, simple
 from tests.support import ROOT, Output, cli, write_jsonl
 
 
@@ -63,3 +64,26 @@ def test_the_documented_example_loads(tmp_path):
     (path := tmp_path / "c.toml").write_text(example[1])
     config = with_config_file(RunConfig(()), path, whole_run=True)
     assert (config.inputs[0], config.schedule.cron) == (tmp_path / "traces", "0 6 * * *")
+
+
+def test_one_sessions_commands_follow_the_file_and_their_flags(traces, tmp_path):
+    write_jsonl(traces / "a.jsonl", [looping("stuck")])
+    (path := tmp_path / "c.toml").write_text(
+        'tokenizer = "missing.json"\nthresholds = {repetition = 1}\nreplay = {enabled = false}\n'
+    )
+    options = ["-i", traces, "--config", path, "--tokenizer", "chars"]
+    assert " repeats" in cli("analyze", "-i", traces, "--tokenizer", "chars").stdout
+    assert " repeats" not in cli("analyze", *options).stdout
+    assert "mask-batched" in cli("replay", *options, "-o", tmp_path / "out").stdout
+
+
+def test_a_deep_analysis_from_python_keeps_the_files_model_and_budget(tmp_path, monkeypatch):
+    def stop(config, caller):
+        raise UsageError(f"{config.deep.model} {config.deep.budget_usd} {config.deep.max_iters}")
+
+    monkeypatch.setattr("ctxrot_pipeline.api.require_ready", stop)
+    (path := tmp_path / "c.toml").write_text(
+        '[deep]\nmodel = "ollama/x"\nbudget_usd = 0.5\nmax_iters = 3'
+    )
+    with pytest.raises(UsageError, match=r"ollama/x 0\.5 7"):
+        run_deep_analysis(None, "s1", max_iterations=7, config_file=path)

@@ -34,7 +34,7 @@ def test_the_gate_passes_a_like_fleet_and_fails_one_where_a_fifth_loop(run_on, t
     assert run_on(fleet(50, prefix="t"), "same", *gate).exit_code == 0
     result = run_on(fleet(60, loops=12, prefix="t"), "worse", *gate)
     assert result.exit_code == 1
-    assert "Worse than the baseline: flagged_share" in result.stdout
+    assert "Worse than the baseline: flagged_share" in result.stderr
     assert "the flagged share got worse (0.0% to 20.0%)" in Output(tmp_path / "worse").markdown
 
     folders = [tmp_path / "base", tmp_path / "worse"]
@@ -55,7 +55,7 @@ def test_too_little_data_is_no_pass(run_on, tmp_path):
     run_on(fleet(5), "base")
     result = run_on(fleet(5), "now", "--baseline", tmp_path / "base", "--fail-on-regression")
     assert result.exit_code == 1
-    assert "Too little data to rule out a regression" in result.stdout
+    assert "Too little data to rule out a regression" in result.stderr
 
 
 def test_a_run_is_compared_with_the_last_in_its_folder(run_on):
@@ -97,7 +97,7 @@ def test_plain_thresholds(run_on, condition, status, words):
 def test_a_threshold_on_what_the_traces_lack_is_no_pass(run_on):
     result = run_on([simple()], "out", "--fail-if", "success_rate<0.5")
     assert result.exit_code == 1
-    assert "can't be checked" in result.stdout
+    assert "can't be checked" in result.stderr
 
 
 def test_a_missing_baseline_is_refused_before_any_work(run_on, tmp_path):

@@ -16,7 +16,7 @@ from ctxrot_pipeline.cli.options import (
     sources,
 )
 from ctxrot_pipeline.cli.run import execute, open_report, print_summary
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER
+from ctxrot_pipeline.config import DEFAULT_OUTPUT
 
 
 def dashboard(
@@ -24,7 +24,7 @@ def dashboard(
     inputs: InputOption = None,
     session: SessionOption = None,
     output: OutputFolderOption = DEFAULT_OUTPUT,
-    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
     open_page: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
 ) -> None:

@@ -20,7 +20,7 @@ from ctxrot_pipeline.cli.options import (
 )
 from ctxrot_pipeline.cli.session import measured
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, DeepSettings
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DeepSettings
 
 
 def deep_analyze(
@@ -50,7 +50,7 @@ def deep_analyze(
     dry_run: deep.DryRun = False,
     redact: deep.Redact = None,
     output: OutputFolderOption = DEFAULT_OUTPUT,
-    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
 ) -> None:
     """Have a model examine one session from a sandbox. This sends it text, and costs money."""

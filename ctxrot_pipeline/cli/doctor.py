@@ -5,13 +5,10 @@ import platform
 
 from ctxrot_pipeline.cli.options import ConfigOption, TokenizerOption, settings
 from ctxrot_pipeline.cli.terminal import say
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER
 from ctxrot_pipeline.version import __version__
 
 
-def doctor(
-    config_file: ConfigOption = None, tokenizer: TokenizerOption = DEFAULT_TOKENIZER
-) -> None:
+def doctor(config_file: ConfigOption = None, tokenizer: TokenizerOption = None) -> None:
     """Say what is ready on this machine, and how to mend the rest."""
     config = settings([], config_file, tokenizer)
     # DSPy would otherwise fetch a price list as it loads.

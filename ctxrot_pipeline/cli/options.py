@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
 REGRESSION_HELP = "Exit 1 if it is worse, or too small to tell."
-TOKENIZER_HELP = "gpt2, chars (characters / 4), or the path of a tokenizer.json."
 
 DbOption = Annotated[
     Path | None,
@@ -70,19 +69,25 @@ RegressionOption = Annotated[
     typer.Option("--fail-on-regression", help=REGRESSION_HELP),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-TokenizerOption = Annotated[str, typer.Option(help=TOKENIZER_HELP)]
+TokenizerOption = Annotated[
+    str | None,
+    typer.Option(
+        help="gpt2, chars (characters / 4), or the path of a tokenizer.json.",
+        show_default=DEFAULT_TOKENIZER,
+    ),
+]
 
 
 def settings(
     inputs: list[Path],
     config_file: Path | None,
-    tokenizer: str = DEFAULT_TOKENIZER,
+    tokenizer: str | None = None,
     context_window: int | None = None,
 ) -> RunConfig:
-    from ctxrot_pipeline.config_file import with_config_file
+    from ctxrot_pipeline.config_file import given, with_config_file
 
-    config = RunConfig(tuple(inputs), tokenizer=tokenizer, context_window=context_window)
-    return with_config_file(config, config_file)
+    config = with_config_file(RunConfig(tuple(inputs)), config_file)
+    return given(config, tokenizer=tokenizer, context_window=context_window)
 
 
 def sources(db: Path | None, inputs: list[Path] | None) -> list[Path]:

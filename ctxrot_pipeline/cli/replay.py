@@ -20,7 +20,6 @@ from ctxrot_pipeline.cli.options import (
 )
 from ctxrot_pipeline.cli.run import execute
 from ctxrot_pipeline.cli.terminal import console, print_table, say
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER
 from ctxrot_pipeline.display import counted
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def replay(
     ] = None,
     output: OutputFolderOption = _OUTPUT,
     as_json: JsonOption = False,
-    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
 ) -> None:
     """Show what context policies would have saved on recorded sessions. No model is called."""
@@ -52,7 +51,7 @@ def replay(
     from ctxrot_pipeline.ingest.lookup import SessionIndex
 
     config = replace(settings(inputs, config_file, tokenizer, context_window), output=output)
-    config = with_policies(config, policy, sweep or None)
+    config = with_policies(config, policy, sweep or None, enabled=True)
     key = None if session is None else SessionIndex(config, [output]).find(session).key
     result = execute(config)
     if as_json or result.summary.replay is None:

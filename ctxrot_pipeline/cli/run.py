@@ -12,7 +12,6 @@ from ctxrot_pipeline.cli import deep_options as deep
 from ctxrot_pipeline.cli.run_options import with_run_options
 from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,14 +41,11 @@ def run(
         config = deep.with_default_budget(config)
     result = execute(replace(config, fresh=fresh), prefect, api_key, deep.approval(yes), quiet)
     if quiet:
-        for alert in result.report.alerts:
-            say((alert, "bold red"), error=True)
+        _print_alerts(result)
     else:
         print_summary(result, config.output)
     if open_page:
         open_report(result.output)
-    if config.gate.strict and not quiet and (errors := result.summary.problems.errors):
-        say(("--strict: ", "bold red"), f"the input has {counted(errors, 'error')}.", error=True)
     if result.summary.gate_failures:
         raise typer.Exit(CHECK_FAILED)
 
@@ -113,8 +109,13 @@ def print_summary(result: "RunResult", output: Path) -> None:
         say(report.change)
     for line in report.deep_lines:
         say(line)
-    for alert in report.alerts:
-        say((alert, "bold red"))
+    _print_alerts(result)
     for caveat in report.caveats:
         say((caveat, "yellow"))
     say("Report: ", (str(output / "report.html"), "bold"))
+
+
+def _print_alerts(result: "RunResult") -> None:
+    """A failed check goes to standard error."""
+    for alert in result.report.alerts:
+        say((alert, "bold red"), error=alert.endswith(tuple(result.summary.gate_failures)))

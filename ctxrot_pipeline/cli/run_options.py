@@ -12,13 +12,13 @@ import typer
 from ctxrot_pipeline.cli import deep_options as deep
 from ctxrot_pipeline.cli.options import (
     REGRESSION_HELP,
-    TOKENIZER_HELP,
     ConfigOption,
     ContextWindowOption,
     InputOption,
     PolicyOption,
+    TokenizerOption,
 )
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_TOKENIZER, DeepSettings, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DeepSettings, RunConfig
 from ctxrot_pipeline.errors import UsageError
 
 
@@ -68,9 +68,7 @@ def _settings(
         list[str] | None,
         typer.Option(help="Sessions that called this model. Repeatable; takes *."),
     ] = None,
-    tokenizer: Annotated[
-        str | None, typer.Option(help=TOKENIZER_HELP, show_default=DEFAULT_TOKENIZER)
-    ] = None,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
     context_window: ContextWindowOption = None,
     timezone: Annotated[

@@ -18,7 +18,7 @@ from ctxrot_pipeline.cli.options import (
     warn_of_errors,
 )
 from ctxrot_pipeline.cli.terminal import console, say
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config import RunConfig
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.tables import DiagnosedTables
@@ -31,21 +31,22 @@ def analyze(
     inputs: InputOption = None,
     session: SessionOption = None,
     as_json: JsonOption = False,
-    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
     context_window: ContextWindowOption = None,
 ) -> None:
     """Show one session's repetition, growth and tools, step by step."""
-    tables = measured(
-        settings(sources(db, inputs), config_file, tokenizer, context_window), session
-    )
+    config = settings(sources(db, inputs), config_file, tokenizer, context_window)
+    tables = measured(config, session)
     from ctxrot_pipeline.analysis import analysis_result
     from ctxrot_pipeline.cli import session_view
 
     if as_json:
         print(json.dumps(analysis_result(tables), indent=2))
     else:
-        console().print(*session_view.analysis(tables, console().width), sep="\n")
+        console().print(
+            *session_view.analysis(tables, config.thresholds, console().width), sep="\n"
+        )
 
 
 def summary(
@@ -53,7 +54,7 @@ def summary(
     inputs: InputOption = None,
     session: SessionOption = None,
     as_json: JsonOption = False,
-    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
     context_window: ContextWindowOption = None,
 ) -> None:
@@ -74,7 +75,7 @@ def tail(
     db: DbOption = None,
     inputs: InputOption = None,
     session: SessionOption = None,
-    tokenizer: TokenizerOption = DEFAULT_TOKENIZER,
+    tokenizer: TokenizerOption = None,
     config_file: ConfigOption = None,
     context_window: ContextWindowOption = None,
 ) -> None:
@@ -84,11 +85,12 @@ def tail(
         from ctxrot_pipeline.cli import session_view
         from ctxrot_pipeline.following import Follower
 
-        follower = Follower(settings(paths, config_file, tokenizer, context_window), session)
+        config = settings(paths, config_file, tokenizer, context_window)
+        follower = Follower(config, session)
         say((f"Following {', '.join(map(str, paths))}. Ctrl-C stops.", "dim"), error=True)
         while not follower.is_done:
             for update in follower.poll():
-                for line in session_view.feed(update, console().width):
+                for line in session_view.feed(update, config.thresholds, console().width):
                     console().print(line, soft_wrap=True)
             time.sleep(_POLL_SECONDS)
 

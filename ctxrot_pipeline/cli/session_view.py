@@ -17,7 +17,7 @@ from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.following import Update
 from ctxrot_pipeline.report.numbers import dollars, percent, score, whole
-from ctxrot_pipeline.tables import DiagnosedTables
+from ctxrot_pipeline.tables import REPETITION_SCORES, DiagnosedTables
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 Row = dict[str, Any]
@@ -30,8 +30,10 @@ _AXIS_WIDTH = 11
 _NARROW = 76
 
 
-def analysis(tables: DiagnosedTables, width: int) -> Iterator[RenderableType]:
-    steps = tables.steps.to_dicts()
+def analysis(
+    tables: DiagnosedTables, thresholds: Thresholds, width: int
+) -> Iterator[RenderableType]:
+    steps = _marked(tables.steps.to_dicts(), thresholds)
     tools: dict[int | None, list[str]] = defaultdict(list)
     for step, name, error in tables.tool_calls.select("step", "tool_name", "error").iter_rows():
         tools[step].append(f"{name} (failed)" if error else name)
@@ -78,14 +80,14 @@ def overview(tables: DiagnosedTables) -> RenderableType:
     return Group(_heading(session), _verdict(session), "", grid, *legend)
 
 
-def feed(update: Update, width: int) -> Iterator[Text]:
+def feed(update: Update, thresholds: Thresholds, width: int) -> Iterator[Text]:
     session = update.session
     gap, unit = ("  ", " tokens") if width >= _NARROW else (" ", "")
     name = session["session_id"] if width >= _NARROW else session["session_id"][:6]
     prefix = (name + gap, "cyan")
     if update.is_first:
         yield _heading(session)
-    for step in update.steps:
+    for step in _marked(update.steps, thresholds):
         fill = percent(step["window_fill"])
         yield literal(
             prefix,
@@ -93,7 +95,7 @@ def feed(update: Update, width: int) -> Iterator[Text]:
             f"{whole(step['context_tokens'], step['context_estimated']) or _UNKNOWN:>8}{unit}{gap}",
             f"window {fill or _UNKNOWN:>4}{gap}",
             f"overlap {score(step['ngram_jaccard']) or _UNKNOWN:>4}",
-            ("  repeats" * _repeats(step) + "  failed" * step["failed"], _ALERT),
+            ("  repeats" * step["repeats"] + "  failed" * step["failed"], _ALERT),
             ("" if step["thread"] == MAIN_THREAD else f"  {step['thread']}", "dim"),
         )
     if update.has_ended:
@@ -127,8 +129,10 @@ def _verdict(session: Row) -> Text:
     return literal((f"{onset}: {repeating}, highest overlap {highest}.", _ALERT))
 
 
-def _repeats(step: Row) -> bool:
-    return bool((step["ngram_jaccard"] or 0) > Thresholds().repetition)
+def _marked(steps: list[Row], thresholds: Thresholds) -> list[Row]:
+    return [
+        step | {"repeats": (step["ngram_jaccard"] or 0) > thresholds.repetition} for step in steps
+    ]
 
 
 def _titled(title: str, body: RenderableType) -> Group:
@@ -145,18 +149,18 @@ def _step_table(steps: list[Row], tools: dict[int | None, list[str]], width: int
         "with the step before. Cumul.: the highest overlap with any earlier step."
     )
     for step in steps:
-        notes = ["repeats"] * _repeats(step) + ["failed"] * step["failed"]
+        notes = ["repeats"] * step["repeats"] + ["failed"] * step["failed"]
         notes += ["cached"] * step["cache_hit"] + [step["thread"]] * (step["thread"] != MAIN_THREAD)
         cells = (
             str(step["step"]),
             whole(step["context_tokens"], step["context_estimated"]),
             whole(step["output_tokens"], step["output_estimated"]),
             None if step["efficiency_ratio"] is None else f"{step['efficiency_ratio']:.4f}",
-            *(score(step[n]) for n in ("ngram_jaccard", "sequence_similarity", "cumulative_max")),
+            *(score(step[n]) for n in REPETITION_SCORES),
             ", ".join([*notes, *tools[step["step"]]]),
         )
         row = (literal(_UNKNOWN if cell is None else cell) for cell in compress(cells, shown))
-        table.add_row(*row, style=_ALERT if _repeats(step) else None)
+        table.add_row(*row, style=_ALERT if step["repeats"] else None)
     return table
 
 
@@ -177,7 +181,7 @@ def _growth_chart(steps: list[Row], width: int) -> Text:
     groups = [steps[start : start + size] for start in range(0, len(steps), size)]
     thickness = max(1, min(4, width // len(groups)))
     heights = [max(step["context_tokens"] for step in group) for group in groups]
-    repeats = [any(map(_repeats, group)) for group in groups]
+    repeats = [any(step["repeats"] for step in group) for group in groups]
     chart, top, eighths = Text(no_wrap=True), max(heights), len(_BLOCKS) - 1
     for row in reversed(range(_CHART_ROWS)):
         label = f"{top:,}" if row == _CHART_ROWS - 1 else "0" if row == 0 else ""

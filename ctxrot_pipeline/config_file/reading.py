@@ -12,6 +12,7 @@ from ctxrot_pipeline.config import (
     CONFIG_VERSION,
     DEFAULT_TOKENIZER,
     MEGABYTE,
+    NAMED_TOKENIZERS,
     Budget,
     DeepSettings,
     Filters,
@@ -22,6 +23,7 @@ from ctxrot_pipeline.config import (
     RunConfig,
     Schedule,
     Thresholds,
+    require_known_version,
 )
 from ctxrot_pipeline.config_file import checks
 from ctxrot_pipeline.config_file.flags import given, with_filters, with_policies
@@ -142,8 +144,7 @@ def with_config_file(config: RunConfig, path: Path | None, whole_run: bool = Fal
 def _parsed(path: Path) -> _File:
     with open_unpacked(path) as stream:
         table = tomllib.loads(stream.read().decode())
-    if isinstance(version := table.get("format_version"), int) and version > CONFIG_VERSION:
-        raise ValueError(f"its format_version is {version}, which needs a later release")
+    require_known_version(table)
     require_known("it", table, _File.__struct_fields__)
     for name, value in table.items():
         if isinstance(default := getattr(_File(), name), _Table) and isinstance(value, dict):
@@ -153,7 +154,7 @@ def _parsed(path: Path) -> _File:
 
 def _with_measures(config: RunConfig, file: _File, folder: Path) -> RunConfig:
     models = {name: checks.model_settings(name, table) for name, table in file.models.items()}
-    is_named = file.tokenizer in (DEFAULT_TOKENIZER, "chars")
+    is_named = file.tokenizer in NAMED_TOKENIZERS
     policies = (
         each if each in (*POLICIES, RECORDED) else _path(folder, each)
         for each in _listed(file.replay.policies)

@@ -11,9 +11,10 @@ import msgspec
 import polars as pl
 from rapidfuzz import fuzz
 
+from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.redaction import Redactor
 from ctxrot_pipeline.session_text import SessionText, reply_text
-from ctxrot_pipeline.tables import DiagnosedTables
+from ctxrot_pipeline.tables import REPETITION_SCORES, DiagnosedTables
 from ctxrot_pipeline.trace import Step
 
 _SESSION = (
@@ -51,10 +52,9 @@ _GROWTH = (
     "repeats_previous",
     "after_compaction",
 )
-_SCORES = ("ngram_jaccard", "sequence_similarity", "cumulative_max")
 _FINDINGS_AT_MOST = 200
 # Comparing costs the square of the length.
-_LONGEST_COMPARED = 50_000
+_LONGEST_COMPARED = Limits.exact_similarity_characters
 _ELLIPSIS = re.compile(r"\[?(?:\.{3,}|\u2026)\]?")
 # Of the pieces around an ellipsis: any text holds shorter ones.
 _LEAST_OF_EACH, _LEAST_OF_ONE = 4, 10
@@ -108,7 +108,7 @@ class Dossier:
         def compute_all_repetition_scores() -> str:
             """JSON with each step's overlap and similarity with the step before, and with any."""
             scored = self.steps.drop_nulls("ngram_jaccard").select(
-                pl.col("step").alias("seq"), pl.col(_SCORES).round(3)
+                pl.col("step").alias("seq"), pl.col(REPETITION_SCORES).round(3)
             )
             return json.dumps(scored.to_dicts())
 

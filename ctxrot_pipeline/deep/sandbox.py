@@ -15,9 +15,7 @@ import dspy
 from ctxrot_pipeline.deep.errors import StopError
 from ctxrot_pipeline.workspace import user_cache, write_atomically
 
-_HOW_TO_INSTALL = (
-    "Install the deep extra (pip install '.[deep]' in a clone), or put Deno 2 on the PATH."
-)
+_HOW_TO_INSTALL = "Install the deep extra (or pip install deno), or put Deno 2 on the PATH."
 # Older DSPy names no version.
 _PYODIDE = "npm:pyodide@0.29.4"
 _FLAGS = ("--no-config", "--no-lock", "--node-modules-dir=false")

@@ -25,7 +25,7 @@ _IN_FLIGHT_A_THREAD = 2
 
 def require_dask() -> None:
     if not find_spec("prefect_dask"):
-        raise UsageError("--dask needs the dask extra: pip install '.[dask]' in the project.")
+        raise UsageError("--dask needs the dask extra, or pip install prefect-dask.")
 
 
 @contextmanager

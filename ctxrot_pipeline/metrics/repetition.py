@@ -7,15 +7,9 @@ from rapidfuzz import fuzz, process
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.metrics import overlap
-from ctxrot_pipeline.tables import THREAD_KEY
+from ctxrot_pipeline.tables import REPETITION_SCORES, THREAD_KEY
 
-SCORES = (
-    "ngram_jaccard",
-    "sequence_similarity",
-    "cumulative_max",
-    "scores_approximate",
-    "self_repetition",
-)
+SCORES = (*REPETITION_SCORES, "scores_approximate", "self_repetition")
 # What Python's `split` takes for white space, unless it is one plain space already.
 _NO_SINGLE_SPACE = r"[\s\x1c-\x1f]{2,}|[^\S ]|[\x1c-\x1f]"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ctxrot_pipeline.config import CONFIG_VERSION, PolicyChoice
+from ctxrot_pipeline.config import PolicyChoice, require_known_version
 from ctxrot_pipeline.errors import UsageError
 from ctxrot_pipeline.policies.registry import POLICIES, RECORDED, build, named, settings_for
 
@@ -35,8 +35,7 @@ def load_policy(source: str | Path) -> PolicyChoice:
         if path.suffix.lower() in (".yaml", ".yml"):
             return _of_digitorn(label, yaml.safe_load(text))
         document = tomllib.loads(text)
-        if isinstance(version := document.get("format_version"), int) and version > CONFIG_VERSION:
-            raise ValueError(f"its format_version is {version}, which needs a later release")
+        require_known_version(document)
         if "policy" not in document:
             raise ValueError("it has no [policy] table")
         return policy_of_table(label, document["policy"])

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from ctxrot_pipeline.config import Budget
+from ctxrot_pipeline.config import CHARACTERS, Budget
 from ctxrot_pipeline.display import counted
 from ctxrot_pipeline.problems import Code
 from ctxrot_pipeline.report.model import Figure, Run
 from ctxrot_pipeline.report.numbers import dollars, percent, whole
 from ctxrot_pipeline.summary import Summary, WeeklyBudget
-from ctxrot_pipeline.tokens import CHARACTERS
 
 _UNKNOWN = "not available"
 _ROTTING_SHARE, _WASTEFUL_SHARE = 0.2, 0.05

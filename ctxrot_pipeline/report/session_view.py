@@ -25,7 +25,7 @@ from ctxrot_pipeline.report.numbers import dollars, percent, place, score, step_
 from ctxrot_pipeline.report.sections.diagnoses import doubts, opinion
 from ctxrot_pipeline.report.sections.findings import evidence, source
 from ctxrot_pipeline.report.sections.worst import score_parts
-from ctxrot_pipeline.tables import DiagnosedTables
+from ctxrot_pipeline.tables import REPETITION_SCORES, DiagnosedTables
 from ctxrot_pipeline.trace import MAIN_THREAD
 
 Row = dict[str, Any]
@@ -233,10 +233,7 @@ def _feed(
             whole(step["context_tokens"], step["context_estimated"]),
             whole(step["output_tokens"], step["output_estimated"]),
             dollars(step["cost_usd"]),
-            *(
-                score(step[name])
-                for name in ("ngram_jaccard", "sequence_similarity", "cumulative_max")
-            ),
+            *(score(step[name]) for name in REPETITION_SCORES),
             ", ".join([*_marks(step), *starts.get(step["step"], ())]).replace("_", " "),
             "; ".join(_call(each, excerpts) for each in made[step["step"]][:_CALLS_IN_A_ROW])
             + f"; and {len(made[step['step']]) - _CALLS_IN_A_ROW} more"
