@@ -4,6 +4,8 @@ import itertools
 import json
 import random
 import sqlite3
+import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -85,7 +87,7 @@ def store_of_completions(source: Path, path: Path, sessions: int) -> None:
 
 def short_sessions(folder: Path, count: int, as_files: bool) -> None:
     words = _Words()
-    lines = (_opentraces(f"short-{n}", words.exchanges(3)) for n in range(count))
+    lines = (_opentraces(words.identifier(), words.exchanges(3)) for _ in range(count))
     folder.mkdir(parents=True)
     if as_files:
         for number, line in enumerate(lines):
@@ -115,6 +117,10 @@ class _Words:
         letters = "etaoinshrdlucmfw"
         self._known = ["".join(self._dice.choices(letters, k=2 + n % 7)) for n in range(5000)]
 
+    def identifier(self) -> str:
+        """As hard to compress as real ones."""
+        return str(uuid.UUID(int=self._dice.getrandbits(128)))
+
     def text(self, words: int) -> str:
         return " ".join(self._dice.choices(self._known, k=words))
 
@@ -123,6 +129,7 @@ class _Words:
 
 
 def _opentraces(name: str, exchanges: list[tuple[str, str, str]]) -> str:
+    opening = 500 + zlib.crc32(name.encode()) % 20_000
     steps = [
         {
             "step_index": index,
@@ -132,7 +139,10 @@ def _opentraces(name: str, exchanges: list[tuple[str, str, str]]) -> str:
                 {"tool_call_id": f"c{index}", "tool_name": "bash", "input": {"command": command}}
             ],
             "observations": [{"source_call_id": f"c{index}", "content": result}],
-            "token_usage": {"input_tokens": 500 + 150 * index, "output_tokens": len(reply) // 3},
+            "token_usage": {
+                "input_tokens": opening + 150 * index,
+                "output_tokens": len(reply) // 3,
+            },
         }
         for index, (reply, command, result) in enumerate(exchanges, start=1)
     ]

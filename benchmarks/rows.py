@@ -117,6 +117,12 @@ def _rerun(source: str, bench: Bench) -> Row:
     }
 
 
+def _large(bench: Bench) -> Row:
+    fleet = bench.copies("swe-bench", 5)
+    programs = {"First run": bench.run(fleet), "No change": bench.run(fleet, is_cold=False)}
+    return f"{5 * bench.scale:g} GB like swe-bench", programs
+
+
 def _short(bench: Bench) -> Row:
     count = round(100_000 * bench.scale)
     build = partial(fleets.short_sessions, count=count)
@@ -167,6 +173,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "growth": _growth,
     "rerun-claude": partial(_rerun, "claude-code-long"),
     "rerun-swe": partial(_rerun, "swe-bench"),
+    "large": _large,
     "short": _short,
     "long": _long,
     "replay": _replay,
