@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -63,18 +64,24 @@ def assert_all_end(processes):
     wait_for(lambda: all(map(is_over, processes)), 30)
 
 
+def has_come_to(sign, current, earlier_run):
+    """Publishing moves the sign away, perhaps between two looks."""
+    return sign.exists() or current.resolve() != earlier_run
+
+
 def test_kills_at_seeded_moments_leave_a_whole_report_and_then_a_right_one(traces, tmp_path):
     output, dice = tmp_path / "out", random.Random(1)
     options = [*batched_fleet(traces, batches=3), "-o", output]
     assert start(*options).wait() == 0
     # A moment is a sign of progress and a delay, so that it falls mid-run on any machine.
     staged = output / ".ctxrot" / "scratch" / "staged"
+    current = output / ".ctxrot" / "current"
     signs = ["", "", "tables/steps.parquet", "tables/diagnoses.parquet", "report.html"]
     for number, sign in enumerate(signs):
         write_jsonl(traces / f"new-{number}.jsonl", [looping(f"new-{number}")])
         before = run_ids(output)
         process = start(*options, *["--fresh"] * (number == 0))
-        wait_for((staged / sign).exists, pause=0.001)
+        wait_for(partial(has_come_to, staged / sign, current, current.resolve()), pause=0.001)
         time.sleep(dice.uniform(0, 0.8 if not sign else 0.02))
         process.kill()
         assert process.wait() == -signal.SIGKILL
