@@ -11,10 +11,14 @@ from benchmarks.quality import print_table
 from ctxrot_pipeline import run_pipeline
 from ctxrot_pipeline.api import PipelineResult
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN
 from ctxrot_pipeline.stages.read.texts import session_texts
 
 _LABELS = Path(__file__).parent / "labels"
-_FOLDERS = ("claude-code-long", "claude-code-team", "codex", "opencode", "swe-bench", "tau-airline")
+_FOLDERS = (
+    *("claude-code-long", "claude-code-team", "claude-code-projects", "codex", "opencode"),
+    *("swe-bench", "tau-airline", "labelled-repeats"),
+)
 _DRAWN, _STEPS_SHOWN = 60, 16
 
 
@@ -49,7 +53,7 @@ def drawn(run: PipelineResult, seed: int) -> pl.DataFrame:
 def sheet(run: PipelineResult, findings: pl.DataFrame) -> str:
     """What a reader needs to judge each finding: its claim, and its steps."""
     texts = session_texts(run, findings["session_key"].unique().to_list(), RunConfig())
-    lines = []
+    lines, meanings = [], {kind.name: kind.meaning for kind in BUILT_IN}
 
     def cut(text: str | None, length: int) -> str:
         flat = " ".join((text or "").split())
@@ -60,6 +64,7 @@ def sheet(run: PipelineResult, findings: pl.DataFrame) -> str:
     for each in findings.to_dicts():
         key, first, last = each["session_key"], each["first_step"], each["last_step"]
         lines.append(f"\n## {each['session_id']},{each['kind']},{first}")
+        lines.append(f"This kind means: {meanings[each['kind']]}.")
         lines.append(f"{each['tool_name'] or ''} {each['path'] or ''}: {each['evidence']}")
         steps = run.steps.filter(
             pl.col("step").is_between(first - 1, last), session_key=key, thread=each["thread"]

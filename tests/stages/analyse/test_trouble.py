@@ -46,6 +46,7 @@ def test_a_fix_that_the_user_keeps_refuting_is_flagged_in_any_language(run):
     finding = out.finding("false_done")
     assert (finding["first_step"], finding["last_step"], finding["occurrences"]) == (3, 7, 6)
     assert "pasted the same output again (3)" in finding["evidence"]
+    assert "done at step 4 and at step 6, and the user objected" in finding["evidence"]
     assert finding["episode_usd"] == pytest.approx(sum(out.column("cost_usd")[2:7]))
     assert (finding["certain"], out.session["flag_reasons"]) == (False, "false_done")
     assert out.steps.filter("in_trouble")["step"].to_list() == [3, 4, 5, 6, 7]
@@ -164,6 +165,8 @@ def test_reading_the_same_again_after_a_compaction_is_forgetting(run):
     asked = (line for number in range(3) for line in (*says("So."), *turn(f"Task {number}.")))
     out = run(*before, *asked, claude.boundary(), *reading("a.py", "b.py", "c.py"))
     assert out.spans("forgetting") == []
+    review = turn("Review the valves anew. " * 5, reading("a.py", "b.py", "c.py"))
+    assert run(*before, claude.boundary(), *review).spans("forgetting") == []
 
 
 @pytest.mark.parametrize(("shots", "loops"), [(b"abcd", 0), (b"aaaa", 1)])

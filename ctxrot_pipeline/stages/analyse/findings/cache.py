@@ -9,7 +9,7 @@ from ctxrot_pipeline.stages.analyse.findings.neighbours import before
 
 EDITED = " Earlier messages had changed."
 
-# Providers cache in blocks, so a small shortfall is none.
+# The end of a prompt often isn't cached yet, so a small shortfall is none.
 _LEAST_SHARE_LOST = 0.1
 _FEWEST_UNCACHED_CALLS = 5
 
@@ -24,7 +24,9 @@ def cache_breaks(ledger: Ledger) -> Found:
         when,
         cause.fill_null(""),
     )
-    return _each(_losses(ledger).filter(~pl.col("outlived")), evidence)
+    # An automatic cache fills in blocks, and may be one behind though nothing has changed.
+    is_more_than_a_block = pl.col("on_request") | (pl.col("rewritten") > pl.col("least_tokens"))
+    return _each(_losses(ledger).filter(~pl.col("outlived"), is_more_than_a_block), evidence)
 
 
 def cache_expiries(ledger: Ledger) -> Found:

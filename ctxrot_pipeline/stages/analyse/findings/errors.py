@@ -16,6 +16,8 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
 )
 from ctxrot_pipeline.stages.analyse.findings.neighbours import after
 
+_LONGEST_COMPLAINT = 400
+
 
 def failed_retries(ledger: Ledger) -> Found:
     steps = ledger.steps.select(*STEP_KEY, "redundant", "calls", turn=pl.int_range(pl.len()))
@@ -79,14 +81,7 @@ def failed_retries(ledger: Ledger) -> Found:
 def error_runs(ledger: Ledger) -> Found:
     # A reply without a call neither fails nor succeeds.
     tried = ledger.steps.filter(pl.col("failed") | pl.col("tool_failed").is_not_null())
-    # Piping a failing check through another filter is a closer look, and no new error.
-    failure = pl.col("failure_hash")
-    looks = of_sessions(ledger.tool_calls, ledger.tool_calls.drop_nulls("failure_hash")).filter(
-        failure == failure.shift().over(THREAD_KEY),
-        pl.col("action_hash") != pl.col("action_hash").shift().over(THREAD_KEY),
-        ~pl.col("error").fill_null(True),
-    )
-    tried = tried.join(looks, on=STEP_KEY, how="anti", maintain_order="left")
+    tried = tried.join(_answers(ledger), on=STEP_KEY, how="anti", maintain_order="left")
     failing = runs(
         tried, pl.col("failed") | pl.col("tool_failed"), ledger.thresholds.error_run_steps
     )
@@ -101,6 +96,33 @@ def error_runs(ledger: Ledger) -> Found:
         failed_calls, on=failed_calls.columns, how="semi"
     )
     return Found(findings, errors)
+
+
+def _answers(ledger: Ledger) -> pl.DataFrame:
+    """Steps that count as failed, though their calls told the agent what it wanted to know."""
+
+    def last(column: str) -> pl.Expr:
+        return pl.col(column).shift().over(THREAD_KEY)
+
+    # Piping a failing check through another filter is a closer look at the same failure.
+    looks_closer = (
+        last("failed")
+        & (pl.col("program") == last("program"))
+        & (pl.col("action_hash") != last("action_hash"))
+        & ~pl.col("error").fill_null(True)
+    )
+    # A linter, say, that runs to its end and names no error has only set its status.
+    reports = (
+        pl.col("program").is_not_null()
+        & pl.col("failure_hash").is_null()
+        & (pl.col("output_characters") > _LONGEST_COMPLAINT)
+    )
+    return (
+        of_sessions(ledger.tool_calls, ledger.tool_calls.filter("failed"))
+        .with_columns(answers=(looks_closer | reports).fill_null(False))
+        .filter("failed")
+        .filter(pl.col("answers").all().over(STEP_KEY))
+    )
 
 
 FAILED_RETRY = Kind(

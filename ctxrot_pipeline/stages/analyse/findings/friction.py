@@ -18,6 +18,7 @@ from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # Turns of friction are one episode if at most this many calm turns, and steps, lie between.
 _CALM_TURNS, _CALM_STEPS = 2, 80
+_CLAIMS_NAMED = 2
 _SIGNS = {
     "pushes_back": "pushed back",
     "reports_failure": "reported a failure after an edit",
@@ -53,6 +54,7 @@ def turns_with_friction(
             turn=pl.col("is_turn").cum_sum().over("session_key").cast(pl.Int64),
             stopped=pl.col("interrupts") | last("rejected"),
             after_done=last("says_done"),
+            step_before=before(pl.col("step"), ["session_key"]),
         )
         .with_columns(
             conceded=pl.col("concedes").any().over("session_key", "turn"),
@@ -84,23 +86,28 @@ def _episodes(false_done: bool, ledger: Ledger) -> Found:
             last_step=pl.col("step").max(),
             turns=pl.len(),
             occurrences=pl.col("friction").sum(),
-            refuted=(pl.col("after_done") & objects).sum(),
+            refuted=pl.col("step_before").filter(pl.col("after_done") & objects),
         )
         .filter(
             pl.col("turns") >= 2,
             pl.col("occurrences") >= ledger.thresholds.episode_friction,
             # Interrupting is often only a change of plan.
             pl.col("occurrences") - pl.col("stopped") >= 2,
-            (pl.col("refuted") > 0) == false_done,
+            (pl.col("refuted").list.len() > 0) == false_done,
         )
     )
     counts = (
         pl.when(pl.col(name) > 0).then(pl.format(f"{words} ({{}})", name))
         for name, words in _SIGNS.items()
     )
-    opening = "The agent had said that it was done. " * false_done
+    said_at = pl.col("refuted").list.tail(_CLAIMS_NAMED).cast(pl.List(pl.String))
+    opening = pl.format(
+        "The agent said that it was done at step {}, and the user objected. ",
+        said_at.list.join(" and at step "),
+    )
     evidence = pl.format(
-        f"{opening}In {{}} turns, the user {{}}.",
+        "{}In {} turns, the user {}.",
+        opening if false_done else pl.lit(""),
         "turns",
         pl.concat_str(counts, separator=", ", ignore_nulls=True),
     )

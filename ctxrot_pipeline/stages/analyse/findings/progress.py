@@ -26,6 +26,10 @@ def no_progress(ledger: Ledger) -> Found:
     # The very command that had failed has passed.
     passes = (~failed & failed.shift().over(*THREAD_KEY, "action_hash")).fill_null(False)
     is_apart = (pl.col("step").diff() > _LONGEST_GAP) | (pl.col("passes").diff() > 0)
+    # If something else failed in between, the edits may have been meant for that.
+    survives = (pl.col("failure_hash") == pl.col("failure_hash").shift()) & (
+        pl.col("edits").diff() > 0
+    )
     failures = (
         of_sessions(ledger.tool_calls, ledger.tool_calls.drop_nulls("failure_hash"))
         .drop_nulls("step")
@@ -34,14 +38,16 @@ def no_progress(ledger: Ledger) -> Found:
         .drop_nulls("failure_hash")
         .join(causes, on=STEP_KEY, maintain_order="left")
         .with_columns(
-            run=is_apart.fill_null(True).cum_sum().over(same), index=pl.int_range(pl.len())
+            run=is_apart.fill_null(True).cum_sum().over(same),
+            index=pl.int_range(pl.len()),
+            survives=survives.over(THREAD_KEY),
         )
         .with_columns(finding=pl.col("index").min().over(*same, "run"))
     )
     findings = (
         spans(
             failures,
-            survived=pl.col("edits").n_unique() - 1,
+            survived=pl.col("survives").slice(1).sum().cast(pl.Int64),
             causes=pl.col("causes").max() - pl.col("causes").min(),
             tool_name=commonest("tool_name"),
             signature=pl.col("failure_hash").first(),
@@ -78,12 +84,19 @@ def reversals(ledger: Ledger) -> Found:
 def forgetting(ledger: Ledger) -> Found:
     limits, is_write = ledger.thresholds, pl.col("effect") == Effect.WRITE.value
     compactions = ledger.steps.filter("after_compaction")
+    # One short turn may only say "go on". A long one, or a second, is a new request.
+    asked = (
+        of_sessions(ledger.messages, compactions)
+        .filter("is_turn")
+        .group_by("session_key", step="entered_step")
+        .agg(asks=pl.len() + pl.col("folded_hash").count())
+    )
     steps = (
-        of_sessions(ledger.steps, compactions)
+        joined(of_sessions(ledger.steps, compactions), asked, STEP_KEY)
         .select(
             *STEP_KEY,
             "thread",
-            requests=pl.col("hears_user").cum_sum().cast(pl.Int64),
+            requests=pl.col("asks").fill_null(0).cum_sum().cast(pl.Int64),
             finding=pl.when("after_compaction")
             .then("step")
             .forward_fill()

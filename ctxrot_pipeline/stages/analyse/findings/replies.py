@@ -30,6 +30,9 @@ def repetition(ledger: Ledger) -> Found:
         ledger.steps.with_columns(reports=reports).drop_nulls("ngram_jaccard"),
         (overlap > ledger.thresholds.repetition) & is_idle & ~pl.col("reports"),
     )
+    # Asked again, to say much the same once more is an answer.
+    is_answer = (pl.len() == 1) & (pl.col("hears_user") & ~pl.col("acts")).all()
+    repeating = repeating.filter(~is_answer.over(FINDING_KEY))
     findings = spans(
         repeating, tool_name=commonest("tool_name"), highest=overlap.max()
     ).with_columns(

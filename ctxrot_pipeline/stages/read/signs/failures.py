@@ -40,10 +40,10 @@ def hides_a_failure(command: str, output: str) -> bool:
 
 
 def failure_signature(output: str) -> str | None:
-    """The first failing test or else the last error, without numbers that differ between runs."""
-    if test := _FAILED_TEST.search(ends := _ends(output)):
-        return test[test.lastindex or 0]
-    return next(reversed(error_lines(ends)), None)
+    """The failing tests or else the last error, without numbers that differ between runs."""
+    ends = _ends(output)
+    tests = {test[test.lastindex or 0] for test in _FAILED_TEST.finditer(ends)}
+    return " ".join(sorted(tests)) or next(reversed(error_lines(ends)), None)
 
 
 def failure_start(output: str) -> int:
