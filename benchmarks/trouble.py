@@ -93,10 +93,11 @@ def sheet(run: PipelineResult, findings: pl.DataFrame) -> str:
 
 
 def verdicts(run: PipelineResult) -> None:
-    """Only labels of findings that the rules still make are counted."""
+    """All labels count, so that dropping a false finding afterwards doesn't mend the figure."""
     named = run.findings.join(run.sessions.select("session_key", "session_id"), on="session_key")
     labels = pl.read_csv(_LABELS / "findings.csv")
-    labels = labels.join(named, on=("session_id", "kind", "first_step"), how="semi")
+    gone = labels.join(named, on=("session_id", "kind", "first_step"), how="anti")
+    print(f"\nOf {labels.height} labelled findings, {gone.height} are no longer made.")
     groups = {("All",): labels} | dict(sorted(labels.partition_by("kind", as_dict=True).items()))
     words = ("right", "arguable", "wrong")
     print_table(

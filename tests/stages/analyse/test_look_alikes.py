@@ -45,8 +45,9 @@ def test_only_edits_that_change_no_failure_are_no_progress(failing, found, run):
         ("pump.py:1:0: C0114: Missing module docstring\n" * 12, 0),
         ("  File pump.py, line 1\n" * 20 + "KeyError: 'no such valve'", 1),
         ("pylint: command not found", 1),
+        ("pump.py:1:0 lint/style/useConst\n" * 20 + "Found 20 errors.", 1),
     ],
-    ids=["a report", "a crash", "a complaint"],
+    ids=["a report", "a crash", "a complaint", "a verdict"],
 )
 def test_a_report_that_only_sets_its_status_is_no_run_of_errors(output, found, run):
     runs = (does("Bash", output, True, command=f"pylint {name}.py") for name in "abc")

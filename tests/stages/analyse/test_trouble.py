@@ -93,6 +93,7 @@ def test_a_failure_that_survives_edits_is_no_progress_even_behind_a_pipe(run):
         ("pytest -q | tail", "FAILED tests/a.py::test_b - KeyError\n1 failed in 0.2s", True),
         ("cargo build 2>&1 | head", "error[E0425]: cannot find value", True),
         ("npx tsc | head", "a.ts(1,2): error TS2304: Cannot find name", True),
+        ("npx vitest | tail", "\x1b[41m FAIL \x1b[49m src/pump.test.ts > opens", True),
         ("pytest -q | tail", "12 passed in 0.2s", False),
         ("cat test.log", FAILING, False),
         ("gh run view --log-failed | grep test", FAILING, False),

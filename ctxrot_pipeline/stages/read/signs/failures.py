@@ -28,6 +28,7 @@ _ERROR_LINE = re.compile(
 )
 _ERROR_WORDS = ("error", "fatal", "panic", "fail", "exception", ".go:")
 _VARYING = re.compile(r"\b[0-9a-f]{7,}\b|\d+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # A runner's verdict is near one end of its output.
 _END = 6000
 
@@ -40,10 +41,12 @@ def hides_a_failure(command: str, output: str) -> bool:
 
 
 def failure_signature(output: str) -> str | None:
-    """The failing tests or else the last error, without numbers that differ between runs."""
+    """The failing tests, the last error, or all that a failed check said; without numbers."""
     ends = _ends(output)
     tests = {test[test.lastindex or 0] for test in _FAILED_TEST.finditer(ends)}
-    return " ".join(sorted(tests)) or next(reversed(error_lines(ends)), None)
+    if named := " ".join(sorted(tests)) or next(reversed(error_lines(ends)), None):
+        return named
+    return _VARYING.sub("0", ends) if _FAILED_RUN.search(ends) else None
 
 
 def failure_start(output: str) -> int:
@@ -75,4 +78,5 @@ def plain_line(line: str) -> str:
 
 
 def _ends(text: str) -> str:
-    return text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}"
+    ends = text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}"
+    return _COLOUR.sub("", ends)
