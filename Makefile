@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev
 OLD_DSPY := .venv/dspy-3.1.3
+INSTALL := $(BIN)/python -m pip install --no-compile
 
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -37,11 +38,11 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@
 
 # Laid over .venv through PYTHONPATH, so that the recorder is tested on the oldest DSPy too.
 $(OLD_DSPY)/.installed: tests/recorder/dspy-3.1.3.txt .venv/.installed
 	rm -rf $(OLD_DSPY)
-	$(BIN)/python -m pip install --quiet --no-compile --no-deps --target $(OLD_DSPY) --requirement $<
+	$(INSTALL) --quiet --no-deps --target $(OLD_DSPY) --requirement $<
 	touch $@
