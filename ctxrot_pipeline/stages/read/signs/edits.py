@@ -11,6 +11,7 @@ from ctxrot_pipeline.traces.model import Session
 
 _PAIRS = (("oldstring", "newstring"), ("oldstr", "newstr"), ("oldtext", "newtext"))
 _FILE_OF_A_PATCH = re.compile(r"^\*\*\* \w+ File: .*$", re.MULTILINE)
+_REMOVED_LINE, _ADDED_LINE = re.compile(r"\n-(.*)"), re.compile(r"\n\+(.*)")
 # Adding these and taking them out again is how faults are found.
 _DEBUGGING = re.compile(r"debug|print|console\.log|t\.log|temp|tmp", re.IGNORECASE)
 _IMPORT = re.compile(r'(?:import|from|use|using|#include) |(?:\w+ )?"[\w./-]+"(?: //.*)?$')
@@ -90,8 +91,8 @@ class Edits:
 
 def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[Change]:
     if isinstance(arguments, str) and arguments.startswith("*** Begin Patch"):
-        for lines in map(str.splitlines, _FILE_OF_A_PATCH.split(arguments)[1:]):
-            yield _change(*([line[1:] for line in lines if line.startswith(sign)] for sign in "-+"))
+        for patch in _FILE_OF_A_PATCH.split(arguments)[1:]:
+            yield _change(_REMOVED_LINE.findall(patch), _ADDED_LINE.findall(patch))
     elif isinstance(arguments, dict):
         named = {plain_key(key): value for key, value in arguments.items()}
         for old, new in ((named.get(old), named.get(new)) for old, new in _PAIRS):
