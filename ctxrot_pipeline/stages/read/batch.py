@@ -60,7 +60,6 @@ def process_batch(
             # A compressed file can't be split beforehand, so it is measured in instalments.
             if rows.size > config.limits.batch_bytes:
                 flush()
-                rows = RowBuffer(config)
             # Until duplicates are resolved, a key names one record.
             units[key := f"{each.unit:016x}{position:08x}"] = each.unit
             rows.add(session, key)

@@ -45,6 +45,7 @@ from ctxrot_pipeline.traces.sources.sqlite import (
 from ctxrot_pipeline.traces.store import layout
 from ctxrot_pipeline.traces.validation.records import check_for_run
 
+_KEY = re.compile("[0-9a-f]{16}")
 _STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 # A file is of another kind if none of this many records at its start is recognised.
 _RECORDS_TO_RECOGNISE = 1000
@@ -183,6 +184,8 @@ class PartReader:
             session = _checked(reader.read(Fields(record.value, record.location, noticed)))
         except Exception as error:
             noticed.append(_rejection(record.location, name, error))
+        if not invalid and not noticed:
+            return session
         # The schema explains a bad field better than the reader that stumbled on it.
         explained = {problem.location for problem in invalid} - {record.location}
         self._log.add(invalid)
@@ -198,9 +201,11 @@ class PartReader:
         def usable() -> Iterator[Fields]:
             nonlocal given
             for record in records:
-                self._log.add(record.problems)
-                self.rejected += record.broken
-                if not record.broken:
+                if record.problems:
+                    self._log.add(record.problems)
+                if record.broken:
+                    self.rejected += 1
+                else:
                     given += 1
                     yield Fields(record.value, record.location, noticed)
 
@@ -251,7 +256,7 @@ def _checked(session: object) -> Session:
     if not isinstance(session, Session):
         raise UnusableRecordError(f"its reader gave a {type(session).__name__}, not a Session")
     # A plug-in may give any text, but tables are shared out by the digits of their keys.
-    if not re.fullmatch("[0-9a-f]{16}", session.key):
+    if not _KEY.fullmatch(session.key):
         session.key = session_key(session.format, session.key)
     return session
 

@@ -15,7 +15,7 @@ from ctxrot_pipeline.core.tables import Columns, Tables, frame
 from ctxrot_pipeline.llm.images import image_tokens
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.stages.read.columns import ColumnBuffer
-from ctxrot_pipeline.stages.read.scores.compared_text import native_calls, without_scaffolding
+from ctxrot_pipeline.stages.read.scores.compared_text import folded, native_calls, without_scaffolding
 from ctxrot_pipeline.stages.read.signs.edits import Edits
 from ctxrot_pipeline.stages.read.signs.structure import is_structured
 from ctxrot_pipeline.stages.read.signs.titles import title_of
@@ -36,8 +36,6 @@ from ctxrot_pipeline.traces.model import (
 )
 
 Row = dict[str, Any]
-# The step that a message came from and, for a result, which of its calls.
-Origin = tuple[int | None, int | None]
 
 # Roughly what a row takes in memory, so that sessions without text also fill a buffer.
 _ROW_BYTES = 200
@@ -49,8 +47,17 @@ _OF_A_STEP: Columns = {
 }
 
 
-def _with_text_number(columns: Columns) -> Columns:
-    return {**columns, "text_number": pl.Int64}
+class _Origin(msgspec.Struct):
+    """The step that a message came from and, for a result, which of its calls."""
+
+    step: int | None = None
+    call: int | None = None
+    # What that step emitted, or that call returned.
+    text: str | None = None
+    hash: int | None = None
+
+
+_NO_ORIGIN = _Origin()
 
 
 class RowBuffer:
@@ -60,12 +67,12 @@ class RowBuffer:
         self._interpreter = Interpreter(config.tools, self._wording)
         self._least_briefing = config.thresholds.briefing_bytes
         self._sessions = ColumnBuffer(tables.SESSIONS, Session)
-        self._steps = ColumnBuffer(_with_text_number(_OF_A_STEP), Step, Usage)
-        self._tool_calls = ColumnBuffer(_with_text_number(tables.TOOL_CALLS), ToolCall, Action)
-        self._messages = ColumnBuffer(_with_text_number(tables.MESSAGES), Message, Signs)
+        self._steps = ColumnBuffer(_OF_A_STEP, Step, Usage, StepActions)
+        self._tool_calls = ColumnBuffer(tables.TOOL_CALLS, ToolCall, Action)
+        self._messages = ColumnBuffer(tables.MESSAGES, Message, Signs)
         self._accesses = ColumnBuffer(tables.FILE_ACCESSES, Access)
-        # Each distinct text with its number. Their tokens are counted together, at the end.
-        self._texts: dict[str, int] = {}
+        # Each distinct text by its hash. Their tokens are counted together, at the end.
+        self._texts: dict[int, str] = {}
 
     def add(self, session: Session, key: str) -> None:
         has_content = any(
@@ -74,55 +81,28 @@ class RowBuffer:
         )
         all_signs = list(message_signs(session, self._wording))
         title = title_of(session, all_signs)
-        self._sessions.add(_session_row(session, key, has_content) | {"title": title}, session)
+        self._sessions.add(_session_row(session, key, has_content, title), session)
         actions = session_actions(session, self._interpreter, has_content)
-        places, edits = Places(session, self._interpreter.tools.system_paths), Edits(session)
-        origins: dict[int, Origin] = {}
-
-        def add_calls(calls: list[ToolCall], step: int | None, thread: str) -> None:
-            pairs = zip(calls, actions[step or 0].calls, strict=True)
-            for number, (call, known) in enumerate(pairs, start=1):
-                origins[id(call)] = step, number
-                place = {"session_key": key, "step": step, "thread": thread, "call": number}
-                self._add_tool_call(call, known, place, places, edits)
-
-        add_calls(session.early_tool_calls, None, MAIN_THREAD)
-        replies: dict[int, str | None] = {}
-        latest: dict[str, int] = {}
-        summaries = summary_steps(session)
-        # A recorded prompt holds its own copy of the reply before it.
-        answered: dict[int | None, Origin] = {}
-        for number, step in enumerate(session.steps, start=1):
-            place = {"session_key": key, "step": number, "summarises": number in summaries}
-            replies[id(step)] = self._add_step(session, step, place, has_content, actions[number])
-            origins[id(step)], answered[number] = (number, None), (latest.get(step.thread), None)
-            add_calls(step.tool_calls, number, step.thread)
-            if not step.failed:
-                latest[step.thread] = number
-        signed = zip(session.messages, all_signs, strict=True)
-        for position, (message, signs) in enumerate(signed, start=1):
-            origin = origins.get(id(message.reply or message.result_of), (None, None))
-            if message.role == "assistant" and not message.reply:
-                origin = answered.get(message.entered_step, origin)
-            reader = session.steps[(message.entered_step or 0) - 1] if session.steps else None
-            model = (reader and reader.model) or session.model or ""
-            place = {"session_key": key, "position": position}
-            self._add_message(message, signs, place, replies.get(id(message.reply)), origin, model)
+        origins = self._add_steps(session, key, has_content, actions[1:])
+        origins |= self._add_tool_calls(session, key, actions)
+        self._add_messages(session, key, all_signs, origins)
         self.size += _ROW_BYTES * (1 + len(session.steps) + len(session.messages))
 
     def tables(self, counter: TokenCounter) -> Tables:
-        counts = pl.Series(counter.count(list(self._texts)), dtype=pl.Int64)
+        """Empties the buffer, so that its texts are not held beside the tables."""
+        hashes = pl.Series(list(self._texts), dtype=pl.UInt64)
+        counts = pl.Series(counter.count(list(self._texts.values())), dtype=pl.Int64)
+        self._texts, self.size = {}, 0
 
-        def counted(rows: ColumnBuffer, column: str) -> pl.DataFrame:
-            table = rows.frame()
-            own = counts.gather(table["text_number"]).fill_null(table[column])
-            return table.with_columns(own.alias(column)).drop("text_number")
+        def counted(rows: ColumnBuffer, column: str, by: str) -> pl.DataFrame:
+            own = pl.col(by).replace_strict(hashes, counts, default=column, return_dtype=pl.Int64)
+            return rows.frame().with_columns(own.alias(column))
 
         return Tables(
             self._sessions.frame(),
-            self._with_wording(counted(self._steps, "text_tokens")),
-            counted(self._tool_calls, "output_tokens"),
-            counted(self._messages, "tokens"),
+            self._with_wording(counted(self._steps, "text_tokens", "text_hash")),
+            counted(self._tool_calls, "output_tokens", "result_hash"),
+            counted(self._messages, "tokens", "hash"),
             frame([], tables.PROBLEMS),
             self._accesses.frame(),
             frame([], tables.REUSES),
@@ -136,119 +116,161 @@ class RowBuffer:
         said["says_done"] &= ~pl.col("acts")
         return steps.with_columns(**said).select(*tables.STEPS)
 
-    def _add_step(
-        self, session: Session, step: Step, place: Row, has_content: bool, own: StepActions
-    ) -> str | None:
-        """Returns all that the model emitted, which is what later calls read of this one."""
-        location = step.location or session.location
-        emitted = compared = prose = None
-        if has_content and not step.failed and (step.text is not None or step.tool_calls):
-            text, calls = step.text or "", native_calls(step, [c.arguments for c in own.calls])
-            emitted = "\n".join(filter(None, [text, *calls]))
-            bare = without_scaffolding(text, session.dspy)
-            compared = "\n".join([bare, *calls])
-            written = sum(len(each.arguments or "") for each in own.calls if each.in_text)
-            prose = max(len(bare.strip()) - written, 0)
-        row = {
-            "passes": _passes(step),
-            "recorded_cost_usd": step.cost_usd,
-            "text_tokens": None,
-            "text_number": self._number(emitted),
-            "text_hash": _digest(emitted),
-            "prose_characters": prose,
-            "acts": own.acts,
-            "structured": is_structured(step.text or ""),
-            "opening": opening(step.text) if step.text else None,
-            "action_hash": _digest(own.spelling),
-            "repeats_previous": own.repeats_previous,
-            "source_file": location.file,
-            "source_line": location.line,
-            "source_pointer": location.pointer,
-            "text": compared if step.scored else None,
-        }
-        self._steps.add(row | place, step, step.usage)
-        self.size += len(compared or "")
-        return emitted
+    def _add_steps(
+        self, session: Session, key: str, has_content: bool, actions: list[StepActions]
+    ) -> dict[int, _Origin]:
+        origins, summaries = {}, summary_steps(session)
+        for number, (step, own) in enumerate(zip(session.steps, actions, strict=True), start=1):
+            emitted = compared = prose = None
+            if has_content and not step.failed and (step.text is not None or step.tool_calls):
+                emitted, compared, prose = _texts_of(step, own, session.dspy)
+                self.size += len(compared)
+            origin = origins[id(step)] = _Origin(number, None, emitted, self._kept(emitted))
+            location = step.location or session.location
+            row = {
+                "session_key": key,
+                "step": number,
+                "summarises": number in summaries,
+                "passes": _passes(step) if step.usage.other_passes else None,
+                "recorded_cost_usd": step.cost_usd,
+                "text_tokens": None,
+                "text_hash": origin.hash,
+                "prose_characters": prose,
+                "structured": is_structured(step.text) if step.text else False,
+                "opening": opening(step.text) if step.text else None,
+                "action_hash": _digest(own.spelling),
+                "source_file": location.file,
+                "source_line": location.line,
+                "source_pointer": location.pointer,
+                "text": compared if step.scored else None,
+            }
+            self._steps.add(row, step, step.usage, own)
+        return origins
 
-    def _add_tool_call(
-        self, call: ToolCall, known: Call, place: Row, places: Places, edits: Edits
-    ) -> None:
-        result_hash, action, undone = _digest(call.output), known.action, None
-        if action.effect is Effect.WRITE and not action.failed and place["step"]:
-            file = action.accesses[0].path if len(action.accesses) == 1 else ""
-            undone = edits.undone_step(place["step"], f"{place['thread']} {file}", call.arguments)
-        elif action.program:
-            edits.note_command(place["step"] or 0, known.arguments or "")
-        row = {
-            "tool_name": call.name,
-            "output_tokens": call.recorded_output_tokens,
-            "text_number": self._number(call.output),
-            "output_characters": None if call.output is None else len(call.output),
-            "arguments_hash": _digest(known.arguments),
-            "result_hash": result_hash,
-            "effect": action.effect.value,
-            "failure_hash": _digest(action.failure),
-            "undoes_step": undone,
-            "action_hash": _digest(known.spelling),
-            "stable_result_hash": result_hash
-            if known.result is call.output
-            else _digest(known.result),
-        }
-        self._tool_calls.add(row | place, call, action)
-        for access in action.accesses:
-            own = {"effect": access.effect.value, "scope": places.scope(access.path)}
-            self._accesses.add(own | place, access)
+    def _add_tool_calls(
+        self, session: Session, key: str, actions: list[StepActions]
+    ) -> dict[int, _Origin]:
+        origins = {}
+        places, edits = Places(session, self._interpreter.tools.system_paths), Edits(session)
+        for step, own in enumerate(actions):
+            thread = session.steps[step - 1].thread if step else MAIN_THREAD
+            for number, known in enumerate(own.calls, start=1):
+                call, action = known.call, known.action
+                origin = _Origin(step or None, number, call.output, self._kept(call.output))
+                origins[id(call)] = origin
+                row = {
+                    "session_key": key,
+                    "step": origin.step,
+                    "thread": thread,
+                    "call": number,
+                    "tool_name": call.name,
+                    "output_tokens": call.recorded_output_tokens,
+                    "output_characters": None if call.output is None else len(call.output),
+                    "arguments_hash": _digest(known.arguments),
+                    "result_hash": origin.hash,
+                    "failure_hash": _digest(action.failure),
+                    "undoes_step": _undone_step(known, step, thread, edits),
+                    "action_hash": _digest(known.spelling),
+                    "stable_result_hash": origin.hash
+                    if known.result is call.output
+                    else _digest(known.result),
+                }
+                self._tool_calls.add(row, call, action)
+                for access in action.accesses:
+                    place = {"session_key": key, "step": origin.step, "thread": thread}
+                    place["call"], place["scope"] = number, places.scope(access.path)
+                    self._accesses.add(place, access)
+        return origins
 
-    def _add_message(
-        self,
-        message: Message,
-        signs: Signs,
-        place: Row,
-        reply: str | None,
-        origin: Origin,
-        model: str,
+    def _add_messages(
+        self, session: Session, key: str, all_signs: list[Signs], origins: dict[int, _Origin]
     ) -> None:
-        text, call, recorded_tokens = message.text, message.result_of, None
-        if message.reply:
-            text, recorded_tokens = reply, message.reply.usage.output_tokens
-        elif call and text is None:
-            text, recorded_tokens = call.output, call.recorded_output_tokens
-        row = {
-            "text_number": self._number(text),
-            "tokens": recorded_tokens,
-            "characters": None if text is None else len(text),
-            "images": len(message.images),
-            "hash": _digest(text),
-            "call_id": call.call_id if call else None,
-            "tool_name": call.name if call else None,
-            "text": text,
-            "from_step": origin[0],
-            "from_call": origin[1],
-            "image_tokens": _image_tokens(message.images, model) if message.images else 0,
-            "folded_hash": self._briefing_hash(text) if message.role == "user" else None,
-        }
-        self._messages.add(row | place, message, signs)
+        answered: dict[int | None, int | None] = {}
+        signed = zip(session.messages, all_signs, strict=True)
+        for position, (message, signs) in enumerate(signed, start=1):
+            text, call, recorded_tokens = message.text, message.result_of, None
+            origin = origins.get(id(message.reply or call), _NO_ORIGIN)
+            if message.reply:
+                text, recorded_tokens = origin.text, message.reply.usage.output_tokens
+            elif call and text is None:
+                text, recorded_tokens = call.output, call.recorded_output_tokens
+            if message.role == "assistant" and not message.reply:
+                # A recorded prompt holds its own copy of the reply before it.
+                answered = answered or _previous_steps(session)
+                if message.entered_step in answered:
+                    origin = _Origin(answered[message.entered_step])
+            row = {
+                "session_key": key,
+                "position": position,
+                "tokens": recorded_tokens,
+                "characters": None if text is None else len(text),
+                "images": len(message.images),
+                "hash": origin.hash if text is origin.text else self._kept(text),
+                "call_id": call.call_id if call else None,
+                "tool_name": call.name if call else None,
+                "text": text,
+                "from_step": origin.step,
+                "from_call": origin.call,
+                "image_tokens": _image_tokens(message, session) if message.images else 0,
+                "folded_hash": self._briefing_hash(text) if message.role == "user" else None,
+            }
+            self._messages.add(row, message, signs)
 
     def _briefing_hash(self, text: str | None) -> int | None:
-        folded = " ".join((text or "").lower().split())
-        return _digest(folded) if len(folded.encode()) >= self._least_briefing else None
+        plain = folded((text or "").lower()).encode()
+        return xxhash.xxh3_64_intdigest(plain) if len(plain) >= self._least_briefing else None
 
-    def _number(self, text: str | None) -> int | None:
+    def _kept(self, text: str | None) -> int | None:
+        """Returns its hash, by which its tokens are found."""
         if text is None:
             return None
-        if text not in self._texts:
-            self._texts[text] = len(self._texts)
+        if (digest := xxhash.xxh3_64_intdigest(text.encode())) not in self._texts:
+            self._texts[digest] = text
             self.size += len(text)
-        return self._texts[text]
+        return digest
 
 
-def _image_tokens(images: Images, model: str) -> int:
-    return sum(image_tokens(*image[:3], model, bool(image.low_detail)) for image in images)
+def _texts_of(step: Step, own: StepActions, dspy: bool) -> tuple[str, str, int]:
+    """All that the model emitted, the same without scaffolding, and the length of its prose."""
+    text = step.text or ""
+    bare = without_scaffolding(text, dspy)
+    if not own.calls:
+        return text, bare, len(bare.strip())
+    calls = native_calls(step, [each.arguments for each in own.calls])
+    prose = len(bare.strip())
+    for each in own.calls:
+        prose -= len(each.arguments or "") if each.call.in_text else 0
+    return "\n".join([text, *calls] if text else calls), "\n".join([bare, *calls]), max(prose, 0)
 
 
-def _passes(step: Step) -> str | None:
-    if not step.usage.other_passes:
-        return None
+def _undone_step(known: Call, step: int, thread: str, edits: Edits) -> int | None:
+    action = known.action
+    if action.effect is Effect.WRITE and not action.failed and step:
+        file = action.accesses[0].path if len(action.accesses) == 1 else ""
+        return edits.undone_step(step, f"{thread} {file}", known.call.arguments)
+    if action.program:
+        edits.note_command(step, known.arguments or "")
+    return None
+
+
+def _previous_steps(session: Session) -> dict[int | None, int | None]:
+    """For each step, the last one before it in its thread that did not fail."""
+    previous: dict[int | None, int | None] = {}
+    latest: dict[str, int] = {}
+    for number, step in enumerate(session.steps, start=1):
+        previous[number] = latest.get(step.thread)
+        if not step.failed:
+            latest[step.thread] = number
+    return previous
+
+
+def _image_tokens(message: Message, session: Session) -> int:
+    reader = session.steps[(message.entered_step or 0) - 1] if session.steps else None
+    model = (reader and reader.model) or session.model or ""
+    return sum(image_tokens(*each[:3], model, bool(each.low_detail)) for each in message.images)
+
+
+def _passes(step: Step) -> str:
     names = [each.name for each in fields(Usage) if each.name in tables.STEPS]
     return json.dumps(
         [
@@ -258,8 +280,9 @@ def _passes(step: Step) -> str | None:
     )
 
 
-def _session_row(session: Session, key: str, has_content: bool) -> Row:
+def _session_row(session: Session, key: str, has_content: bool, title: str | None) -> Row:
     return {
+        "title": title,
         "session_key": key,
         "source_file": session.location.file,
         "source_line": session.location.line,

@@ -1,8 +1,10 @@
 """Claude Code transcripts: a line for each block of a reply, each result, and much else."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import repeat
 from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
@@ -100,7 +102,7 @@ class _Transcript:
         self._warmups: set[str] = set()
         self._uuids: set[str] = set()
         self._titles: list[Fields] = []
-        self._branches: Counter[str | None] = Counter()
+        self._branches: dict[str | None, int] = defaultdict(int)
         # The point in the main thread after each of its lines.
         self._marks: dict[str, int] = {}
         self._last_main_step: int | None = None
@@ -137,21 +139,18 @@ class _Transcript:
             if (own_id := line.name("sessionId")) and own_id != session.session_id:
                 session.session_id, session.started_at = own_id, None
             session.working_directory = session.working_directory or line.text("cwd")
-        if kind == "assistant":
-            self._branches[line.text("gitBranch")] += 1
-        elif kind in _TITLES:
-            self._titles.append(line)
-        if kind in _SPEAKERS and (moment := line.time("timestamp")):
-            session.started_at = min(session.started_at or moment, moment)
-        self._weigh(line, kind)
-        data = line.child("data") if kind == "progress" else None
-        if data is None:
+        if kind == "progress":
+            self._add_progress(line)
+        elif kind in _SPEAKERS:
+            self._add_speaker(line, kind)
+        else:
+            if kind in _TITLES:
+                self._titles.append(line)
+            elif kind == "file-history-snapshot":
+                session.snapshot_bytes = (session.snapshot_bytes or 0) + _size(line)
             self._add_line(line, self._thread(line))
-        elif data.raw("type") == "agent_progress":
-            thread = data.name("agentId") or line.name("parentToolUseID") or "sub-agent"
-            if started_by := self._calls.get(line.name("parentToolUseID")):
-                self._parents.setdefault(thread, started_by[1])
-            self._add_line(data.child("message"), thread)
+        if isinstance(uuid := line.raw("uuid"), str):
+            self._uuids.add(uuid)
 
     def finish(self) -> Session:
         for thread in list(self._early):
@@ -160,7 +159,7 @@ class _Transcript:
         session.session_id = session.session_id or self._file_id
         session.key = session_key(FORMAT, session.session_id)
         session.project, session.title = _project(session), self._title()
-        session.branch = next((name for name, _ in self._branches.most_common() if name), None)
+        session.branch = max(filter(None, self._branches), key=self._branches.__getitem__, default=None)
         ids = (f"{step.provider_call_id} {step.usage.output_tokens}" for step in session.steps)
         digest = session_key(session.key, str(session.records), *ids)
         is_parent = any(message.thread == MAIN_THREAD for message in session.messages)
@@ -179,19 +178,26 @@ class _Transcript:
             (latest[kind].text(key) for kind, key in _TITLES.items() if kind in latest), None
         )
 
-    def _weigh(self, line: Fields, kind: str) -> None:
-        session = self._session
-        if kind == "progress":
-            session.progress_bytes = (session.progress_bytes or 0) + _size(line)
-        elif kind == "file-history-snapshot":
-            session.snapshot_bytes = (session.snapshot_bytes or 0) + _size(line)
-        parent, uuid = line.raw("parentUuid"), line.raw("uuid")
+    def _add_progress(self, line: Fields) -> None:
+        self._session.progress_bytes = (self._session.progress_bytes or 0) + _size(line)
+        if (data := line.child("data")).raw("type") == "agent_progress":
+            thread = data.name("agentId") or line.name("parentToolUseID") or "sub-agent"
+            if started_by := self._calls.get(line.name("parentToolUseID")):
+                self._parents.setdefault(thread, started_by[1])
+            self._add_line(data.child("message"), thread)
+
+    def _add_speaker(self, line: Fields, kind: str) -> None:
+        session, parent = self._session, line.raw("parentUuid")
+        if kind == "assistant":
+            self._branches[line.text("gitBranch")] += 1
+        moment = line.time("timestamp")
+        if moment and (session.started_at is None or moment < session.started_at):
+            session.started_at = moment
         # A file's first line may go on from another file, and sub-agents are counted whole.
         is_lost = isinstance(parent, str) and self._uuids and parent not in self._uuids
-        if is_lost and kind in _SPEAKERS and not line.raw("isSidechain"):
+        if is_lost and not line.raw("isSidechain"):
             session.parentless_characters += _size(line.child("message"))
-        if isinstance(uuid, str):
-            self._uuids.add(uuid)
+        self._add_line(line, self._thread(line), moment)
 
     def _thread(self, line: Fields) -> str:
         if not line.flag("isSidechain"):
@@ -201,7 +207,7 @@ class _Transcript:
         own = f"sidechain-{(line.name('uuid') or '')[:8]}"
         return line.name("agentId") or (own if inherited == MAIN_THREAD else inherited)
 
-    def _add_line(self, line: Fields, thread: str) -> None:
+    def _add_line(self, line: Fields, thread: str, moment: datetime | None = None) -> None:
         if uuid := line.name("uuid"):
             # Resuming can write the whole history again.
             if self._threads.get(uuid) == thread and self.has_conversation:
@@ -209,7 +215,7 @@ class _Transcript:
             self._threads[uuid] = thread
         kind = line.raw("type")
         if kind == "assistant":
-            self._add_reply(line, thread)
+            self._add_reply(line, thread, moment)
         elif kind == "user":
             self._add_user(line, thread)
         elif kind == "attachment" and line.child("attachment").raw("type") == "queued_command":
@@ -235,7 +241,7 @@ class _Transcript:
         if uuid and thread == MAIN_THREAD:
             self._marks[uuid] = self._history.mark()
 
-    def _add_reply(self, line: Fields, thread: str) -> None:
+    def _add_reply(self, line: Fields, thread: str, moment: datetime | None) -> None:
         message = line.child("message")
         if not message.value:
             line.reject("message", "an object", Code.MISSING_FIELD)
@@ -248,7 +254,7 @@ class _Transcript:
         part = Step(
             thread,
             message.name("model"),
-            line.time("timestamp"),
+            moment or line.time("timestamp"),
             reply.text,
             reply.tool_calls,
             self._usage(message),
@@ -270,13 +276,15 @@ class _Transcript:
             self._replies[thread, call_id or ""] = step, request_id
             if thread != MAIN_THREAD:
                 step.parent_step = self._parents.setdefault(thread, self._last_main_step)
-            self._give_up_on_early_results(thread, but=step.tool_calls)
+            if self._early:
+                self._give_up_on_early_results(thread, but=step.tool_calls)
             apply_server_edits(message, step, self._history)
             number = self._history.add_call(step)
             self._last_main_step = number if thread == MAIN_THREAD else self._last_main_step
         for call in step.tool_calls[len(step.tool_calls) - len(part.tool_calls) :]:
             self._calls.setdefault(call.call_id, (call, self._last_main_step or 0))
-        self._take_early_results(thread)
+        if self._early:
+            self._take_results(self._early.pop(thread, ()), thread)
 
     def _usage(self, message: Fields) -> Usage:
         """A reply's lines mostly repeat one usage, which is then read once. A faulty one is not."""
@@ -293,8 +301,7 @@ class _Transcript:
             self._warmups.add(thread)
         if thread == MAIN_THREAD and not parsed.results:
             self._follow_parent(line)
-        self._early[thread] += ((result, line) for result in parsed.results)
-        self._take_early_results(thread)
+        self._take_results([*self._early.pop(thread, ()), *zip(parsed.results, repeat(line))], thread)
         if not parsed.results:
             self._give_up_on_early_results(thread)
         if parsed.text is not None:
@@ -307,8 +314,8 @@ class _Transcript:
             call.started_thread = agent
         self._history.add_result(call, thread, result.images)
 
-    def _take_early_results(self, thread: str) -> None:
-        for result, line in self._early.pop(thread, ()):
+    def _take_results(self, results: Iterable[tuple[ToolResult, Fields]], thread: str) -> None:
+        for result, line in results:
             if result.call_id in self._calls:
                 self._add_result(result, line, thread)
             else:

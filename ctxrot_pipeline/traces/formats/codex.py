@@ -43,6 +43,7 @@ _EXIT_STATUS = re.compile(
 )
 # A fork replays its parent's lines all at once, and a real call takes longer.
 _LONGEST_PAUSE_IN_A_REPLAY = timedelta(seconds=1)
+_NO_USAGE = Usage()
 
 
 @dataclass
@@ -92,16 +93,17 @@ class _Rollout:
 
     def ends_before(self, line: Fields) -> bool:
         """At another rollout's header, unless it is that of a parent that this one replays."""
-        is_header = line.raw("type") == "session_meta"
+        if line.raw("type") != "session_meta":
+            return False
         is_parents = self._is_fork and (self._total is None or self._is_replaying)
-        return is_header and line.child("payload").name("id") != self._own_id and not is_parents
+        return line.child("payload").name("id") != self._own_id and not is_parents
 
     def add(self, line: Fields) -> None:
         self._session.records += 1
         kind, payload = line.raw("type"), line.child("payload")
         self._follow_replay(line, payload)
         if kind == "response_item" or kind in _ITEMS:
-            self._add_item(payload if payload.value else line)
+            self._add_item(payload if payload.value else line, is_bare=not payload.value)
         elif kind == "turn_context":
             self._model, self._tier = (
                 payload.name("model") or self._model,
@@ -136,7 +138,7 @@ class _Rollout:
             elif isinstance(event, Step):
                 calls.update((call.call_id, call) for call in event.tool_calls)
                 # The user cut it off, and Codex has no count for it.
-                if event.usage == Usage() and self._total is not None and event is not self._open:
+                if event.usage == _NO_USAGE and self._total is not None and event is not self._open:
                     history.add_text("assistant", reply_text(event))
                 else:
                     history.add_call(event)
@@ -162,7 +164,7 @@ class _Rollout:
         elif before and self._now and self._now - before > _LONGEST_PAUSE_IN_A_REPLAY:
             self._is_replaying = False
 
-    def _add_item(self, item: Fields) -> None:
+    def _add_item(self, item: Fields, is_bare: bool) -> None:
         if item.raw("type") not in _ITEMS or (message := parse_message(item)) is None:
             return
         if message.role == "assistant":
@@ -172,7 +174,7 @@ class _Rollout:
             return
         self._events.append(message)
         # Some versions write a call's count after its tools' results, and the first wrote none.
-        if not message.results or not item.location.pointer.endswith("payload"):
+        if not message.results or is_bare:
             self._open = None
 
     def _reply(self, source: Fields) -> Step:

@@ -3,9 +3,9 @@
 import base64
 import io
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import xxhash
 
 from ctxrot_pipeline.core.problems import Code
@@ -33,20 +33,18 @@ _CALL_PARTS = ("tool_use", "server_tool_use", "tool_call", *CALL_ITEMS)
 _HEADER_BASE64 = 1 << 18
 
 
-@dataclass(slots=True)
-class ToolResult:
+class ToolResult(msgspec.Struct):
     call_id: str | None
     text: str | None
     error: bool | None = None
     images: Images = ()
 
 
-@dataclass(slots=True)
-class ChatMessage:
+class ChatMessage(msgspec.Struct):
     role: Role
     text: str | None = None
-    tool_calls: list[ToolCall] = field(default_factory=list)
-    results: list[ToolResult] = field(default_factory=list)
+    tool_calls: list[ToolCall] = msgspec.field(default_factory=list)
+    results: list[ToolResult] = msgspec.field(default_factory=list)
     images: Images = ()
 
 
@@ -63,12 +61,15 @@ def parse_message(message: Fields) -> ChatMessage | None:
     """None for hidden reasoning and, with a problem, for a role that no conversation has."""
     if message.raw("object") == "response":
         return parse_content("assistant", message, "output")
-    if message.raw("type") in CALL_ITEMS:
+    kind = message.raw("type")
+    if kind in CALL_ITEMS:
         return ChatMessage("assistant", tool_calls=[_tool_call(message)])
-    if message.raw("type") in _UNSEEN_ITEMS:
+    if kind in _UNSEEN_ITEMS:
         return None
-    if message.raw("type") in RESULT_ITEMS:
-        if isinstance(single := message.raw("output"), dict):
+    if kind in RESULT_ITEMS:
+        if isinstance(single := message.raw("output"), str):
+            return ChatMessage("tool", results=[ToolResult(message.name("call_id"), single)])
+        if isinstance(single, dict):
             single = single.get("content") or [single]
         output = parse_content("tool", message.holding({"output": single}), "output")
         result = ToolResult(message.name("call_id"), output.text, images=output.images)
@@ -97,14 +98,12 @@ def parse_message(message: Fields) -> ChatMessage | None:
 
 def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessage:
     """A string, or a list of content blocks."""
-    parsed, content = ChatMessage(role), holder.raw(key)
+    content = holder.raw(key)
     if not isinstance(content, list):
-        parsed.text = holder.text(key)
-        return parsed
-    if set(map(type, content)) <= {str}:
-        parsed.text = "\n".join(content)
-        return parsed
-    texts = []
+        return ChatMessage(role, holder.text(key))
+    if not content or (type(content[0]) is str and set(map(type, content)) == {str}):
+        return ChatMessage(role, "\n".join(content))
+    parsed, texts = ChatMessage(role), []
     for part in holder.children(key):
         kind = part.raw("type")
         if kind in _CALL_PARTS:
@@ -119,7 +118,7 @@ def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessa
             texts.append(parse_content(parsed.role, part).text)
         elif kind not in ("thinking", "reasoning"):
             texts.append(part.text("text"))
-    known = [text for text in texts if text is not None]
+    known = [text for text in texts if text is not None] if texts else ()
     parsed.text = "\n".join(known) if known or parsed.images else None
     return parsed
 

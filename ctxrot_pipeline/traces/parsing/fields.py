@@ -9,9 +9,10 @@ from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity, des
 from ctxrot_pipeline.core.times import is_placeholder, parse_time
 
 # Far above any real count or price, and low enough that sums can't overflow 64 bits.
-_LARGEST_NUMBER = 10**12
+LARGEST_NUMBER = 10**12
 _DIGITS = re.compile(r"[0-9]{1,12}")
 _EMPTY: dict[str, Any] = {}
+_NO_ELEMENTS: Iterator[Any] = iter(())
 
 
 class Fields:
@@ -77,12 +78,13 @@ class Fields:
 
     def count(self, *keys: str) -> int | None:
         for key in keys:
-            value = self._object.get(key)
-            if type(value) is int and 0 <= value <= _LARGEST_NUMBER:
+            if (value := self._object.get(key)) is None:
+                continue
+            if type(value) is int and 0 <= value <= LARGEST_NUMBER:
                 return value
             if type(value) is str and _DIGITS.fullmatch(value):
                 return int(value)
-            if value is None or (number := self.amount(key)) is None:
+            if (number := self.amount(key)) is None:
                 continue
             if number.is_integer():
                 return int(number)
@@ -95,8 +97,8 @@ class Fields:
             return None
         if type(value) is not int and type(value) is not float:
             self.reject(key, "a number")
-        elif not 0 <= value <= _LARGEST_NUMBER:
-            self.reject(key, f"a number from 0 to {_LARGEST_NUMBER:,}", Code.INVALID_VALUE)
+        elif not 0 <= value <= LARGEST_NUMBER:
+            self.reject(key, f"a number from 0 to {LARGEST_NUMBER:,}", Code.INVALID_VALUE)
         else:
             return float(value)
         return None
@@ -121,14 +123,19 @@ class Fields:
 
     def children(self, key: str) -> Iterator["Fields"]:
         value = self._object.get(key)
-        if value is not None and type(value) is not list:
+        if type(value) is list:
+            return self._elements(value, (*self._path, key))
+        if value is not None:
             self.reject(key, "an array")
-        return Fields(value, self._origin, self.problems, (*self._path, key)).elements()
+        return _NO_ELEMENTS
 
     def elements(self) -> Iterator["Fields"]:
         """The objects in this array."""
-        for index, item in enumerate(self.value if type(self.value) is list else ()):
-            element = Fields(item, self._origin, self.problems, (*self._path, index))
+        return self._elements(self.value, self._path) if type(self.value) is list else _NO_ELEMENTS
+
+    def _elements(self, items: list[Any], path: tuple[str | int, ...]) -> Iterator["Fields"]:
+        for index, item in enumerate(items):
+            element = Fields(item, self._origin, self.problems, (*path, index))
             if type(item) is dict:
                 yield element
             else:
@@ -141,7 +148,7 @@ class Fields:
         """Whether one of these counts is present but unusable, which is not the same as absent."""
         for key in keys:
             value = self._object.get(key)
-            is_plain = value is None or (type(value) is int and 0 <= value <= _LARGEST_NUMBER)
+            is_plain = value is None or (type(value) is int and 0 <= value <= LARGEST_NUMBER)
             if not is_plain and Fields(self.value, self._origin, []).count(key) is None:
                 return True
         return False

@@ -12,13 +12,12 @@ def apply_server_edits(response: Fields, step: Step, history: History) -> None:
             # The count is of the whole request, so it includes what earlier calls lost.
             cleared = edit.count("cleared_tool_uses") or 0
             history.remove(history.results(step.thread)[:cleared])
-    content = response.raw("content")
-    summaries = [
-        each.get("content")
-        for each in (content if isinstance(content, list) else ())
-        if isinstance(each, dict) and each.get("type") == "compaction"
-    ]
-    if any(summaries) or any(each.compacts for each in step.usage.other_passes):
+    content, summaries = response.raw("content"), []
+    for each in content if isinstance(content, list) else ():
+        if isinstance(each, dict) and each.get("type") == "compaction" and each.get("content"):
+            summaries.append(str(each["content"]))
+    passes = step.usage.other_passes
+    if summaries or (passes and any(each.compacts for each in passes)):
         history.compact(step.thread)
-        for summary in filter(None, summaries):
-            history.add_text("user", str(summary), step.thread)
+        for summary in summaries:
+            history.add_text("user", summary, step.thread)

@@ -19,15 +19,18 @@ def merge_into(call: Step, part: Step) -> None:
     if part.text is not None:
         is_whole = call.text is None or part.text.startswith(call.text)
         call.text = part.text if is_whole else f"{call.text}\n{part.text}"
-    known = {each.call_id for each in call.tool_calls} - {None}
-    part.tool_calls = [each for each in part.tool_calls if each.call_id not in known]
+    if call.tool_calls and part.tool_calls:
+        known = {each.call_id for each in call.tool_calls} - {None}
+        part.tool_calls = [each for each in part.tool_calls if each.call_id not in known]
     call.tool_calls += part.tool_calls
     # Each line carries the counts so far.
-    outputs = [n for n in (call.usage.output_tokens, part.usage.output_tokens) if n is not None]
+    output, later_output = call.usage.output_tokens, part.usage.output_tokens
+    if output is None or (later_output is not None and later_output > output):
+        output = later_output
     is_later = (part.usage.context_tokens or 0) >= (call.usage.context_tokens or 1)
     if part.usage.other_passes or (is_later and not call.usage.other_passes):
         call.usage = part.usage
-    call.usage.output_tokens = max(outputs, default=None)
+    call.usage.output_tokens = output
     call.cost_usd = part.cost_usd or call.cost_usd
 
 

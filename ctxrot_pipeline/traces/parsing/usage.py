@@ -11,10 +11,12 @@ from functools import lru_cache
 
 from ctxrot_pipeline.core.problems import Code, Severity, describe
 from ctxrot_pipeline.traces.model import Step, Usage
-from ctxrot_pipeline.traces.parsing.fields import Fields
+from ctxrot_pipeline.traces.parsing.fields import LARGEST_NUMBER, Fields
 
 # By role, such as "input" or "cache_read". None is a count that is there but unusable.
 Counts = dict[str, int | None]
+# A key, its role if it has one, its rank among that role's keys, and whether it is watched.
+_Meaning = tuple[str, str | None, int, bool]
 
 _LEAVES_OUT_THINKING = re.compile("gemini|grok", re.IGNORECASE)
 _LONGEST_KEY = 80
@@ -54,30 +56,35 @@ class Dialect:
             for names in (watched, ignored)
         )
 
-    @lru_cache(maxsize=1024)  # noqa: B019 - dialects last as long as their modules
-    def is_unknown(self, key: str) -> bool:
-        return bool(self._watched.match(key)) and not self._ignored.match(key)
-
     def counts(self, source: Fields) -> Counts:
-        found: dict[str, tuple[int, int | None]] = {}
-        self._gather(source, "", found)
-        return {role: count for role, (_, count) in found.items()}
+        found: Counts = {}
+        self._gather(source, "", found, {})
+        return found
 
     def read(self, source: Fields, model: str | None = None) -> Usage:
         return settled(self.counts(source), self, source, model)
 
-    def _gather(self, source: Fields, path: str, found: dict[str, tuple[int, int | None]]) -> None:
-        for key, value in source.items():
-            if value is None:
+    @lru_cache(maxsize=1024)  # noqa: B019 - dialects last as long as their modules
+    def _meanings(self, path: str, keys: tuple[str, ...]) -> list[_Meaning]:
+        """A producer writes the same keys for every call, so they are looked up once."""
+        return [
+            (key, *self.roles.get(path + key, (None, 0)), bool(self._watched.match(path + key)))
+            for key in keys
+            if path + key in self.roles or not self._ignored.match(path + key)
+        ]
+
+    def _gather(self, source: Fields, path: str, found: Counts, ranks: dict[str, int]) -> None:
+        given = source.value if type(source.value) is dict else {}
+        for key, role, rank, is_watched in self._meanings(path, tuple(given)):
+            if (value := given[key]) is None:
                 continue
-            if known := self.roles.get(path + key):
-                role, rank = known
-                if role not in found or rank < found[role][0]:
-                    found[role] = rank, source.count(key)
+            if role:
+                if role not in ranks or rank < ranks[role]:
+                    is_plain = type(value) is int and 0 <= value <= LARGEST_NUMBER
+                    found[role], ranks[role] = value if is_plain else source.count(key), rank
             elif type(value) is dict:
-                if not self._ignored.match(path + key):
-                    self._gather(source.child(key), f"{path}{key}.", found)
-            elif value and self.is_unknown(path + key) and _is_number(value):
+                self._gather(source.child(key), f"{path}{key}.", found, ranks)
+            elif is_watched and value and _is_number(value):
                 name = (path + key)[:_LONGEST_KEY]
                 message = f"The usage field {name} is unknown, and is in no figure."
                 source.note(Code.UNKNOWN_USAGE, message, Severity.WARNING)
@@ -125,8 +132,8 @@ def settled(counts: Counts, dialect: Dialect, source: Fields, model: str | None 
             Code.AMBIGUOUS_USAGE,
             "The input count should include cached tokens but is below them, so they were added.",
         )
-    is_whole = dialect.cache_in_input or all(
-        counts.get(role, 0) is not None for role in ("cache_read", "cache_write")
+    is_whole = dialect.cache_in_input or (
+        counts.get("cache_read", 0) is not None and counts.get("cache_write", 0) is not None
     )
     return Usage(
         fresh + more + added_input if fresh is not None and is_whole else None,

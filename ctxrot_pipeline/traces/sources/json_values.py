@@ -1,9 +1,9 @@
 """Parsing one JSON value, mending what Python's and JavaScript's writers commonly emit."""
 
+import gc
 import json
 import math
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -11,19 +11,15 @@ import msgspec
 from ctxrot_pipeline.core.display import without_surrogates
 from ctxrot_pipeline.core.problems import NOT_FINITE, Code, Location, Problem, Severity
 
-# Past this, counting brackets is slower than walking the value.
-_COUNTED_UP_TO = 8192
-_NO_BRACKETS = bytes(set(range(256)) - set(b"{["))
 _decode = msgspec.json.Decoder().decode
 
 
-@dataclass(slots=True)
-class Record:
+class Record(msgspec.Struct):
     """A JSON value from the input. A broken one has only its problems."""
 
     location: Location
     value: Any = None
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Problem] = msgspec.field(default_factory=list)
     broken: bool = False
 
     @classmethod
@@ -39,11 +35,7 @@ def parse_record(data: bytes, location: Location, max_depth: int) -> Record:
             record = _parse_leniently(data, location)
     except RecursionError:
         return too_deep(location, max_depth)
-    # Each level takes a bracket, and most lines have too few.
-    is_shallow = len(data) < _COUNTED_UP_TO and len(data.translate(None, _NO_BRACKETS)) <= max_depth
-    if not is_shallow and _deeper_than(record.value, max_depth):
-        return too_deep(location, max_depth)
-    return record
+    return too_deep(location, max_depth) if _deeper_than(record.value, max_depth) else record
 
 
 def parse_embedded(text: str, max_depth: int = 100) -> Any:
@@ -120,14 +112,9 @@ def _parse_leniently(data: bytes, location: Location) -> Record:
 
 
 def _deeper_than(value: Any, max_depth: int) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(max_depth):
-        if not level:
+        # All the values in these objects and arrays, without a loop in Python.
+        if not (level := gc.get_referents(*level)):
             return False
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    return bool(level)
+    return any(isinstance(each, dict | list) for each in level)

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+
+import msgspec
 
 from ctxrot_pipeline.config.tool_map import Effect
+from ctxrot_pipeline.stages.read.scores.compared_text import folded
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import resolved
 from ctxrot_pipeline.stages.read.tool_calls.results import outline, stable_text
@@ -15,18 +17,16 @@ _CODE_BLOCK = re.compile(r"```[^\S\n]*\w*\n(.*?)(?:\n```|\Z)", re.DOTALL)
 _RLM = "rlm"
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
+    call: ToolCall
     action: Action
     spelling: str | None
     # As it is compared with the results of calls like it.
     result: str | None
     arguments: str | None
-    in_text: bool
 
 
-@dataclass(slots=True)
-class StepActions:
+class StepActions(msgspec.Struct):
     calls: list[Call]
     # Equal for steps that do the same. None where that is unknown or not to be scored.
     spelling: str | None = None
@@ -47,15 +47,15 @@ def session_actions(
 
     def understood(call: ToolCall) -> Call:
         action = interpreter.action(call, directory, has_content)
-        return Call(action, action.spelling(), call.output, call.arguments_text(), call.in_text)
+        return Call(call, action, action.spelling(), call.output, call.arguments_text())
 
     groups = [session.early_tool_calls, *(step.tool_calls for step in session.steps)]
-    actions = [StepActions([understood(call) for call in group]) for group in groups]
-    _stabilise_repeated([call for each in actions for call in each.calls])
-    pictures = {id(m.result_of): m.images for m in session.messages if m.result_of and m.images}
-    for group, own in zip(groups, actions, strict=True):
-        for call, known in zip(group, own.calls, strict=True):
-            known.result = _compared(call, known, pictures.get(id(call), ()))
+    actions = [StepActions(list(map(understood, group))) for group in groups]
+    calls = [call for each in actions for call in each.calls]
+    _stabilise_repeated(calls)
+    pictures = {id(m.result_of): m.images for m in session.messages if m.images and m.result_of}
+    for known in calls:
+        known.result = _compared(known, pictures.get(id(known.call), ()))
     latest: dict[str, StepActions] = {}
     for step, own in zip(session.steps, actions[1:], strict=True):
         if has_content and step.scored and not step.failed:
@@ -67,18 +67,20 @@ def session_actions(
     return actions
 
 
-def _compared(call: ToolCall, known: Call, images: Images) -> str | None:
+def _compared(known: Call, images: Images) -> str | None:
     if known.action.stopped_by:
         return None
     if images:
         return f"{known.result} {[image.digest for image in images]}"
     # An error without a word is still the same error.
-    return "" if known.result is None and call.error and known.spelling else known.result
+    return "" if known.result is None and known.call.error and known.spelling else known.result
 
 
 def _stabilise_repeated(calls: list[Call]) -> None:
     """Masking is slow, and only the results of a repeated call are ever compared."""
-    counts = Counter(call.spelling for call in calls)
+    if len(set(spellings := [call.spelling for call in calls])) == len(calls):
+        return
+    counts = Counter(spellings)
     repeated = [(c, c.result) for c in calls if c.result is not None and counts[c.spelling] > 1]
     # Nor can it make results equal that differ in what it never touches.
     outlines = {result: outline(result) for _, result in repeated}
@@ -98,9 +100,9 @@ def _spell(step: Step, own: StepActions, writes_code: bool) -> None:
     if writes_code and (code := _CODE_BLOCK.findall(step.text or "")):
         own.spelling, own.acts = "\n".join(code).strip(), True
     elif own.calls:
-        own.spelling, own.acts = "\3".join(sorted(call.spelling or "" for call in own.calls)), True
+        own.spelling, own.acts = "\3".join(sorted([call.spelling or "" for call in own.calls])), True
     else:
-        own.spelling = " ".join((step.text or "").split()) or None
+        own.spelling = folded(step.text or "") or None
 
 
 def _is_same(previous: StepActions, step: StepActions) -> bool:
