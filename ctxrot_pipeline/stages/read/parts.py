@@ -30,6 +30,7 @@ from ctxrot_pipeline.traces.sources import files
 from ctxrot_pipeline.traces.sources.contents import contents, missing_log
 from ctxrot_pipeline.traces.sources.json_records import (
     JSON_SUFFIXES,
+    in_groups,
     read_lines,
     read_records,
     starts_like_json,
@@ -164,15 +165,15 @@ class PartReader:
     def _each(
         self, records: Iterable[Record], known: RecordReader | None = None
     ) -> Iterator[Session]:
-        for record in records:
-            self._log.add(record.problems)
-            session = None if record.broken else self._session(record, known)
-            if session is None:
-                self.rejected += 1
-            else:
-                yield session
+        for group in in_groups(records):
+            sessions = [session for record in group if (session := self._session(record, known))]
+            self.rejected += len(group) - len(sessions)
+            yield from sessions
 
     def _session(self, record: Record, known: RecordReader | None) -> Session | None:
+        self._log.add(record.problems)
+        if record.broken:
+            return None
         reader = known or reader_for(record.value, self._added)
         name = reader.format if reader else ""
         invalid = check_for_run(record) if name == opentraces.FORMAT else []
@@ -200,7 +201,7 @@ class PartReader:
 
         def usable() -> Iterator[Fields]:
             nonlocal given
-            for record in records:
+            for record in itertools.chain.from_iterable(in_groups(records)):
                 if record.problems:
                     self._log.add(record.problems)
                 if record.broken:

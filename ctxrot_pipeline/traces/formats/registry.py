@@ -54,4 +54,7 @@ def reader_for(value: Any, added: Sequence[Reader] = ()) -> Reader | None:
         with blamed(f"The reader {reader.format}"):
             if reader.recognises(value):
                 return reader
-    return next((reader for reader in READERS if reader.recognises(value)), None)
+    for reader in READERS:
+        if reader.recognises(value):
+            return reader
+    return None

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ctxrot_pipeline.config import Limits
@@ -17,6 +17,7 @@ JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".traj"})
 _SKIP_BYTES = 1 << 20
 _BLANK_LINES = re.compile(rb"\s*\n")
 _HEAD_LINES = 5
+_GROUP_RECORDS, _GROUP_BYTES = 128, 1 << 19
 _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 
 
@@ -85,6 +86,18 @@ def read_lines(
         yield record
     message = f"After {broken_in_a_row:,} broken lines in a row, the rest is left out."
     yield Record.failure(Problem(Location(file, number), Code.LIMIT_EXCEEDED, message))
+
+
+def in_groups(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Doing each task for a group in turn keeps its code in the processor's cache."""
+    group, size = [], 0
+    for record in records:
+        group.append(record)
+        size += record.size or _GROUP_BYTES
+        if size >= _GROUP_BYTES or len(group) == _GROUP_RECORDS:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 def _skip_blank_lines(stream: io.BufferedReader) -> int:

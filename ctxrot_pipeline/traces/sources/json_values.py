@@ -21,6 +21,8 @@ class Record(msgspec.Struct):
     value: Any = None
     problems: list[Problem] = msgspec.field(default_factory=list)
     broken: bool = False
+    # In bytes, if it was parsed from any.
+    size: int | None = None
 
     @classmethod
     def failure(cls, problem: Problem) -> "Record":
@@ -30,7 +32,7 @@ class Record(msgspec.Struct):
 def parse_record(data: bytes, location: Location, max_depth: int) -> Record:
     try:
         try:
-            record = Record(location, _decode(data))
+            record = Record(location, _decode(data), size=len(data))
         except (msgspec.DecodeError, UnicodeDecodeError):
             record = _parse_leniently(data, location)
     except RecursionError:

@@ -77,9 +77,9 @@ def _ids(steps: Steps, group: str, key: str) -> list[tuple[str, tuple[str | int,
     return [
         (item[key], ("steps", step_index, group, index, key))
         for step_index, step in steps
-        if step.get(group)
-        for index, item in _objects(step[group])
-        if isinstance(item.get(key), str)
+        if isinstance(items := step.get(group), list)
+        for index, item in enumerate(items)
+        if isinstance(item, dict) and isinstance(item.get(key), str)
     ]
 
 
@@ -102,11 +102,11 @@ def _repeated_step_indexes(steps: Steps, location: Location) -> Iterator[Problem
 
 def _unreadable_timestamps(record: Object, steps: Steps, location: Location) -> Iterator[Problem]:
     stamps: list[tuple[Any, tuple[str | int, ...]]] = [
-        *((record.get(key), (key,)) for key in ("timestamp_start", "timestamp_end")),
-        *((step.get("timestamp"), ("steps", index, "timestamp")) for index, step in steps),
+        (record.get(key), (key,)) for key in ("timestamp_start", "timestamp_end")
     ]
+    stamps += [(s["timestamp"], ("steps", i, "timestamp")) for i, s in steps if "timestamp" in s]
     for text, path in stamps:
-        if isinstance(text, str) and not is_placeholder(text) and parse_time(text) is None:
+        if isinstance(text, str) and parse_time(text) is None and not is_placeholder(text):
             yield _warning(
                 location.child(*path),
                 Code.UNREADABLE_TIMESTAMP,

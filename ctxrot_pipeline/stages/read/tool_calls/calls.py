@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from ctxrot_pipeline.config.tool_map import TOOL_ROLES, Effect, ToolMap
 from ctxrot_pipeline.stages.read.signs.failures import failure_signature, hides_a_failure
@@ -33,13 +34,12 @@ _LINE_COUNT = ("limit", "head", "numlines")
 _STRONGEST_FIRST = (Effect.WRITE, Effect.WAIT, Effect.OTHER, Effect.SEARCH, Effect.READ)
 
 
-@dataclass(slots=True)
-class Action:
+class Action(msgspec.Struct):
     name: str
     # None where the trace doesn't hold the arguments.
     arguments: Leaves | None
     effect: Effect = Effect.OTHER
-    accesses: list[Access] = field(default_factory=list)
+    accesses: list[Access] = msgspec.field(default_factory=list)
     failed: bool | None = None
     # Whether it can have changed files that it doesn't name.
     may_write: bool = True
@@ -60,18 +60,17 @@ class Interpreter:
         self.tools, self._wording = tools, wording
         self._role = lru_cache(maxsize=1024)(self._find_role)
         self._command = lru_cache(maxsize=1024)(self._interpret)
-        self._paths, self._commands, self._ignored = (
-            [plain_key(name) for name in names]
-            for names in (tools.path_arguments, tools.command_arguments, tools.ignored_arguments)
-        )
+        self._paths = list(map(plain_key, tools.path_arguments))
+        self._commands = [*map(plain_key, tools.command_arguments), _ONLY_ARGUMENT]
+        self._ignored = set(map(plain_key, tools.ignored_arguments))
 
     def action(self, call: ToolCall, directory: str | None, has_content: bool) -> Action:
         role, output = self._role(call.name), call.output
         named = (
             call.arguments if isinstance(call.arguments, dict) else {_ONLY_ARGUMENT: call.arguments}
         )
-        arguments = {plain_key(key): value for key, value in named.items()}
-        if not arguments.keys().isdisjoint(self._ignored):
+        arguments = dict(zip(map(plain_key, named), named.values(), strict=True))
+        if not self._ignored.isdisjoint(arguments):
             meant = {k: v for k, v in arguments.items() if not self._is_noise(k, v)}
             arguments = meant or arguments
         # Codex waits for a process by typing nothing to it.
@@ -119,7 +118,7 @@ class Interpreter:
     def _run_shell(
         self, action: Action, arguments: dict[str, Any], directory: str | None, output: str | None
     ) -> None:
-        key = next((key for key in (*self._commands, _ONLY_ARGUMENT) if key in arguments), "")
+        key = next(filter(arguments.__contains__, self._commands), "")
         if (text := _command_text(arguments.get(key))) is None:
             return
         if isinstance(own := arguments.get("workdir") or arguments.get("dirpath"), str):
@@ -127,7 +126,7 @@ class Interpreter:
         run, arguments[key] = self._command(text, directory)
         for name in _SHELL_COMMENTARY:
             arguments.pop(name, None)
-        action.effect = next((e for e in _STRONGEST_FIRST if e in run.effects), Effect.SEARCH)
+        action.effect = next(filter(run.effects.__contains__, _STRONGEST_FIRST), Effect.SEARCH)
         action.accesses, action.may_write = list(run.accesses), run.may_write
         action.program = run.program
         if not action.failed and output and run.runs_a_program and hides_a_failure(text, output):
@@ -141,11 +140,13 @@ class Interpreter:
         if role == "editor":
             role = "read" if arguments.get("command") == "view" else "write"
         action.effect = Effect(role)
-        keys = [key for key in self._paths if key in arguments]
+        keys = list(filter(arguments.__contains__, self._paths))
         if role == "read" and not keys and _ONLY_ARGUMENT in arguments:
             keys = [_ONLY_ARGUMENT]
-        others = {key: value for key, value in arguments.items() if key not in (*keys, "command")}
-        lines = _lines_read(leaves(others)) if role == "read" else (None, None)
+        lines: shell.Lines = None, None
+        if role == "read":
+            others = {k: v for k, v in arguments.items() if k not in keys and k != "command"}
+            lines = _lines_read(leaves(others))
         for key in keys if role != "wait" else ():
             given = arguments[key] if isinstance(arguments[key], list) else [arguments[key]]
             paths = [resolved(path, directory) if isinstance(path, str) else None for path in given]
@@ -169,6 +170,8 @@ def _command_text(command: Any) -> str | None:
 
 def _lines_read(arguments: Leaves) -> shell.Lines:
     """Any argument that we don't know, such as a page, may pick a part of the file."""
+    if not arguments:
+        return 1, None
     if not arguments.keys() <= {*_FIRST_LINE, *_LAST_LINE, *_LINE_COUNT}:
         return None, None
     numbers = {
@@ -197,7 +200,7 @@ def _read_result(action: Action, output: str, is_shell: bool) -> None:
         action.effect = Effect.WAIT if is_early else Effect.OTHER
     elif not action.failed and (action.effect is Effect.OTHER or (is_read and is_notice)):
         action.effect = Effect.WAIT if results.says_to_wait(output) else action.effect
-    if any(access.first_line for access in action.accesses):
+    if action.accesses and any(access.first_line for access in action.accesses):
         lines = None if results.may_be_cut(output) else output.count("\n")
         action.accesses = [_as_shown(access, lines) for access in action.accesses]
 

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+import msgspec
 
 from ctxrot_pipeline.config.tool_map import Effect
 
@@ -15,8 +16,7 @@ _WORKTREE = re.compile(r"/\.(?:claude/)?worktrees/.*")
 _LONGEST_PATH = 1024
 
 
-@dataclass(slots=True)
-class Access:
+class Access(msgspec.Struct):
     effect: Effect
     path: str
     # The lines that a read showed. No first line: some unknown part. No last line: to the end.

@@ -4,7 +4,7 @@ import re
 
 # The look-aheads in these two match nothing new. They rule out most words at their first letters.
 _TIMES = re.compile(
-    r"""\b(?=\d|pid|att|ret|ela|dur|too|lat|\w++["':=\ ]{1,4}1)(?:
+    r"""\b(?=\w)(?=\d|pid|att|ret|ela|dur|too|lat|\w++["':=\ ]{1,4}1)(?:
       \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?
     | \d\d?:\d\d:\d\d(?:[.,]\d{1,9})?
     | (?:\w{0,20}(?:time|timestamp|_at)|ts|now)["':=\ ]{1,4}1\d{9,12}(?:\.\d{1,9})?
@@ -14,7 +14,7 @@ _TIMES = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _IDS = re.compile(
-    r"""\b(?=[0-9a-f]{8}|0x|req|cal|too|msg|tra|cor|tmp)(?:
+    r"""\b(?=[0-9a-fmrt])(?=[0-9a-f]{8}|0x|req|cal|too|msg|tra|cor|tmp)(?:
       [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
     | 0x[0-9a-f]{6,16}
     | (?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{8,64}
@@ -66,10 +66,19 @@ def stable_text(result: str, is_status: bool = False) -> str:
     """Without the times, durations and ids that differ between two runs of one call."""
     plain = _plain(result)
     text = _TIMES.sub("<time>", plain)
-    if 0 < len(set(_IDS.findall(text))) <= _MOST_INCIDENTAL_IDS:
+    if _has_incidental_ids(text):
         text = _IDS.sub("<id>", text)
     says_more = is_status or len(_WORD.findall(bare_start(text))) >= _FEWEST_WORDS
     return " ".join((text if says_more else plain).split())
+
+
+def _has_incidental_ids(text: str) -> bool:
+    ids = set()
+    for match in _IDS.finditer(text):
+        ids.add(match[0])
+        if len(ids) > _MOST_INCIDENTAL_IDS:
+            return False
+    return bool(ids)
 
 
 def outline(result: str) -> tuple[int, ...]:

@@ -1,7 +1,8 @@
 """Splitting a shell command into pipelines of simple commands. Nothing is run or expanded."""
 
 import re
-from dataclasses import dataclass, field
+
+import msgspec
 
 _TOKEN = re.compile(
     r"""
@@ -21,12 +22,11 @@ _QUOTED = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL
 _ESCAPED_IN_QUOTES = re.compile(r"""\\(["\\$`])""")
 
 
-@dataclass(slots=True)
-class Command:
-    words: list[str] = field(default_factory=list)
+class Command(msgspec.Struct):
+    words: list[str] = msgspec.field(default_factory=list)
     # Each operator with its file.
-    redirections: list[tuple[str, str]] = field(default_factory=list)
-    here_documents: list[str] = field(default_factory=list)
+    redirections: list[tuple[str, str]] = msgspec.field(default_factory=list)
+    here_documents: list[str] = msgspec.field(default_factory=list)
 
 
 Pipeline = list[Command]
@@ -64,6 +64,8 @@ def parse(text: str) -> list[Pipeline]:
 def _unquoted(word: str) -> str:
     if "'" not in word and '"' not in word and "\\" not in word:
         return word
+    if "\\" not in word and word[0] in "'\"" and word.find(word[0], 1) == len(word) - 1:
+        return word[1:-1]
     return _QUOTED.sub(lambda m: m[1] or m[3] or _ESCAPED_IN_QUOTES.sub(r"\1", m[2] or ""), word)
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
+from operator import or_
 from typing import Any
 
 import xxhash
@@ -34,18 +35,21 @@ def leaves(arguments: dict[str, Any], exact: bool = False) -> Leaves:
         if isinstance(value, str) and value.startswith(("{", "[")) and "\n" not in value:
             value = parse_embedded(value)
         if isinstance(value, dict):
-            waiting += ((f"{place}/{plain_key(key)}", each) for key, each in value.items())
-        elif isinstance(value, list) and len(value) == 1:
+            waiting += [(f"{place}/{plain_key(key)}", each) for key, each in value.items()]
+        elif not isinstance(value, list):
+            if value is not None and (text := str(value) if exact else _scalar(str(value))):
+                found[place] = text
+        elif len(value) == 1:
             waiting.append((place, value[0]))
-        elif isinstance(value, list):
-            waiting += ((f"{place}/{index}", each) for index, each in enumerate(value))
-        elif value is not None and (text := str(value) if exact else _scalar(str(value))):
-            found[place] = text
+        else:
+            waiting += [(f"{place}/{index}", each) for index, each in enumerate(value)]
     return found
 
 
 def same_but_for_names(one: Leaves, other: Leaves) -> bool:
     """A name that both use must have one value, so swapped arguments are never the same."""
+    if one.keys() == other.keys():
+        return one == other
     if len(one) != len(other) or any(one[key] != other[key] for key in one.keys() & other.keys()):
         return False
     renamed = {other[key]: key for key in other.keys() - one.keys()}
@@ -65,7 +69,7 @@ def _is_a_rename(name: str, new_name: str, value: str) -> bool:
 
 def command_spelling(pipelines: list[Pipeline]) -> str:
     """Without its quoting, spacing, comments and the order of its flags."""
-    return ";".join("|".join(map(_command, pipeline)) for pipeline in pipelines)
+    return ";".join(["|".join(map(_command, pipeline)) for pipeline in pipelines])
 
 
 def _scalar(text: str) -> str:
@@ -78,6 +82,12 @@ def _scalar(text: str) -> str:
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text.removeprefix("./")
 
 
+def _flags_have_values(words: list[str], are_flags: list[bool]) -> bool:
+    """In `-i a -o b` each flag has a value; in `-r -n pattern` the last word is an operand."""
+    pairs = pairwise(map(or_, are_flags, map(str.isdigit, words)))
+    return list(pairs).count((True, False)) > 1
+
+
 def _command(command: Command) -> str:
     # A wait that backs off is still the same wait.
     if command.words[:1] == ["sleep"]:
@@ -85,11 +95,9 @@ def _command(command: Command) -> str:
     flags: list[str] = []
     others: list[str] = []
     follows_flag = False
-    # In `-i a -o b` each flag has a value; in `-r -n pattern` the last word is an operand.
-    words = [(word, word[:1] == "-" and bool(_FLAG.fullmatch(word))) for word in command.words]
-    pairs = pairwise([is_flag or word.isdigit() for word, is_flag in words])
-    have_values = list(pairs).count((True, False)) > 1
-    for word, is_flag in words:
+    are_flags = [word[:1] == "-" and bool(_FLAG.fullmatch(word)) for word in command.words]
+    have_values = any(are_flags) and _flags_have_values(command.words, are_flags)
+    for word, is_flag in zip(command.words, are_flags, strict=True):
         if follows_flag and (word.isdigit() or (have_values and not is_flag)):
             flags[-1] += f"={word}"
         elif not is_flag:

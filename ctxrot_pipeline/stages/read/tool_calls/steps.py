@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain, islice
 
 import msgspec
 
@@ -44,14 +45,15 @@ def session_actions(
 ) -> list[StepActions]:
     """The tools that ran before any model call come first, and then each step."""
     directory = working_directory(session)
-
-    def understood(call: ToolCall) -> Call:
-        action = interpreter.action(call, directory, has_content)
-        return Call(call, action, action.spelling(), call.output, call.arguments_text())
-
-    groups = [session.early_tool_calls, *(step.tool_calls for step in session.steps)]
-    actions = [StepActions(list(map(understood, group))) for group in groups]
-    calls = [call for each in actions for call in each.calls]
+    groups = [session.early_tool_calls, *[step.tool_calls for step in session.steps]]
+    made = list(chain.from_iterable(groups))
+    meant = [interpreter.action(call, directory, has_content) for call in made]
+    calls = [
+        Call(call, action, action.spelling(), call.output, call.arguments_text())
+        for call, action in zip(made, meant, strict=True)
+    ]
+    in_order = iter(calls)
+    actions = [StepActions(list(islice(in_order, len(group)))) for group in groups]
     _stabilise_repeated(calls)
     pictures = {id(m.result_of): m.images for m in session.messages if m.images and m.result_of}
     for known in calls:

@@ -40,6 +40,7 @@ FORMAT = "opentraces"
 
 # The opentraces tool keeps this many characters of a result.
 _CUT_AT = 10_000
+_SEPARATORS = re.compile(r"[\W_]")
 _SIGNATURE_KEYS = {"schema_version", "trace_id", "session_id", "agent", "steps"}
 
 
@@ -87,7 +88,7 @@ class _StepReader:
         self._by_ctxrot = (
             metadata.raw("ctxrot_version") is not None or metadata.raw("source") == "dspy-callback"
         )
-        self._by_claude_code = re.sub(r"[\W_]", "", session.agent or "").lower() == "claudecode"
+        self._by_claude_code = _SEPARATORS.sub("", session.agent or "").lower() == "claudecode"
         if self._by_claude_code:
             session.agent = CLAUDE_CODE
         project = metadata.raw("project")
@@ -97,7 +98,7 @@ class _StepReader:
             session.success = None
         session.dspy = self._by_ctxrot or metadata.raw("framework") == "dspy"
         self._input_includes_cache = self._by_ctxrot or (
-            not self._by_claude_code and infer_input_includes_cache(record)
+            not self._by_claude_code and infer_input_includes_cache(record, self._steps)
         )
         self._numbers: dict[int | None, int] = {}
         self._latest: dict[str, Step] = {}
@@ -108,7 +109,7 @@ class _StepReader:
         self._repeated = 0
 
     def read(self) -> Session:
-        task = self._record.child("task").text("description")
+        task = self._session.title
         if task and not any(fields.raw("role") == "user" for fields in self._steps):
             self._history.add_text("user", task)
         for position, fields in enumerate(self._steps, start=1):
@@ -125,7 +126,8 @@ class _StepReader:
             else:
                 self._history.add_text("user", fields.text("content"), thread)
             self._add_observations(fields, thread)
-        self._note_repeated_usage()
+        if self._repeated:
+            self._note_repeated_usage()
         # Other producers' totals are estimates from price tables of their own.
         if self._by_ctxrot and not any(step.failed for step in self._session.steps):
             metrics = self._record.child("metrics")
@@ -140,9 +142,9 @@ class _StepReader:
 
     def _note_repeated_usage(self) -> None:
         message = f"{counted(self._repeated, 'step')} repeated the usage of the step before"
-        if self._repeated and self._by_claude_code:
+        if self._by_claude_code:
             self._record.note(Code.MERGED_USAGE, f"{message} and became part of its call.")
-        elif self._repeated and not self._by_ctxrot:
+        elif not self._by_ctxrot:
             message += "; only claude-code's are merged, so calls may be counted twice."
             self._record.note(Code.AMBIGUOUS_USAGE, message, Severity.WARNING)
 

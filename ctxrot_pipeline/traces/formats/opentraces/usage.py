@@ -4,7 +4,7 @@ import math
 
 from ctxrot_pipeline.core.problems import Code, Severity
 from ctxrot_pipeline.traces.model import Usage
-from ctxrot_pipeline.traces.parsing.fields import Fields
+from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.usage import Dialect, settled
 
 _CACHE_KEYS = ("cache_read_tokens", "cache_write_tokens")
@@ -42,10 +42,12 @@ def total_usage(metrics: Fields, agent: str | None) -> Usage:
     return _OF_THE_TOTAL[includes].read(metrics)
 
 
-def infer_input_includes_cache(record: Fields) -> bool:
+def infer_input_includes_cache(record: Fields, steps: list[Fields]) -> bool:
     """For a record of unknown producer: by arithmetic, and with a warning where that fails."""
-    quiet = Fields(record.value, record.location, [])
-    usages = [step.child("token_usage") for step in quiet.children("steps")]
+    given = [step.raw("token_usage") for step in steps]
+    if all(first_of(usage, *_CACHE_KEYS) is None for usage in given):
+        return False
+    quiet, usages = record.quietly(record.value), list(map(record.quietly, given))
     usages = [usage for usage in usages if not usage.is_invalid("input_tokens", *_CACHE_KEYS)]
     counts = [[usage.count(key) or 0 for key in ("input_tokens", *_CACHE_KEYS)] for usage in usages]
     inputs, reads, writes = (sum(row[column] for row in counts) for column in range(3))
