@@ -15,7 +15,7 @@ from ctxrot_pipeline.core.tables import Columns, Tables, frame
 from ctxrot_pipeline.llm.images import image_tokens
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.stages.read.columns import ColumnBuffer
-from ctxrot_pipeline.stages.read.scores.compared_text import folded, native_calls, without_scaffolding
+from ctxrot_pipeline.stages.read.scores.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.stages.read.signs.edits import Edits
 from ctxrot_pipeline.stages.read.signs.structure import is_structured
 from ctxrot_pipeline.stages.read.signs.titles import title_of
@@ -217,7 +217,7 @@ class RowBuffer:
             self._messages.add(row, message, signs)
 
     def _briefing_hash(self, text: str | None) -> int | None:
-        plain = folded((text or "").lower()).encode()
+        plain = " ".join((text or "").lower().split()).encode()
         return xxhash.xxh3_64_intdigest(plain) if len(plain) >= self._least_briefing else None
 
     def _kept(self, text: str | None) -> int | None:

@@ -23,13 +23,6 @@ def native_calls(step: Step, arguments_texts: Iterable[str | None] = ()) -> list
     ]
 
 
-def folded(text: str) -> str:
-    """With one space for each run of white space, and none at the ends."""
-    # Most texts have few lines and many words, and need only their line ends mended.
-    joined = " ".join(filter(None, map(str.strip, text.split("\n"))))
-    return joined if "  " not in joined and joined.isprintable() else " ".join(joined.split())
-
-
 def without_scaffolding(text: str, dspy: bool) -> str:
     text, markers = _MARKER.subn("", text) if "##" in text else (text, 0)
     # A reply with markers has no field tags, so any tags in it are content.

@@ -8,19 +8,22 @@ import polars as pl
 
 from ctxrot_pipeline.config import Limits
 
-# Bounds the memory of one pass to a few hundred megabytes.
-_PAIRS_PER_PASS = 2_000_000
+# Bounds the memory of one pass to a few tens of megabytes.
+_PAIRS_PER_PASS = 500_000
 _LOW_BITS = 1 << 32
 # An odd number whose bits look random: 2**64 over the golden ratio.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def word_trigrams(texts: pl.DataFrame) -> pl.DataFrame:
-    """The distinct (`gram`, `text_id`) pairs, sorted. Two threads never share a gram."""
+def word_trigrams(texts: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The distinct (`gram`, `text_id`) pairs, sorted, and the number of words in each text.
+
+    Two threads never share a gram.
+    """
     split = texts["words"].str.split(" ")
-    words = split.explode().hash().to_numpy()
-    holders = np.repeat(texts["text_id"].to_numpy(), split.list.len().to_numpy())
-    threads = texts["thread_start"].hash().to_numpy()[holders[2:]]
+    words, counts = split.explode().hash().to_numpy(), split.list.len()
+    holders = np.repeat(texts["text_id"].to_numpy(), counts.to_numpy())
+    threads = np.repeat(texts["thread_start"].hash().to_numpy(), counts.to_numpy())[2:]
     grams = (((words[:-2] * _MIXER + words[1:-1]) * _MIXER + words[2:]) ^ threads) * _MIXER
     # A gram's high bits and its text in one integer, which sorts several times faster than two.
     bits = np.uint64(texts.height.bit_length())
@@ -28,7 +31,8 @@ def word_trigrams(texts: pl.DataFrame) -> pl.DataFrame:
     packed.sort()
     packed = packed[np.diff(packed, prepend=~packed[:1]) != 0]
     gram = packed >> bits
-    return pl.DataFrame({"gram": gram, "text_id": (packed - (gram << bits)).astype(np.int64)})
+    text_id = (packed - (gram << bits)).astype(np.int64)
+    return pl.DataFrame({"gram": gram, "text_id": text_id}), counts
 
 
 def gram_counts(grams: pl.DataFrame, texts: pl.DataFrame) -> pl.Series:
@@ -36,8 +40,14 @@ def gram_counts(grams: pl.DataFrame, texts: pl.DataFrame) -> pl.Series:
     return pl.Series(np.bincount(grams["text_id"].to_numpy(), minlength=texts.height))
 
 
+def shared_grams(grams: pl.DataFrame) -> pl.DataFrame:
+    """Most grams are in one text alone, and play no part in any overlap."""
+    gram = pl.col("gram")
+    return grams.filter((gram == gram.shift()) | (gram == gram.shift(-1)))
+
+
 def pair_overlap(grams: pl.DataFrame, sizes: pl.Series, pairs: pl.DataFrame) -> pl.DataFrame:
-    """`jaccard` for those of the (`text_id`, `other_id`) pairs that share a gram."""
+    """`jaccard` for those pairs of different texts, (`text_id`, `other_id`), that share a gram."""
     gram, text_id, other_id = pl.col("gram"), pl.col("text_id"), pl.col("other_id")
     # Most pairs are neighbours, and so are the rows of a gram that they share.
     of_neighbours = (

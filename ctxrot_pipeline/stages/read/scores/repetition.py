@@ -12,23 +12,34 @@ from ctxrot_pipeline.stages.read.scores import overlap
 SCORES = (*REPETITION_SCORES, "scores_approximate", "self_repetition")
 # What Python's `split` takes for white space, unless it is one plain space already.
 _NO_SINGLE_SPACE = r"[\s\x1c-\x1f]{2,}|[^\S ]|[\x1c-\x1f]"
+# Scoring takes twenty times the memory of its text, so a few threads are scored at a time.
+_BYTES_PER_PASS = 2_000_000
 
 
 def with_repetition(steps: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     """Replace `text` with its scores. A step without text gets none, and is stepped over."""
-    scored = steps.drop_nulls("text").select(*THREAD_KEY, "step", "text").sort(*THREAD_KEY, "step")
-    folded = scored["text"].str.replace_all(_NO_SINGLE_SPACE, " ").str.strip_chars(" ")
-    scored = scored.with_columns(
-        text=folded,
-        # Python's idea of case is the definition; Polars' differs slightly.
-        words=pl.Series([text.lower() for text in folded.to_list()], dtype=pl.String),
-        thread_id=pl.struct(*THREAD_KEY).rle_id(),
+    scored = (
+        steps.drop_nulls("text")
+        .select(*THREAD_KEY, "step", "text")
+        .sort(*THREAD_KEY, "step")
+        .with_columns(thread_id=pl.struct(*THREAD_KEY).rle_id())
     )
-    scored = _with_similarity(scored, limits).drop("text")
-    scores = _with_overlap(scored, limits).select("session_key", "step", *SCORES)
+    so_far = pl.col("text").str.len_bytes().cast(pl.Int64).cum_sum()
+    passes = scored.with_columns(number=so_far // _BYTES_PER_PASS).with_columns(
+        pl.col("number").first().over("thread_id")
+    )
+    scores = pl.concat(_scores(part, limits) for part in passes.partition_by("number") or [scored])
     return steps.drop("text").join(
         scores, on=("session_key", "step"), how="left", maintain_order="left"
     )
+
+
+def _scores(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
+    texts = scored["text"].str.replace_all(_NO_SINGLE_SPACE, " ").str.strip_chars(" ").to_list()
+    scored = _with_similarity(scored.drop("text"), texts, limits)
+    # Python's idea of case is the definition; Polars' differs slightly.
+    scored = scored.with_columns(words=pl.Series(list(map(str.lower, texts)), dtype=pl.String))
+    return _with_overlap(scored, limits).select("session_key", "step", *SCORES)
 
 
 def _previous(column: str) -> pl.Expr:
@@ -40,7 +51,6 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     scored = scored.with_columns(digest=pl.struct("thread_id", "words").hash()).with_columns(
         is_new=pl.col("digest").is_first_distinct()
     )
-    words = pl.col("words").str.count_matches(" ", literal=True) + 1
     texts = (
         scored.filter("is_new")
         .select("thread_id", "digest", "words", text_id=pl.int_range(pl.len(), dtype=pl.Int64))
@@ -49,18 +59,21 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     scored = scored.join(
         texts.select("digest", "text_id", "thread_start"), on="digest", maintain_order="left"
     ).with_columns(other_id=_previous("text_id"))
-    grams = overlap.word_trigrams(texts)
-    sizes = overlap.gram_counts(grams, texts)
-    pairs = scored.select("text_id", "other_id").drop_nulls().unique()
+    grams, word_counts = overlap.word_trigrams(texts)
+    sizes, grams = overlap.gram_counts(grams, texts), overlap.shared_grams(grams)
+    is_same = pl.col("text_id") == pl.col("other_id")
+    pairs = scored.select("text_id", "other_id").filter(~is_same).unique()
     distinct_grams = pl.lit(sizes).gather(pl.col("text_id"))
+    with_itself = (distinct_grams > 0).cast(pl.Float64)
+    words = pl.lit(word_counts).gather(pl.col("text_id"))
     return (
-        scored.join(overlap.pair_overlap(grams, sizes, pairs), on=pairs.columns, how="left")
+        scored.drop("words").join(overlap.pair_overlap(grams, sizes, pairs), on=pairs.columns, how="left")
         .join(overlap.best_earlier_overlap(grams, sizes, texts, limits), on="text_id", how="left")
         .with_columns(
-            ngram_jaccard=pl.col("jaccard").fill_null(0.0),
+            ngram_jaccard=pl.when(is_same).then(with_itself).otherwise("jaccard").fill_null(0.0),
             cumulative_max=pl.when("is_new")
             .then(pl.max_horizontal("best", "jaccard", 0.0))
-            .otherwise((distinct_grams > 0).cast(pl.Float64)),
+            .otherwise(with_itself),
             self_repetition=pl.when(words > 2)
             .then(1 - distinct_grams / (words - 2))
             .otherwise(0.0),
@@ -70,9 +83,10 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     )
 
 
-def _with_similarity(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
+def _with_similarity(scored: pl.DataFrame, texts: list[str], limits: Limits) -> pl.DataFrame:
     limit = limits.exact_similarity_characters
-    pairs = list(scored.select("text", previous=_previous("text")).iter_rows())
+    earlier = scored.with_row_index("row").select(_previous("row")).to_series()
+    pairs = [(text, None if row is None else texts[row]) for text, row in zip(texts, earlier, strict=True)]
     is_long = [
         before is not None and before != text and min(len(text), len(before)) > limit
         for text, before in pairs

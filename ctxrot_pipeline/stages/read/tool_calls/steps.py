@@ -7,7 +7,6 @@ from itertools import chain, islice
 import msgspec
 
 from ctxrot_pipeline.config.tool_map import Effect
-from ctxrot_pipeline.stages.read.scores.compared_text import folded
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import resolved
 from ctxrot_pipeline.stages.read.tool_calls.results import outline, stable_text
@@ -104,7 +103,7 @@ def _spell(step: Step, own: StepActions, writes_code: bool) -> None:
     elif own.calls:
         own.spelling, own.acts = "\3".join(sorted([call.spelling or "" for call in own.calls])), True
     else:
-        own.spelling = folded(step.text or "") or None
+        own.spelling = " ".join((step.text or "").split()) or None
 
 
 def _is_same(previous: StepActions, step: StepActions) -> bool:
