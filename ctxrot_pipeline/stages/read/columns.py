@@ -34,7 +34,10 @@ class ColumnBuffer:
         """Empties the buffer."""
         self._take_apart()
         return pl.DataFrame(
-            [_series(name, self._values.pop(name, []), kind) for name, kind in self._columns.items()]
+            [
+                _series(name, self._values.pop(name, []), kind)
+                for name, kind in self._columns.items()
+            ]
         )
 
     def _take_apart(self) -> None:

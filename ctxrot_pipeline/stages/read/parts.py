@@ -100,7 +100,7 @@ class PartReader:
                     yield from self._database(content, place)
                 else:
                     yield from self._text_file(
-                        files.as_utf8(content), files.kind_suffix(Path(name)), place
+                        files.as_utf8(content), files.kind_suffix(name), place
                     )
 
     def _database(self, source: Path | bytes, location: Location) -> Iterator[Session]:

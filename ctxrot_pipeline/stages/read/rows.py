@@ -25,15 +25,7 @@ from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import Access
 from ctxrot_pipeline.stages.read.tool_calls.places import Places
 from ctxrot_pipeline.stages.read.tool_calls.steps import Call, StepActions, session_actions
-from ctxrot_pipeline.traces.model import (
-    MAIN_THREAD,
-    Images,
-    Message,
-    Session,
-    Step,
-    ToolCall,
-    Usage,
-)
+from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
 
 Row = dict[str, Any]
 

@@ -4,7 +4,8 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.config import Limits, RunConfig
@@ -16,6 +17,7 @@ from ctxrot_pipeline.stages.read.plan import Part, StoreRange, WholeFile, layout
 from ctxrot_pipeline.stages.read.store_blocks import store_blocks
 from ctxrot_pipeline.traces.sources.copies import Source
 from ctxrot_pipeline.traces.sources.files import open_range
+from ctxrot_pipeline.traces.sources.json_records import JSON_SUFFIXES
 from ctxrot_pipeline.traces.sources.line_ranges import LineRange, checksum_of, line_ranges
 from ctxrot_pipeline.traces.sources.stamps import Stamp, stamp_of, wait_until_settled
 
@@ -24,6 +26,8 @@ Cut = tuple[int, ...]
 
 # Opening a file costs about as much as parsing this many bytes.
 _BYTES_PER_FILE = 4096
+_SMALL_FILES_IN_A_BATCH = 64
+_JSON_ENDINGS = tuple(JSON_SUFFIXES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,18 +61,20 @@ def survey(config: RunConfig, memo: Memo, sources: Sequence[Found]) -> list[Slic
         if isinstance(found, Problem):
             slices.append(Slice(found, digest(found), 0))
         else:
-            slices += (replace(each, source=found) for each in _slices(found.path, config, memo))
+            slices += _slices(found, config, memo)
     memo.save()
     return slices
 
 
-def _slices(path: Path, config: RunConfig, memo: Memo) -> list[Slice]:
-    name, stamp, limits = os.fsencode(path), stamp_of(path), config.limits
+def _slices(source: Source, config: RunConfig, memo: Memo) -> list[Slice]:
+    path, limits = source.path, config.limits
+    name, stamp = os.fsencode(path), stamp_of(path)
+    made = partial(Slice, stamp=stamp, source=source)
     # Whatever is wrong with the file, reading it will report.
     with suppress(*READ_ERRORS, sqlite3.Error):
-        layout = layout_of(path, config)
+        layout = "whole" if _is_small_json(source, stamp, limits) else layout_of(path, config)
         if layout == "whole" and stamp:
-            return [Slice(WholeFile(path), digest(name, stamp), stamp[0] + _BYTES_PER_FILE, stamp)]
+            return [made(WholeFile(path), digest(name, stamp), stamp[0] + _BYTES_PER_FILE)]
         if layout in ("lines", "database"):
             key = (name, layout, limits.batch_bytes)
             earlier, cuts = memo.get(key) or ((), [])
@@ -81,15 +87,21 @@ def _slices(path: Path, config: RunConfig, memo: Memo) -> list[Slice]:
                 )
             memo.put(key, (stamp, cuts))
             return [
-                Slice(LineRange(path, *cut[:3]), digest(name, cut), cut[1] - cut[0], stamp, cut[3])
+                made(LineRange(path, *cut[:3]), digest(name, cut), cut[1] - cut[0], checksum=cut[3])
                 if layout == "lines"
-                else Slice(StoreRange(path, *cut[:2]), digest(name, cut), cut[2], stamp, cut[3])
+                else made(StoreRange(path, *cut[:2]), digest(name, cut), cut[2], checksum=cut[3])
                 for cut in cuts
             ]
     return [
-        Slice(part, digest(name, stamp, number), size + _BYTES_PER_FILE, stamp)
+        made(part, digest(name, stamp, number), size + _BYTES_PER_FILE)
         for number, (part, size) in enumerate(parts_of(path, config))
     ]
+
+
+def _is_small_json(source: Source, stamp: Stamp, limits: Limits) -> bool:
+    """Not worth opening twice. If its name misleads, reading it whole still finds what it is."""
+    is_small = bool(stamp) and stamp[0] <= limits.batch_bytes // _SMALL_FILES_IN_A_BATCH
+    return is_small and source.name.endswith(_JSON_ENDINGS)
 
 
 def _line_cuts(path: Path, limits: Limits, earlier: list[Cut]) -> Iterator[Cut]:

@@ -159,7 +159,9 @@ class _Transcript:
         session.session_id = session.session_id or self._file_id
         session.key = session_key(FORMAT, session.session_id)
         session.project, session.title = _project(session), self._title()
-        session.branch = max(filter(None, self._branches), key=self._branches.__getitem__, default=None)
+        session.branch = max(
+            filter(None, self._branches), key=self._branches.__getitem__, default=None
+        )
         ids = (f"{step.provider_call_id} {step.usage.output_tokens}" for step in session.steps)
         digest = session_key(session.key, str(session.records), *ids)
         is_parent = any(message.thread == MAIN_THREAD for message in session.messages)
@@ -301,7 +303,9 @@ class _Transcript:
             self._warmups.add(thread)
         if thread == MAIN_THREAD and not parsed.results:
             self._follow_parent(line)
-        self._take_results([*self._early.pop(thread, ()), *zip(parsed.results, repeat(line))], thread)
+        self._take_results(
+            [*self._early.pop(thread, ()), *zip(parsed.results, repeat(line))], thread
+        )
         if not parsed.results:
             self._give_up_on_early_results(thread)
         if parsed.text is not None:

@@ -67,11 +67,12 @@ class Dialect:
     @lru_cache(maxsize=1024)  # noqa: B019 - dialects last as long as their modules
     def _meanings(self, path: str, keys: tuple[str, ...]) -> list[_Meaning]:
         """A producer writes the same keys for every call, so they are looked up once."""
-        return [
-            (key, *self.roles.get(path + key, (None, 0)), bool(self._watched.match(path + key)))
-            for key in keys
-            if path + key in self.roles or not self._ignored.match(path + key)
-        ]
+        meanings = []
+        for key in keys:
+            role, rank = self.roles.get(path + key, (None, 0))
+            if role or not self._ignored.match(path + key):
+                meanings.append((key, role, rank, bool(self._watched.match(path + key))))
+        return meanings
 
     def _gather(self, source: Fields, path: str, found: Counts, ranks: dict[str, int]) -> None:
         given = source.value if type(source.value) is dict else {}

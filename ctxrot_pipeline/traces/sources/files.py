@@ -34,9 +34,10 @@ def is_clutter(name: str) -> bool:
     return name in _TOOL_FOLDERS or name.startswith("._")
 
 
-def kind_suffix(path: Path) -> str:
+def kind_suffix(file: str) -> str:
     """The extension under any compression's, in lower case."""
-    return Path(plain_file(path.name.lower())).suffix
+    stem, dot, ending = plain_file(os.path.basename(file).lower()).rpartition(".")  # noqa: PTH119
+    return dot + ending if stem and ending else ""
 
 
 def unreadable(location: Location, error: BaseException) -> Problem:

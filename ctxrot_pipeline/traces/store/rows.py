@@ -26,7 +26,8 @@ _COPIED_ON_FAILURE = (*_TOKENS, "cost", "completion", "completion_char_count")
 def call_rows(db: sqlite3.Connection, table: str, session_id: object) -> list[Row]:
     query = f"SELECT * FROM {table} WHERE session_id = ? ORDER BY {CALL_ORDER[table]}, rowid"
     rows = db.execute(query, (session_id,))
-    # Several times faster than dict(row), which searches for each name.
+    # Tuples are several times faster than dict(row), which searches for each name.
+    rows.row_factory = None
     names = [column[0] for column in rows.description]
     return [dict(zip(names, row, strict=True)) for row in rows]
 

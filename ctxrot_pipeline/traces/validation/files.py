@@ -121,7 +121,7 @@ def _validate_file(path: Path, result: ValidationResult, limits: Limits, is_name
         with open_trace(path, limits.allowance()) as stream:
             if is_named and stream.peek().startswith(SQLITE_MAGIC):
                 raise UsageError(f"{location.file} is a SQLite file; validate checks JSON records.")
-            if is_named or kind_suffix(path) in JSON_SUFFIXES or starts_like_json(stream):
+            if is_named or kind_suffix(path.name) in JSON_SUFFIXES or starts_like_json(stream):
                 _validate_stream(stream, location.file, result, limits)
             else:
                 message = "The file is not JSON and was not checked."

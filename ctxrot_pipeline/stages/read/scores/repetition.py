@@ -12,8 +12,8 @@ from ctxrot_pipeline.stages.read.scores import overlap
 SCORES = (*REPETITION_SCORES, "scores_approximate", "self_repetition")
 # What Python's `split` takes for white space, unless it is one plain space already.
 _NO_SINGLE_SPACE = r"[\s\x1c-\x1f]{2,}|[^\S ]|[\x1c-\x1f]"
-# Scoring takes twenty times the memory of its text, so a few threads are scored at a time.
-_BYTES_PER_PASS = 2_000_000
+# Scoring takes many times the memory of its text, so a few threads are scored at a time.
+_BYTES_PER_PASS = 4_000_000
 
 
 def with_repetition(steps: pl.DataFrame, limits: Limits) -> pl.DataFrame:
@@ -67,7 +67,8 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
     with_itself = (distinct_grams > 0).cast(pl.Float64)
     words = pl.lit(word_counts).gather(pl.col("text_id"))
     return (
-        scored.drop("words").join(overlap.pair_overlap(grams, sizes, pairs), on=pairs.columns, how="left")
+        scored.drop("words")
+        .join(overlap.pair_overlap(grams, sizes, pairs), on=pairs.columns, how="left")
         .join(overlap.best_earlier_overlap(grams, sizes, texts, limits), on="text_id", how="left")
         .with_columns(
             ngram_jaccard=pl.when(is_same).then(with_itself).otherwise("jaccard").fill_null(0.0),
@@ -85,19 +86,15 @@ def _with_overlap(scored: pl.DataFrame, limits: Limits) -> pl.DataFrame:
 
 def _with_similarity(scored: pl.DataFrame, texts: list[str], limits: Limits) -> pl.DataFrame:
     limit = limits.exact_similarity_characters
-    earlier = scored.with_row_index("row").select(_previous("row")).to_series()
-    pairs = [(text, None if row is None else texts[row]) for text, row in zip(texts, earlier, strict=True)]
-    is_long = [
-        before is not None and before != text and min(len(text), len(before)) > limit
-        for text, before in pairs
-    ]
-    exact = [i for i, (_, before) in enumerate(pairs) if before is not None and not is_long[i]]
-    similarity = [
-        _piecewise_ratio(text, before, limit) if long else 0.0
-        for (text, before), long in zip(pairs, is_long, strict=True)
-    ]
-    for index, value in zip(exact, _ratios([pairs[i] for i in exact]), strict=True):
-        similarity[index] = value
+    rows = scored.with_row_index("row").select(_previous("row")).drop_nulls()["row"]
+    pairs = {row + 1: (texts[row + 1], texts[row]) for row in rows.to_list()}
+    similarity, is_long = [0.0] * len(texts), [False] * len(texts)
+    for row, (text, before) in pairs.items():
+        if before != text and min(len(text), len(before)) > limit:
+            similarity[row], is_long[row] = _piecewise_ratio(text, before, limit), True
+    exact = [row for row in pairs if not is_long[row]]
+    for row, value in zip(exact, _ratios([pairs[row] for row in exact]), strict=True):
+        similarity[row] = value
     return scored.with_columns(
         sequence_similarity=pl.Series(similarity, dtype=pl.Float64),
         scores_approximate=pl.Series(is_long, dtype=pl.Boolean),

@@ -101,7 +101,10 @@ def _spell(step: Step, own: StepActions, writes_code: bool) -> None:
     if writes_code and (code := _CODE_BLOCK.findall(step.text or "")):
         own.spelling, own.acts = "\n".join(code).strip(), True
     elif own.calls:
-        own.spelling, own.acts = "\3".join(sorted([call.spelling or "" for call in own.calls])), True
+        own.spelling, own.acts = (
+            "\3".join(sorted([call.spelling or "" for call in own.calls])),
+            True,
+        )
     else:
         own.spelling = " ".join((step.text or "").split()) or None
 

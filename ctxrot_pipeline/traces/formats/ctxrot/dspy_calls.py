@@ -28,6 +28,8 @@ def prompt_parts(messages: Any, owner: Fields) -> Prompt | None:
     """A recorded prompt as the pieces that come and go from one call to the next."""
     if not isinstance(messages, list):
         return None
+    if not messages:
+        return []
     parts: list[tuple[Role, str, Images]] = []
     # A prompt is free-form and only sizes the context, so its oddities are nobody's error.
     elements = list(Fields(messages, owner.location, []).elements())
