@@ -87,8 +87,8 @@ class RowBuffer:
         self._texts, self.size = {}, 0
 
         def counted(rows: ColumnBuffer, column: str, by: str) -> pl.DataFrame:
-            own = pl.col(by).replace_strict(hashes, counts, default=column, return_dtype=pl.Int64)
-            return rows.frame().with_columns(own.alias(column))
+            own = pl.col(by).replace_strict(hashes, counts, default=None, return_dtype=pl.Int64)
+            return rows.frame().with_columns(own.fill_null(pl.col(column)).alias(column))
 
         return Tables(
             self._sessions.frame(),

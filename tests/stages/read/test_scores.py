@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 from rapidfuzz import fuzz
 
 from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.stages.read.scores import overlap
+from ctxrot_pipeline.stages.read.scores import overlap, repetition
 from ctxrot_pipeline.stages.read.scores.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.stages.read.scores.repetition import with_repetition
 from ctxrot_pipeline.traces.model import Step, ToolCall
@@ -67,6 +67,15 @@ def test_scores_are_the_same_in_many_passes(monkeypatch):
     monkeypatch.setattr(overlap, "_PAIRS_PER_PASS", 50)
     texts = random_texts(40)
     assert one_thread(texts).select(SCORES).rows() == list(map(pytest.approx, reference(texts)))
+
+
+def test_a_thread_is_scored_whole_however_small_the_passes(monkeypatch):
+    texts = random_texts(20)
+    rows = [(key, "main", text) for text in (*texts, texts[-1]) for key in "xyz"]
+    monkeypatch.setattr(repetition, "_BYTES_PER_PASS", 300)
+    expected = list(map(pytest.approx, reference([*texts, texts[-1]])))
+    for thread in scored(rows).partition_by("session_key"):
+        assert thread.select(SCORES).rows() == expected
 
 
 def test_past_the_limit_cumulative_max_looks_back_less_far_and_says_so():
