@@ -1,16 +1,13 @@
 """Processes for the batches of one run, since parsing holds the GIL."""
 
-import ctypes
 import gc
 import os
 import queue
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from ctxrot_pipeline.core.errors import UsageError
@@ -49,10 +46,6 @@ class Workers:
 
     def runner_for(self, jobs: int) -> JobRunner:
         """It returns when the job is done, so call it from `count` threads."""
-        with self._lock:
-            for pool in self._pools:
-                with suppress(BrokenExecutor):
-                    pool.submit(_give_back_memory)
         are_worthwhile = self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS)
         return self._in_a_process if are_worthwhile else in_this_process
 
@@ -120,13 +113,6 @@ def packed(sized: Iterable[tuple[Item, int]], capacity: int) -> Iterator[list[It
 def collect_seldom() -> None:
     """For our own processes. Parsed JSON has no cycles, yet searching it for them is slow."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-
-
-def _give_back_memory() -> None:
-    """Polars has its own allocator, so what the last stage left with glibc is lost to the next."""
-    gc.collect()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def _serve(parent: int) -> None:
