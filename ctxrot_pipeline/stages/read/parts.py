@@ -30,6 +30,7 @@ from ctxrot_pipeline.traces.sources import files
 from ctxrot_pipeline.traces.sources.contents import contents, missing_log
 from ctxrot_pipeline.traces.sources.json_records import (
     JSON_SUFFIXES,
+    in_groups,
     read_lines,
     read_records,
     starts_like_json,
@@ -45,6 +46,7 @@ from ctxrot_pipeline.traces.sources.sqlite import (
 from ctxrot_pipeline.traces.store import layout
 from ctxrot_pipeline.traces.validation.records import check_for_run
 
+_KEY = re.compile("[0-9a-f]{16}")
 _STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 # A file is of another kind if none of this many records at its start is recognised.
 _RECORDS_TO_RECOGNISE = 1000
@@ -98,7 +100,7 @@ class PartReader:
                     yield from self._database(content, place)
                 else:
                     yield from self._text_file(
-                        files.as_utf8(content), files.kind_suffix(Path(name)), place
+                        files.as_utf8(content), files.kind_suffix(name), place
                     )
 
     def _database(self, source: Path | bytes, location: Location) -> Iterator[Session]:
@@ -163,15 +165,15 @@ class PartReader:
     def _each(
         self, records: Iterable[Record], known: RecordReader | None = None
     ) -> Iterator[Session]:
-        for record in records:
-            self._log.add(record.problems)
-            session = None if record.broken else self._session(record, known)
-            if session is None:
-                self.rejected += 1
-            else:
-                yield session
+        for group in in_groups(records):
+            sessions = [session for record in group if (session := self._session(record, known))]
+            self.rejected += len(group) - len(sessions)
+            yield from sessions
 
     def _session(self, record: Record, known: RecordReader | None) -> Session | None:
+        self._log.add(record.problems)
+        if record.broken:
+            return None
         reader = known or reader_for(record.value, self._added)
         name = reader.format if reader else ""
         invalid = check_for_run(record) if name == opentraces.FORMAT else []
@@ -183,6 +185,8 @@ class PartReader:
             session = _checked(reader.read(Fields(record.value, record.location, noticed)))
         except Exception as error:
             noticed.append(_rejection(record.location, name, error))
+        if not invalid and not noticed:
+            return session
         # The schema explains a bad field better than the reader that stumbled on it.
         explained = {problem.location for problem in invalid} - {record.location}
         self._log.add(invalid)
@@ -197,10 +201,12 @@ class PartReader:
 
         def usable() -> Iterator[Fields]:
             nonlocal given
-            for record in records:
-                self._log.add(record.problems)
-                self.rejected += record.broken
-                if not record.broken:
+            for record in itertools.chain.from_iterable(in_groups(records)):
+                if record.problems:
+                    self._log.add(record.problems)
+                if record.broken:
+                    self.rejected += 1
+                else:
                     given += 1
                     yield Fields(record.value, record.location, noticed)
 
@@ -251,7 +257,7 @@ def _checked(session: object) -> Session:
     if not isinstance(session, Session):
         raise UnusableRecordError(f"its reader gave a {type(session).__name__}, not a Session")
     # A plug-in may give any text, but tables are shared out by the digits of their keys.
-    if not re.fullmatch("[0-9a-f]{16}", session.key):
+    if not _KEY.fullmatch(session.key):
         session.key = session_key(session.format, session.key)
     return session
 
