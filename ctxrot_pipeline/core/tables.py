@@ -3,9 +3,10 @@
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.schema_files import SCHEMAS
 
 Columns = Mapping[str, pl.DataType | type[pl.DataType]]
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 TIME = pl.Datetime("us", "UTC")
 # Steps are compared, and messages accumulate, only within this.
@@ -22,6 +24,7 @@ STEP_KEY = ("session_key", "step")
 CALL_KEY = (*STEP_KEY, "call")
 REPETITION_SCORES = ("ngram_jaccard", "sequence_similarity", "cumulative_max")
 
+_SMALL_FILE_BYTES, _SMALL_FILES_KEPT = 32_768, 64
 _TYPES: Columns = {
     "text": pl.String,
     "texts": pl.List(pl.String),
@@ -111,17 +114,41 @@ class FleetTables(AnalysedTables):
     diagnoses: pl.DataFrame
 
 
+def collected(plan: pl.LazyFrame) -> pl.DataFrame:
+    """For what fits in memory anyway. The streaming engine takes longer to start."""
+    return plan.collect(engine="in-memory")
+
+
+def scan_files(paths: Sequence[Path]) -> pl.LazyFrame:
+    """Opening a small file costs more than most queries on it, so it is decoded only once."""
+    if len(paths) == 1 and paths[0].stat().st_size <= _SMALL_FILE_BYTES:
+        return _decoded(paths[0].read_bytes()).lazy()
+    return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)
+
+
+@lru_cache(maxsize=_SMALL_FILES_KEPT)
+def _decoded(parquet: bytes) -> pl.DataFrame:
+    return collected(pl.scan_parquet(parquet))
+
+
 def scan_table(folder: Path, name: str) -> pl.LazyFrame:
-    return pl.scan_parquet(folder / f"{name}.parquet", glob=False, hive_partitioning=False)
+    return scan_files([folder / f"{name}.parquet"])
 
 
 def read_table(folder: Path, name: str) -> pl.DataFrame:
-    return scan_table(folder, name).collect()
+    return collected(scan_table(folder, name))
 
 
 def frame(rows: Sequence[Mapping[str, Any]], columns: Columns) -> pl.DataFrame:
-    cells = zip(*map(itemgetter(*columns), rows), strict=True) if rows else ([] for _ in columns)
+    if not rows:
+        return _empty(tuple(columns.items())).clone()
+    cells = zip(*map(itemgetter(*columns), rows), strict=True)
     return pl.DataFrame(dict(zip(columns, map(list, cells), strict=True)), dict(columns))
+
+
+@lru_cache
+def _empty(columns: tuple[tuple[str, Any], ...]) -> pl.DataFrame:
+    return pl.DataFrame(schema=dict(columns))
 
 
 def problems_frame(problems: Iterable[Problem]) -> pl.DataFrame:
@@ -145,7 +172,7 @@ def problems_in(table: pl.DataFrame) -> Iterator[Problem]:
         yield Problem(Location(*place), Code(code), message, Severity(severity), count=count)
 
 
-def joined(table: pl.DataFrame, other: pl.DataFrame, on: str | Sequence[str]) -> pl.DataFrame:
+def joined(table: Frame, other: Frame, on: str | Sequence[str]) -> Frame:
     """The table's own rows in their order, with the other's columns where it has a match."""
     return table.join(other, on=on, how="left", maintain_order="left")
 

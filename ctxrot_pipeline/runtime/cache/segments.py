@@ -19,6 +19,7 @@ import polars as pl
 import xxhash
 
 from ctxrot_pipeline.config import MEGABYTE
+from ctxrot_pipeline.core.tables import collected, scan_files
 from ctxrot_pipeline.runtime.cache.memo import sealed, unsealed
 from ctxrot_pipeline.runtime.workers import packed
 
@@ -46,7 +47,7 @@ class Segment:
 
     def scan(self, table: str) -> pl.LazyFrame:
         paths = [self.folder / name for name in self.files if name.partition(".")[0] == table]
-        rows = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+        rows = scan_files(paths)
         if len(self.units) == self.held:
             return rows
         return rows.filter(
@@ -132,7 +133,7 @@ def _opened(folder: Path, wanted: set[int]) -> Segment | None:
 def _merged(cache: Path, segments: Sequence[Segment]) -> Segment:
     parts, writer = Cached(tuple(segments)), SegmentWriter(cache)
     for table in dict.fromkeys(name.partition(".")[0] for name in segments[0].files):
-        writer.add(table, parts.scan(table).collect())
+        writer.add(table, collected(parts.scan(table)))
     merged = writer.finish(parts.units())
     for each in segments:
         shutil.rmtree(each.folder, ignore_errors=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import PROBLEMS, Tables, frame
+from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -27,11 +27,10 @@ _BYTES_PER_ROW = 160
 
 def record_groups(read: Read) -> pl.DataFrame:
     """Each record in reading order, with its `slice`, its `group`'s unit and its `rows`."""
-    records = (
+    records = collected(
         read.in_order("sessions")
         .select("session_key", UNIT, "rows", "started_at")
         .join(read.cached.scan("counts").select(UNIT, "edition"), on=UNIT, maintain_order="left")
-        .collect()
     )
     # A call without a date is priced as of today.
     today = pl.when(pl.col("started_at").is_null()).then(pl.lit(datetime.now(UTC).date()))
@@ -88,13 +87,12 @@ def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) 
         if table == "problems":
             return frame([], PROBLEMS)
         numbers = batch.lazy().select("session_key", "number")
-        return (
+        return collected(
             read.scan(table)
             .join(numbers, on="session_key", maintain_order="left")
             .with_columns(session_key="number")
             .drop(UNIT, "number", "rows", strict=False)
             .sort("session_key", maintain_order=True)
-            .collect()
         )
 
     records = Tables(*(loaded(each.name) for each in fields(Tables)))

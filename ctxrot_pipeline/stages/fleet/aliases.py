@@ -12,7 +12,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.redaction import REDACTED
-from ctxrot_pipeline.core.tables import Tables
+from ctxrot_pipeline.core.tables import Tables, collected
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 SomeTables = TypeVar("SomeTables", bound=Tables)
@@ -52,6 +52,7 @@ class Aliases:
 
     def __init__(self, config: RunConfig) -> None:
         self._redactor = config.redaction.redactor()
+        self._hints = {is_id: self._redactor.hints(is_id) for is_id in (True, False)}
         self._hides_names = not config.report.content
         # By family, each value that was looked at, with what stands for it.
         self.shown: dict[str, dict[str, str]] = defaultdict(dict)
@@ -64,8 +65,8 @@ class Aliases:
         columns = _from_traces(table.collect_schema())
         suspects: dict[str, set[str]] = {name: set() for name in columns}
         for rows in _slices(table.select(columns)):
-            for name in columns:
-                suspects[name].update(self._suspects(rows[name].unique().drop_nulls()))
+            for name, value in self._suspects(rows):
+                suspects[name].add(value)
         changes = {
             name: self._changes(_family(name), suspects[name])
             for name in sorted(columns, key=lambda name: _family(name) != "file")
@@ -78,11 +79,12 @@ class Aliases:
         return replace(tables, **{name: self.restored(getattr(tables, name)) for name in names})
 
     def restored(self, table: pl.DataFrame) -> pl.DataFrame:
-        return table.with_columns(
+        columns = [
             pl.col(name).replace(originals)
             for name in _from_traces(table.schema)
             if (originals := self._originals.get(_family(name)))
-        )
+        ]
+        return table.with_columns(columns) if columns else table
 
     @cached_property
     def _originals(self) -> dict[str, dict[str, str]]:
@@ -92,17 +94,25 @@ class Aliases:
             if family != "sentence"
         }
 
-    def _suspects(self, values: pl.Series) -> list[str]:
+    def _suspects(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
         """Polars rules out nearly all of them, in a small part of the time that Python would."""
-        family = _family(values.name)
-        if self._hides_names and family in (*_NUMBERED, *_NAMED_AFTER_FILES, "pointer"):
-            return values.to_list()
-        found = values
-        for hint in self._redactor.hints(family in _OF_IDS):
-            found = found.filter(found.str.contains(hint))
-        own = (value for each in self._redactor.patterns for value in filter(each.search, values))
-        paths = values.filter(values.str.contains(r"[/\\]") & self._hides_names)
-        return [*found, *own, *paths]
+        name, value = pl.col("variable"), pl.col("value")
+
+        def is_of(families: tuple[str, ...]) -> pl.Expr:
+            return name.is_in([each for each in rows.columns if _family(each) in families])
+
+        distinct = rows.lazy().select(pl.all().unique().implode())
+        values = collected(distinct.unpivot().explode("value").drop_nulls())
+        for is_id, hints in self._hints.items():
+            found = values.filter(is_of(_OF_IDS) == is_id)
+            for hint in hints:
+                found = found.filter(value.str.contains(hint)) if found.height else found
+            yield from found.iter_rows()
+        for pattern in self._redactor.patterns:
+            yield from (pair for pair in values.iter_rows() if pattern.search(pair[1]))
+        if self._hides_names:
+            is_name = is_of((*_NUMBERED, *_NAMED_AFTER_FILES, "pointer"))
+            yield from values.filter(is_name | value.str.contains(r"[/\\]")).iter_rows()
 
     def _changes(self, family: str, values: set[str]) -> dict[str, str]:
         shown = self.shown[family]
@@ -162,7 +172,7 @@ def _family(column: str) -> str:
 
 def _slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     start = 0
-    while (rows := table.slice(start, _ROWS_AT_ONCE).collect()).height:
+    while (rows := collected(table.slice(start, _ROWS_AT_ONCE))).height:
         yield rows
         if rows.height < _ROWS_AT_ONCE:
             return

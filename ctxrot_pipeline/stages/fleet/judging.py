@@ -8,7 +8,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.tables import scan_table
+from ctxrot_pipeline.core.tables import collected, scan_table
 from ctxrot_pipeline.runtime.workspace import Workspace
 from ctxrot_pipeline.stages.fleet.comparison import compare, sessions_of
 from ctxrot_pipeline.stages.fleet.gate import failures
@@ -16,7 +16,7 @@ from ctxrot_pipeline.stages.fleet.summary import Summary
 
 
 def compared_and_gated(figures: Summary, config: RunConfig, workspace: Workspace) -> Summary:
-    sessions = scan_table(workspace.tables, "sessions").collect()
+    sessions = collected(scan_table(workspace.tables, "sessions"))
     summary = replace(figures, created_at=datetime.now(UTC).replace(microsecond=0))
     summary = _compared(summary, sessions, config)
     failed = failures(config.gate, summary, sessions, config.thresholds)

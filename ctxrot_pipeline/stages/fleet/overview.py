@@ -8,7 +8,7 @@ from typing import Self
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import AnalysedTables, read_table, scan_table
+from ctxrot_pipeline.core.tables import AnalysedTables, collected, read_table, scan_table
 from ctxrot_pipeline.stages.fleet.usage import usage_of
 
 Scan = Callable[[str], pl.LazyFrame]
@@ -36,7 +36,7 @@ class Overview:
 
     def gathered(self, work: Callable[[Scan], pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame:
         """What `work` makes of each batch of whole sessions, in the order of their keys."""
-        return pl.concat(work(scan).lazy().collect(engine="in-memory") for scan in self._batches)
+        return pl.concat(collected(work(scan).lazy()) for scan in self._batches)
 
     @cached_property
     def usage(self) -> pl.DataFrame:
@@ -66,7 +66,7 @@ def sessions_in_full(folder: Path, keys: Sequence[str]) -> AnalysedTables:
     is_wanted = pl.col("session_key").is_in(pl.Series(keys, dtype=pl.String).implode())
     return AnalysedTables(
         *(
-            scan_table(folder, each.name).filter(each.name != "problems" and is_wanted).collect()
+            collected(scan_table(folder, each.name).filter(each.name != "problems" and is_wanted))
             for each in fields(AnalysedTables)
         )
     )

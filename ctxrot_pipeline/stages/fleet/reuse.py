@@ -10,6 +10,7 @@ import msgspec
 import xxhash
 
 from ctxrot_pipeline.config import GateSettings, RunConfig
+from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.runtime.cache.memo import Memo, digest
 from ctxrot_pipeline.runtime.cache.segments import Cached
@@ -59,7 +60,7 @@ def fleet_key(
     read: Read, ledger: Cached, outcomes: Outcomes, counter: TokenCounter, config: RunConfig
 ) -> int:
     """It stands for all that the fleet's tables and figures are made from, apart from the code."""
-    editions = read.cached.scan("counts").select("edition").collect().to_series().sort()
+    editions = collected(read.cached.scan("counts").select("edition")).to_series().sort()
     # The gate is applied afresh by every run.
     settings = replace(config, gate=GateSettings(), fresh=False, workers=None)
     return digest(

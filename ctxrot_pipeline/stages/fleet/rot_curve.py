@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import unified
+from ctxrot_pipeline.core.tables import collected, unified
 from ctxrot_pipeline.stages.fleet.intervals import wilson_interval
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import (
@@ -47,7 +47,7 @@ def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
     )
 
     def numbered(scan: Scan) -> pl.DataFrame:
-        steps = compared_steps(scan("steps").select(_OF_STEPS).collect(), thresholds)
+        steps = compared_steps(collected(scan("steps").select(_OF_STEPS)), thresholds)
         numbers = sessions.select("session_key", "number")
         steps = steps.join(numbers, on="session_key", maintain_order="left")
         return steps.with_columns(session_key="number").drop("number")

@@ -15,7 +15,14 @@ from ctxrot_pipeline.core.problems import (
     Severity,
     nothing_readable,
 )
-from ctxrot_pipeline.core.tables import DIAGNOSES, PROBLEMS, frame, problems_frame, problems_in
+from ctxrot_pipeline.core.tables import (
+    DIAGNOSES,
+    PROBLEMS,
+    collected,
+    frame,
+    problems_frame,
+    problems_in,
+)
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
 from ctxrot_pipeline.stages.analyse.metrics.continuity import projects
@@ -59,7 +66,7 @@ def assemble(
     files: TableFiles,
 ) -> Tally:
     everyone, unmatched = with_outcomes(
-        ledger.scan("sessions").drop(UNIT).collect(), outcomes, config.thresholds.success_score
+        collected(ledger.scan("sessions").drop(UNIT)), outcomes, config.thresholds.success_score
     )
     models = ledger.scan("steps").select("session_key", "model", "priced_as").unique().collect()
     # Filters come after the ledger, so that they never change which session owns a call.
@@ -89,12 +96,12 @@ def assemble(
     sessions = with_outlook(sessions, rows(ledger, "steps"), config.thresholds)
     calls = rows(ledger, "steps").select(BUDGET_STEP_COLUMNS)
     calls = calls if config.budget.weekly else calls.clear()
-    files.write("sessions", with_budget(sessions, calls.collect(), config.budget))
-    files.write("projects", projects(sessions, rows(ledger, "lessons").collect()))
+    files.write("sessions", with_budget(sessions, collected(calls), config.budget))
+    files.write("projects", projects(sessions, collected(rows(ledger, "lessons"))))
     files.write("diagnoses", frame([], DIAGNOSES))
     problems = (
         _reading_problems(read),
-        ledger.scan("problems").drop(UNIT).sort(*PROBLEMS).collect(),
+        collected(ledger.scan("problems").drop(UNIT).sort(*PROBLEMS)),
         problems_frame([*unmatched, *_unused_settings(models["priced_as"], config)]),
     )
     files.write("problems", _folded(pl.concat(problems).sort("file", "line", maintain_order=True)))
@@ -110,7 +117,7 @@ def _reading_problems(read: Read) -> pl.DataFrame:
     is_repeat = (pl.col("code") == Code.DAMAGED_STORE.value) & ~pl.struct(
         *PROBLEMS
     ).is_first_distinct()
-    return read.in_order("problems").filter(~is_repeat).drop(UNIT).collect()
+    return collected(read.in_order("problems").filter(~is_repeat).drop(UNIT))
 
 
 def _folded(problems: pl.DataFrame) -> pl.DataFrame:
@@ -121,10 +128,10 @@ def _folded(problems: pl.DataFrame) -> pl.DataFrame:
 
 
 def _record_counts(read: Cached, sessions: pl.DataFrame) -> RecordCounts:
-    rejected, sessionless = (
-        read.scan("counts").select("rejected", "sessionless").sum().collect().row(0)
-    )
-    in_sessions = read.scan("sessions").select("records").sum().collect().item()
+    rejected, sessionless = collected(
+        read.scan("counts").select("rejected", "sessionless").sum()
+    ).row(0)
+    in_sessions = collected(read.scan("sessions").select("records").sum()).item()
     kept = int(sessions["records"].sum())
     return RecordCounts(
         in_sessions + sessionless + rejected, kept + sessionless, rejected, in_sessions - kept

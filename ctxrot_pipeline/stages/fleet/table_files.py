@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import ReportSettings
-from ctxrot_pipeline.core.tables import scan_table
+from ctxrot_pipeline.core.tables import collected, scan_table
 from ctxrot_pipeline.runtime.workspace import Workspace, remove
 from ctxrot_pipeline.stages.fleet.aliases import Aliases
 from ctxrot_pipeline.stages.fleet.sharing import without_content, write_csv
@@ -53,9 +53,9 @@ class TableFiles:
 
     def write_by_session(self, name: str, rows: pl.LazyFrame) -> None:
         """In the order of their keys, whichever batches and runs they came from."""
-        shares = rows.select(pl.len()).collect().item() // _ROWS_SORTED_AT_ONCE + 1
+        shares = collected(rows.select(pl.len())).item() // _ROWS_SORTED_AT_ONCE + 1
         if shares == 1:
-            self.write(name, rows.sort("session_key", maintain_order=True))
+            self.write(name, collected(rows.sort("session_key", maintain_order=True)))
             return
         folder = self.workspace.scratch / "sorting"
         remove(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import Tables
+from ctxrot_pipeline.core.tables import Tables, collected
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -33,8 +33,8 @@ def replaying_work(records: pl.DataFrame, ledger: Cached, config: RunConfig, cac
 def _replay(ledger: Cached, config: RunConfig, cache: Path) -> Segment:
     from ctxrot_pipeline.stages.replay.tables import replay_tables
 
-    tables = Tables(*(ledger.scan(each.name).drop(UNIT).collect() for each in fields(Tables)))
-    owners = ledger.scan("sessions").select("session_key", UNIT).collect()
+    tables = Tables(*(collected(ledger.scan(each.name).drop(UNIT)) for each in fields(Tables)))
+    owners = collected(ledger.scan("sessions").select("session_key", UNIT))
     writer = SegmentWriter(cache)
     for name, table in zip(
         ("replays", "thread_replays"), replay_tables(tables, config), strict=True

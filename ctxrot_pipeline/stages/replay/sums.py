@@ -5,17 +5,13 @@ numbers the rows and `line` the threads, on from one trial to the next.
 """
 
 from collections.abc import Sequence
-from typing import Final
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import THREAD_KEY, known_sum
+from ctxrot_pipeline.core.tables import THREAD_KEY, collected, known_sum
 from ctxrot_pipeline.policies.registry import RECORDED
 from ctxrot_pipeline.stages.replay.recordings import NO_WINDOW
 from ctxrot_pipeline.traces.model import MAIN_THREAD
-
-# A batch is in memory anyway, and the streaming engine takes longer to start.
-ENGINE: Final = "in-memory"
 
 _COUNTS = (
     "calls",
@@ -52,7 +48,7 @@ def beside(stack: pl.DataFrame, some: pl.DataFrame) -> pl.DataFrame:
 def replays_of(threads: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The tables `replays` and `thread_replays`."""
     ordered = threads.sort(THREAD_KEY, maintain_order=True).lazy()
-    return by_session(ordered).collect(engine=ENGINE), _blanked(ordered).collect(engine=ENGINE)
+    return collected(by_session(ordered)), collected(_blanked(ordered))
 
 
 def by_thread(labels: Sequence[str], stack: pl.DataFrame, threads: pl.DataFrame) -> pl.LazyFrame:

@@ -4,7 +4,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import PolicyChoice, RunConfig
 from ctxrot_pipeline.core.plugins import blamed
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, joined
+from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.files import policy_choices
@@ -18,7 +18,7 @@ from ctxrot_pipeline.stages.replay.billing import (
 )
 from ctxrot_pipeline.stages.replay.engine import Engine, Trail
 from ctxrot_pipeline.stages.replay.recordings import Recordings, recordings
-from ctxrot_pipeline.stages.replay.sums import ENGINE, beside, by_thread, replays_of, stacked
+from ctxrot_pipeline.stages.replay.sums import beside, by_thread, replays_of, stacked
 
 _ByAgent = dict[str | None, Policy]
 
@@ -60,7 +60,7 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
         stack = beside(stack, some)
     stack = stack.with_columns(pl.col("reusing").fill_null(False), extra_tokens=pl.lit(0, pl.Int64))
     labels = [RECORDED, *(each.label for each in choices)]
-    return replays_of(by_thread(labels, stack, recorded.threads).collect(engine=ENGINE))
+    return replays_of(collected(by_thread(labels, stack, recorded.threads)))
 
 
 def _walk(

@@ -1,6 +1,7 @@
 """Writing a run's reports from its summary and its tables."""
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import Cached
 from ctxrot_pipeline.stages.fleet.history import earlier_runs
@@ -25,7 +26,9 @@ def write_reports(
         config,
         memo,
         earlier_runs(workspace.output),
-        described(tables, ledger.scan("sessions").select("session_key", "title").collect(), config),
+        described(
+            tables, collected(ledger.scan("sessions").select("session_key", "title")), config
+        ),
         Bill.of(tables, summary.totals),
         files.aliases,
     )

@@ -1,12 +1,13 @@
 """Looking for every kind of finding, and making one table of what was found."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.plugins import blamed
-from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Tables, joined
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Columns, Tables, frame, joined
 from ctxrot_pipeline.stages.analyse.findings.charges import CHARGE_KEY, charge
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.stages.analyse.findings.loops import cycle_steps
@@ -15,6 +16,7 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     FINDING_KEY,
     FOUND,
     REWRITES,
+    Kind,
     Ledger,
     shaped,
 )
@@ -22,6 +24,10 @@ from ctxrot_pipeline.stages.analyse.findings.outcomes import steps_with_outcomes
 from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
 
 _INHERITED = " This session began with a copy of those steps, and carried it on."
+_OF_A_KIND: Columns = {
+    **dict.fromkeys(("kind", "remedy"), pl.String),
+    **dict.fromkeys(("certain", "is_trouble"), pl.Boolean),
+}
 _SOURCE = ("source_file", "source_line", "source_pointer")
 
 
@@ -40,26 +46,8 @@ def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]
         pl.col("redundant").fill_null(False), learns_nothing=is_known
     )
     ledger = replace(ledger, steps=steps, cycles=cycles)
-    found, claims, rewrites = [], [], []
-    for rank, kind in enumerate(known.values()):
-        with blamed(f"The finding {kind.name}"):
-            result = kind.find(ledger)
-            words = {
-                "kind": pl.lit(kind.name),
-                "remedy": pl.lit(kind.remedy),
-                "certain": pl.lit(kind.certain),
-                "is_trouble": pl.lit(kind.is_trouble),
-            }
-            found.append(
-                shaped(result.findings, FOUND, *FINDING_KEY, "first_step")
-                .with_columns(pl.col("evidence").fill_null(kind.meaning), **words)
-                .with_columns(pl.col("last_step").fill_null(pl.col("first_step")))
-            )
-            own = shaped(result.claims, CLAIMS, *FINDING_KEY, "position")
-            claims.append(own.with_columns(kind=words["kind"], rank=rank))
-            rewrites.append(shaped(result.rewrites, REWRITES).with_columns(kind=words["kind"]))
-    findings = pl.concat(found)
-    charges = charge(ledger, pl.concat(claims), needless, pl.concat(rewrites))
+    findings, claims, rewrites = _searched(ledger, known.values())
+    charges = charge(ledger, claims, needless, rewrites)
     marks = joined(
         steps.select(*STEP_KEY, "redundant", "learns_nothing", "stands_alone", "waits"),
         charges.steps,
@@ -68,6 +56,35 @@ def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]
     findings = joined(findings, charges.findings, CHARGE_KEY)
     finished = _finished(findings, ledger)
     return finished, joined(tables.steps, _with_episodes(marks, finished, steps), STEP_KEY)
+
+
+def _searched(
+    ledger: Ledger, known: Iterable[Kind]
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The findings, claims and rewrites of all kinds. Most kinds have none."""
+    found = [frame([], {**FOUND, **_OF_A_KIND})]
+    claims = [frame([], {**CLAIMS, "kind": pl.String, "rank": pl.Int32})]
+    rewrites = [frame([], {**REWRITES, "kind": pl.String})]
+    for rank, kind in enumerate(known):
+        with blamed(f"The finding {kind.name}"):
+            result, name = kind.find(ledger), pl.lit(kind.name)
+            if result.findings.height:
+                found.append(
+                    shaped(result.findings, FOUND, *FINDING_KEY, "first_step").with_columns(
+                        pl.col("evidence").fill_null(kind.meaning),
+                        pl.col("last_step").fill_null(pl.col("first_step")),
+                        kind=name,
+                        remedy=pl.lit(kind.remedy),
+                        certain=kind.certain,
+                        is_trouble=kind.is_trouble,
+                    )
+                )
+            if result.claims.height:
+                own = shaped(result.claims, CLAIMS, *FINDING_KEY, "position")
+                claims.append(own.with_columns(kind=name, rank=rank))
+            if result.rewrites.height:
+                rewrites.append(shaped(result.rewrites, REWRITES).with_columns(kind=name))
+    return pl.concat(found), pl.concat(claims), pl.concat(rewrites)
 
 
 def _with_episodes(

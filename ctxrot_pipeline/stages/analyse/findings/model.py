@@ -7,7 +7,7 @@ from typing import ClassVar
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import THREAD_KEY, Columns
+from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, frame
 
 # `finding` names one finding among those of its kind in its session.
 FINDING_KEY = ("session_key", "finding")
@@ -59,8 +59,8 @@ class Ledger:
 class Found:
     findings: pl.DataFrame
     # Messages that later calls carried for nothing.
-    claims: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=dict(CLAIMS)))
-    rewrites: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=dict(REWRITES)))
+    claims: pl.DataFrame = field(default_factory=lambda: frame([], CLAIMS))
+    rewrites: pl.DataFrame = field(default_factory=lambda: frame([], REWRITES))
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,11 @@ class Kind:
 
 def shaped(table: pl.DataFrame, columns: Columns, *required: str) -> pl.DataFrame:
     """With just these columns. Those that the table lacks are null, unless required."""
-    missing = [pl.lit(None).alias(name) for name in columns.keys() - {*table.columns, *required}]
-    return table.with_columns(missing).select(*columns).cast(pl.Schema(columns))
+    present = {*table.columns, *required}
+    return table.select(
+        pl.col(name).cast(kind) if name in present else pl.lit(None, kind).alias(name)
+        for name, kind in columns.items()
+    )
 
 
 def runs(steps: pl.DataFrame, condition: pl.Expr, least: int = 1) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """The order in which the batches' tables become one ledger. It works on tables alone."""
 
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 
@@ -42,6 +43,12 @@ def _with_days(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         steps.join(
             sessions.select("session_key", "started_at"), on="session_key", maintain_order="left"
         )
-        .with_columns(day=moment.dt.convert_time_zone(time_zone(config.timezone).key).dt.date())
+        .with_columns(day=moment.dt.convert_time_zone(_zone_name(config.timezone)).dt.date())
         .drop("started_at")
     )
+
+
+@cache
+def _zone_name(name: str | None) -> str:
+    """Looking one up lists all the zones on the disk."""
+    return time_zone(name).key

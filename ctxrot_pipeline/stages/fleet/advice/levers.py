@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.llm.caching import cache_rules
 from ctxrot_pipeline.policies.levers import Lever, WhatIf
 from ctxrot_pipeline.stages.fleet.advice.savings import SAVED, Fleet
 from ctxrot_pipeline.stages.fleet.summary import Recommendation, Saving, Trial
-from ctxrot_pipeline.stages.replay.sums import ENGINE, by_session
+from ctxrot_pipeline.stages.replay.sums import by_session
 from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts, plainest_breach
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 from ctxrot_pipeline.stages.replay.what_if.effects import replayed_threads
@@ -40,7 +41,7 @@ def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[p
     """What each set of changes saves by session, just as `--what-if` gives it."""
     found: dict[str, list[pl.DataFrame]] = {str(number): [] for number in range(len(trials))}
     for threads in replayed_threads(recorded, dict(zip(found, trials, strict=True))):
-        rows = by_session(threads).select("policy", *SAVED, "summary_calls").collect(engine=ENGINE)
+        rows = collected(by_session(threads).select("policy", *SAVED, "summary_calls"))
         for (label,), own in rows.partition_by("policy", as_dict=True, include_key=False).items():
             found[str(label)].append(own)
     return [pl.concat(parts) for parts in found.values()]
@@ -67,7 +68,7 @@ def lever_options(recorded: AgentCalls, fleet: Fleet) -> Iterator[Option]:
 def _may_apply(lever: Lever, recorded: AgentCalls) -> bool:
     """Most fleets of people's own loops are spared the loading of their calls."""
     if lever.effect == "demos":
-        return not recorded.scan("spend").filter(part="demos").head(1).collect().is_empty()
+        return not collected(recorded.scan("spend").filter(part="demos").head(1)).is_empty()
     if lever.effect == "caching":
         models = recorded.scan("steps").select("priced_as").unique().collect().to_series()
         return any(cache_rules(model).on_request for model in models)

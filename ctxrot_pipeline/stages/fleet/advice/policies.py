@@ -6,7 +6,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import PolicyChoice, RunConfig
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.tables import known_sum, ratio
+from ctxrot_pipeline.core.tables import collected, known_sum, ratio
 from ctxrot_pipeline.policies.files import policy_choices
 from ctxrot_pipeline.policies.registry import RECORDED, as_toml, build, settings_for
 from ctxrot_pipeline.policies.simple import CapOutputs, Mask
@@ -82,7 +82,7 @@ def policy_item(advice: Advice, tables: Overview, fleet: Fleet) -> Recommendatio
     saved = saved_by(best.policy, advice.agent, tables)
     key = dearest_first(saved, "saved_usd", "saved_tokens")["session_key"][0]
     steps = tables.scan("steps").filter(session_key=key).select("step", "context_tokens")
-    step, size = steps.drop_nulls().sort("context_tokens", "step").collect().row(-1)
+    step, size = collected(steps.drop_nulls().sort("context_tokens", "step")).row(-1)
     return Recommendation(
         **vars(fleet.saving(saved)),
         agent=advice.agent,

@@ -8,13 +8,12 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.tool_map import Effect
-from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, joined, ratio
+from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, collected, joined, ratio
 from ctxrot_pipeline.llm.caching import with_cache_rules
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import agent_named
 from ctxrot_pipeline.stages.replay.billing import BILLED, with_cache_habits
 from ctxrot_pipeline.stages.replay.recordings import NO_SIZES
-from ctxrot_pipeline.stages.replay.sums import ENGINE
 from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD
 
 Scan = Callable[[str], pl.LazyFrame]
@@ -74,17 +73,17 @@ class Reader:
 
     def batch(self, sessions: pl.DataFrame, scan: Scan) -> Batch:
         steps = (
-            joined(scan("steps").select(_OF_STEPS).collect(), sessions, "session_key")
+            joined(collected(scan("steps").select(_OF_STEPS)), sessions, "session_key")
             .sort(*THREAD_KEY, "step")
             .with_columns(
                 row=pl.int_range(pl.len()), line=pl.struct(*THREAD_KEY).rle_id().cast(pl.Int64)
             )
         )
-        messages = scan("messages").select(_OF_MESSAGES).collect()
+        messages = collected(scan("messages").select(_OF_MESSAGES))
         for side, more in (("entered", ["copied"]), ("left", [])):
             rows = steps.select("session_key", *more, **{f"{side}_step": "step", side: "row"})
             messages = joined(messages, rows, ("session_key", f"{side}_step"))
-        files = scan("file_accesses").select(*CALL_KEY, "thread", "path", "effect").collect()
+        files = collected(scan("file_accesses").select(*CALL_KEY, "thread", "path", "effect"))
         threads = steps.group_by("line", maintain_order=True).agg(
             pl.col(THREAD_KEY).first(),
             not_replayable=pl.when(pl.col("context_tokens").count() == 0).then(pl.lit(NO_SIZES)),
@@ -113,7 +112,7 @@ class Reader:
             was_edited=per_step(steps, messages["left"]) > 0,
         )
         for more in (arrived, rereads, _new_tasks(rows, files)):
-            steps = joined(steps, more.collect(engine=ENGINE), "row")
+            steps = joined(steps, collected(more), "row")
 
         def before(value: pl.Expr) -> pl.Expr:
             return pl.when(~pl.col("is_start")).then(value.shift())

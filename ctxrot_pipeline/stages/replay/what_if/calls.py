@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import polars as pl
 
 from ctxrot_pipeline.config import MEGABYTE, RunConfig
-from ctxrot_pipeline.core.tables import THREAD_KEY
+from ctxrot_pipeline.core.tables import THREAD_KEY, collected
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import Agent, Compaction, agent_named
 from ctxrot_pipeline.runtime.cache.segments import Cached
@@ -61,7 +61,7 @@ class AgentCalls:
     def _own_parts(self) -> list[tuple[pl.DataFrame, Scan]]:
         found: list[tuple[pl.DataFrame, Scan]] = []
         for scan in self.parts:
-            keys = scan("sessions").select("session_key").collect()
+            keys = collected(scan("sessions").select("session_key"))
             own = self.sessions.join(keys, on="session_key", how="semi")
             if own.height:
                 found.append((own, scan if own.height == keys.height else partial(_of, own, scan)))
@@ -77,12 +77,13 @@ class AgentCalls:
     def _usual_openings(self) -> dict[bool, float]:
         context = pl.col("context_tokens")
         openings = pl.concat(
-            scan("steps")
-            .filter(context.is_not_null())
-            .group_by(THREAD_KEY)
-            .agg(context.min_by("step"))
-            .select(context, is_main=pl.col("thread") == MAIN_THREAD)
-            .collect()
+            collected(
+                scan("steps")
+                .filter(context.is_not_null())
+                .group_by(THREAD_KEY)
+                .agg(context.min_by("step"))
+                .select(context, is_main=pl.col("thread") == MAIN_THREAD)
+            )
             for _, scan in self._own_parts
         )
         return dict(openings.group_by("is_main").median().iter_rows())

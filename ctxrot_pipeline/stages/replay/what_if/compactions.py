@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import ratio
+from ctxrot_pipeline.core.tables import collected, ratio
 from ctxrot_pipeline.policies.levers import Compaction
-from ctxrot_pipeline.stages.replay.sums import ENGINE
 
 # The user doesn't bother to compact unless that at least halves the context.
 _WORTH_COMPACTING = 2
@@ -70,7 +69,7 @@ def placed(calls: pl.DataFrame, sizes: Compaction) -> tuple[pl.DataFrame, pl.Dat
         "is_dropped": pl.col("summarises") & replaced.shift(-1, fill_value=False),
         "is_turn": pl.col("is_turn"),
     }
-    rows = (
+    rows = collected(
         calls.lazy()
         .filter(acts.any().over("line"))
         .select(
@@ -85,7 +84,6 @@ def placed(calls: pl.DataFrame, sizes: Compaction) -> tuple[pl.DataFrame, pl.Dat
             **flags,
         )
         .with_columns(is_plain=~pl.any_horizontal(*flags))
-        .collect(engine=ENGINE)
     )
     events = rows.filter(~pl.col("is_plain")).select(*flags).iter_rows()
     no_event, call, bases = (False,) * len(flags), rows["call"].to_numpy(), rows["base"].to_numpy()
