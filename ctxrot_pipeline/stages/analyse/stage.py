@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame
+from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame, joined
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -82,18 +82,19 @@ def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) 
 
     # The ledger settles ties by key, which must therefore follow the reading order.
     batch = batch.with_columns(number=pl.int_range(pl.len()).cast(pl.String).str.zfill(12))
+    numbers = batch.lazy().select("session_key", "number")
+    is_own = pl.col("session_key").is_in(batch["session_key"].implode())
 
     def loaded(table: str) -> pl.DataFrame:
         if table == "problems":
             return frame([], PROBLEMS)
-        numbers = batch.lazy().select("session_key", "number")
-        return collected(
-            read.scan(table)
-            .join(numbers, on="session_key", maintain_order="left")
+        rows = collected(
+            joined(read.scan(table).filter(is_own), numbers, "session_key")
             .with_columns(session_key="number")
             .drop(UNIT, "number", "rows", strict=False)
-            .sort("session_key", maintain_order=True)
         )
+        is_sorted = rows["session_key"].is_sorted()
+        return rows if is_sorted else rows.sort("session_key", maintain_order=True)
 
     records = Tables(*(loaded(each.name) for each in fields(Tables)))
     tables = with_findings(ledger_of(records, config), config)
@@ -107,7 +108,7 @@ def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) 
     writer = SegmentWriter(cache)
     for name, table in {**vars(tables), "lessons": lessons(tables)}.items():
         if name != "problems":
-            writer.add(name, table.join(by_key, on="session_key", maintain_order="left"))
+            writer.add(name, joined(table, by_key, "session_key"))
     writer.add("problems", _owned(tables.problems, by_place))
     return writer.finish(set(batch["group"]))
 

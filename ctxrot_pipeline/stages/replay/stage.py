@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import Tables, collected
+from ctxrot_pipeline.core.tables import Tables, collected, joined
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -39,5 +39,5 @@ def _replay(ledger: Cached, config: RunConfig, cache: Path) -> Segment:
     for name, table in zip(
         ("replays", "thread_replays"), replay_tables(tables, config), strict=True
     ):
-        writer.add(name, table.join(owners, on="session_key", maintain_order="left"))
+        writer.add(name, joined(table, owners, "session_key"))
     return writer.finish(ledger.units())

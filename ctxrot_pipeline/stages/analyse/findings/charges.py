@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import STEP_KEY, ratio
-from ctxrot_pipeline.stages.analyse.findings.model import FINDING_KEY, Ledger
+from ctxrot_pipeline.config import Thresholds
+from ctxrot_pipeline.core.tables import STEP_KEY, collected, joined, ratio
+from ctxrot_pipeline.stages.analyse.findings.model import FINDING_KEY, Ledger, of_sessions
 from ctxrot_pipeline.stages.analyse.findings.weight import excess_share
 from ctxrot_pipeline.stages.analyse.ledger.carrying import (
     live_sizes,
@@ -30,19 +31,26 @@ def charge(
     ledger: Ledger, claims: pl.DataFrame, needless: pl.DataFrame, rewrites: pl.DataFrame
 ) -> Charges:
     """A needless call is charged whole. Other calls are charged for the claims that they carry."""
-    steps = with_unit_costs(ledger.steps, ledger.messages, ~pl.col("redundant"))
-    held = _held(ledger, claims)
+    # Most short sessions have nothing to charge.
+    charged = pl.concat(each.select("session_key") for each in (claims, needless, rewrites))
+    steps, messages = (of_sessions(each, charged) for each in (ledger.steps, ledger.messages))
+    steps = with_unit_costs(steps, messages, ~pl.col("redundant"))
+    held = _held(messages, claims, ledger.thresholds)
     steps = steps.with_columns(noise_tokens=_noise(held, steps))
-    whole_calls = needless.join(steps.filter(~pl.col("copied")), on=STEP_KEY).select(
-        *CHARGE_KEY,
-        wasted_tokens=pl.sum_horizontal("context_tokens", "output_tokens").cast(pl.Float64),
-        wasted_usd="cost_usd",
+    whole_calls = (
+        needless.lazy()
+        .join(steps.lazy().filter(~pl.col("copied")), on=STEP_KEY)
+        .select(
+            *CHARGE_KEY,
+            wasted_tokens=pl.sum_horizontal("context_tokens", "output_tokens").cast(pl.Float64),
+            wasted_usd="cost_usd",
+        )
     )
     parts = [
         whole_calls,
-        _carrying(held, steps),
-        _writing(held, steps),
-        _rewriting(rewrites, steps),
+        _carrying(held.lazy(), steps.lazy()),
+        _writing(held.lazy(), steps.lazy()),
+        _rewriting(rewrites.lazy(), steps.lazy()),
     ]
     totals = (
         pl.concat(parts, how="diagonal_relaxed")
@@ -50,15 +58,23 @@ def charge(
         .group_by(CHARGE_KEY)
         .agg(pl.col("wasted_tokens", "wasted_usd", "noise_tokens").sum())
     )
-    return Charges(totals, steps.select(*STEP_KEY, "noise_tokens"))
+    noise = joined(
+        ledger.steps.lazy(), steps.lazy().select(*STEP_KEY, "noise_tokens"), STEP_KEY
+    ).select(
+        *STEP_KEY,
+        noise_tokens=pl.when(pl.col("context_tokens").is_not_null()).then(
+            pl.col("noise_tokens").fill_null(0)
+        ),
+    )
+    return Charges(collected(totals), collected(noise))
 
 
-def _held(ledger: Ledger, claims: pl.DataFrame) -> pl.DataFrame:
+def _held(messages: pl.DataFrame, claims: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
     """Each portion of a message goes to the claim that begins first."""
     text = ratio(pl.col("tokens"), pl.col("tokens") + pl.col("image_tokens")).fill_null(0)
-    excess = excess_share(ledger.thresholds)
+    excess = excess_share(thresholds)
     shares = {"body": text * (1 - excess), "excess": text * excess, "images": 1 - text}
-    claimed = claims.join(ledger.messages.drop_nulls("entered_step"), on=_MESSAGE_KEY)
+    claimed = claims.join(messages, on=_MESSAGE_KEY).lazy().drop_nulls("entered_step")
     portions = pl.concat(
         claimed.filter(pl.col("portion").fill_null(portion) == portion).with_columns(
             portion=pl.lit(portion),
@@ -66,7 +82,7 @@ def _held(ledger: Ledger, claims: pl.DataFrame) -> pl.DataFrame:
         )
         for portion, share in shares.items()
     )
-    return (
+    return collected(
         portions.with_columns(since=pl.max_horizontal("since", "entered_step"))
         .filter(
             pl.col("size") > 0,
@@ -78,15 +94,15 @@ def _held(ledger: Ledger, claims: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _noise(held: pl.DataFrame, steps: pl.DataFrame) -> pl.Series:
-    beginning, older = live_sizes(held, steps, "since")
-    new, _ = live_sizes(held.filter("is_new"), steps, "since")
-    noise = (new + pl.col("fit") * (beginning + older - new)).round().cast(pl.Int64)
-    context = pl.col("context_tokens")
-    return steps.select(pl.when(context.is_not_null()).then(noise.clip(0, context))).to_series()
+def _noise(held: pl.DataFrame, steps: pl.DataFrame) -> pl.Expr:
+    sizes = {"all": pl.col("size"), "fresh": pl.when("is_new").then("size")}
+    live = live_sizes(held, steps, "since", sizes)
+    new, context = live["new_fresh"], pl.col("context_tokens")
+    noise = (pl.col("fit") * (live["new_all"] + live["old_all"] - new) + new).round().cast(pl.Int64)
+    return noise.clip(0, context)
 
 
-def _carrying(held: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _carrying(held: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     return with_carrying_costs(held, steps).select(
         *CHARGE_KEY,
         wasted_tokens="carried_tokens",
@@ -95,7 +111,7 @@ def _carrying(held: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _writing(held: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _writing(held: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     """A reply that was waste from the start was also paid for as output."""
     authors = steps.select(
         "session_key", "billed", "output_tokens", "output_price", from_step="step"
@@ -111,7 +127,7 @@ def _writing(held: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _rewriting(rewrites: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _rewriting(rewrites: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     """Only the premium over a cache read, and not on what other findings have paid for."""
     tokens = (
         pl.col("billed")

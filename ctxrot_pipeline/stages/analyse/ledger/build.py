@@ -6,7 +6,7 @@ from functools import cache
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import Tables, problems_frame
+from ctxrot_pipeline.core.tables import Tables, joined, problems_frame
 from ctxrot_pipeline.core.times import time_zone
 from ctxrot_pipeline.stages.analyse.ledger.compactions import with_compactions
 from ctxrot_pipeline.stages.analyse.ledger.copies import with_copied
@@ -40,9 +40,7 @@ def build_ledger(records: Tables, config: RunConfig) -> Tables:
 def _with_days(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
     moment = pl.coalesce("timestamp", "started_at")
     return (
-        steps.join(
-            sessions.select("session_key", "started_at"), on="session_key", maintain_order="left"
-        )
+        joined(steps, sessions.select("session_key", "started_at"), "session_key")
         .with_columns(day=moment.dt.convert_time_zone(_zone_name(config.timezone)).dt.date())
         .drop("started_at")
     )

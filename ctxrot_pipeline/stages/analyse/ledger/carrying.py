@@ -1,21 +1,30 @@
 """What it costs to carry a message through later calls, for both the waste and the spend."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
-from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, joined, ratio
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, collected, joined, ratio
 
 
-def live_sizes(table: pl.DataFrame, steps: pl.DataFrame, start: str) -> tuple[pl.Series, pl.Series]:
-    """At each step, the `size` that begins there, and all that began before and is still there."""
+def live_sizes(
+    table: pl.DataFrame, steps: pl.DataFrame, start: str, sizes: Mapping[str, pl.Expr]
+) -> pl.DataFrame:
+    """At each step, as `new_NAME` each size that begins there, and as `old_NAME` all of it that
+    began before and is still there.
+    """
+    rows = table.lazy().drop_nulls(start).select("session_key", start, "left_step", **sizes)
+    sums = steps.lazy().select(*THREAD_KEY, "step")
+    for side, column in (("new", start), ("ended", "left_step")):
+        at_steps = rows.drop_nulls(column).group_by("session_key", step=column)
+        sums = joined(sums, at_steps.agg(pl.col(*sizes).sum().name.prefix(f"{side}_")), STEP_KEY)
 
-    def at(column: str) -> pl.DataFrame:
-        return table.group_by("session_key", step=column).agg(pl.col("size").sum().alias(column))
+    def live(name: str) -> list[pl.Expr]:
+        began, ended = (pl.col(f"{side}_{name}").fill_null(0) for side in ("new", "ended"))
+        old = ((began - ended).cum_sum().over(THREAD_KEY) - began).clip(0)
+        return [began, old.alias(f"old_{name}")]
 
-    began, ended = pl.col(start).fill_null(0), pl.col("left_step").fill_null(0)
-    sums = joined(
-        joined(steps.select(*THREAD_KEY, "step"), at(start), STEP_KEY), at("left_step"), STEP_KEY
-    ).select(new=began, old=((began - ended).cum_sum().over(THREAD_KEY) - began).clip(0))
-    return sums["new"], sums["old"]
+    return collected(sums.select(each for name in sizes for each in live(name)))
 
 
 def with_unit_costs(steps: pl.DataFrame, messages: pl.DataFrame, counts: pl.Expr) -> pl.DataFrame:
@@ -23,8 +32,7 @@ def with_unit_costs(steps: pl.DataFrame, messages: pl.DataFrame, counts: pl.Expr
 
     `steps` lie thread by thread. Only those that `counts` picks are charged.
     """
-    sized = messages.drop_nulls("entered_step").with_columns(size="scaled_tokens")
-    new, old = live_sizes(sized, steps, "entered_step")
+    new, old = live_sizes(messages, steps, "entered_step", {"size": pl.col("scaled_tokens")})
     context, prefix = pl.col("context_tokens"), pl.col("prefix")
     read = pl.col("cache_read_tokens").fill_null(0)
 
@@ -38,8 +46,9 @@ def with_unit_costs(steps: pl.DataFrame, messages: pl.DataFrame, counts: pl.Expr
         return value.cum_sum(reverse=True).over(THREAD_KEY)
 
     billed = (~pl.col("copied") & counts & context.is_not_null()).cast(pl.Float64)
-    return (
-        steps.with_columns(prefix=(context - new).clip(0), old=old, new=new, billed=billed)
+    return collected(
+        steps.lazy()
+        .with_columns(prefix=(context - new).clip(0), old=old, new=new, billed=billed)
         .with_columns(
             # A context can shrink without a trace of what left; it then holds less of each.
             fit=pl.min_horizontal(ratio(prefix, pl.col("old")), 1.0),
@@ -56,7 +65,7 @@ def with_unit_costs(steps: pl.DataFrame, messages: pl.DataFrame, counts: pl.Expr
     )
 
 
-def with_carrying_costs(held: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def with_carrying_costs(held: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     """What each `size` costs from the step `since` until it leaves. `steps` have unit costs."""
     at_start = steps.select(
         "session_key",

@@ -15,12 +15,12 @@ def with_compactions(tables: Tables, thresholds: Thresholds) -> Tables:
         pl.col("context_window") * thresholds.compaction_drop_share,
     )
     # A call to another model is a prompt of its own, not a shorter form of the last one.
-    model = pl.col("model").replace(one_spelling(tables.steps["model"].drop_nulls().unique()))
+    model = pl.col("model").replace(one_spelling(tables.steps["model"].unique().drop_nulls()))
     same_model = model.eq_missing(model.shift().over(THREAD_KEY)) & ~pl.col("after_rewind")
     # The call that writes a summary may see only excerpts; the compaction comes after it.
     same_model &= ~pl.col("summarises")
     is_drop = ((-pl.col("context_growth") > least_drop) & same_model).fill_null(False)
-    has_dropped = pl.lit(tables.steps.select(is_drop).to_series())
+    has_dropped = tables.steps.select(is_drop).to_series()
     steps = tables.steps.with_columns(
         after_compaction=pl.col("after_compaction") | has_dropped,
         compaction_source=pl.when("after_compaction")
@@ -28,7 +28,8 @@ def with_compactions(tables: Tables, thresholds: Thresholds) -> Tables:
         .when(has_dropped)
         .then(pl.lit("drop")),
     ).drop("after_rewind")
-    return replace(tables, steps=steps, messages=_retired(tables.messages, steps))
+    messages = _retired(tables.messages, steps) if has_dropped.any() else tables.messages
+    return replace(tables, steps=steps, messages=messages)
 
 
 def _retired(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from ctxrot_pipeline.core.tables import joined
 from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD
 
 _STEPS_AT_MOST = 1 << 32
@@ -10,10 +11,14 @@ _USAGE = ("context_tokens", "cache_read_tokens", "cache_write_tokens")
 
 def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     """A call that two sessions hold belongs to the one that started first."""
-    order = sessions.sort("started_at", "session_key", nulls_last=True).select(
-        "session_key",
-        order=pl.int_range(pl.len()),
-        is_claude=pl.col("agent").eq_missing(CLAUDE_CODE),
+    order = (
+        sessions.select("session_key", "started_at", "agent")
+        .sort("started_at", "session_key", nulls_last=True)
+        .select(
+            "session_key",
+            order=pl.int_range(pl.len()),
+            is_claude=pl.col("agent").eq_missing(CLAUDE_CODE),
+        )
     )
     is_claude, call_id = pl.col("is_claude"), pl.col("provider_call_id")
     is_counted = pl.col("context_tokens").is_not_null() & ~pl.col("context_estimated")
@@ -37,7 +42,7 @@ def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     has_original = (is_claude & is_identified).any().over("timestamp", *usage)
     output = pl.col("output_tokens")
     return (
-        steps.join(order, on="session_key", maintain_order="left")
+        joined(steps, order, "session_key")
         .with_columns(
             call=call.hash(), holder=pl.col("order") * _STEPS_AT_MOST + is_sub_agent * thread_start
         )

@@ -7,23 +7,33 @@ from typing import Any
 import polars as pl
 
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
-from ctxrot_pipeline.core.tables import Tables, problems_frame
+from ctxrot_pipeline.core.tables import Tables, collected, problems_frame
+
+_RANKED = (
+    *("session_key", "session_id", "key", "identity", "piece", "rank", "generation", "agent"),
+    *("source_file", "source_line", "source_pointer"),
+)
 
 
 def resolve_duplicates(tables: Tables) -> Tables:
     """Keep the best record of each session, or of each piece of one."""
-    calls = tables.steps.group_by("session_key").agg(calls=pl.len())
-    ranked = (
-        tables.sessions.join(calls, on="session_key", how="left")
+    calls = tables.steps.lazy().group_by("session_key").agg(calls=pl.len())
+    ranked = collected(
+        tables.sessions.lazy()
+        .select(_RANKED)
+        .join(calls, on="session_key", how="left")
         .with_columns(pl.col("calls").fill_null(0))
         .sort("rank", "generation", "source_file", "session_key")
     )
-    is_best = pl.col("identity").is_last_distinct()
-    kept = ranked.filter(is_best)
+    is_best = ranked["identity"].is_last_distinct()
+    kept, dropped = ranked.filter(is_best), ranked.filter(~is_best)
 
     def of_kept(table: pl.DataFrame) -> pl.DataFrame:
-        return table.join(kept, on="session_key", how="semi", maintain_order="left")
+        if dropped.is_empty():
+            return table
+        return table.join(dropped, on="session_key", how="anti", maintain_order="left")
 
+    problems = problems_frame([*_replacements(dropped, kept), *_doubts(kept)])
     return replace(
         tables,
         sessions=of_kept(tables.sessions).drop("identity", "rank", "generation"),
@@ -32,13 +42,7 @@ def resolve_duplicates(tables: Tables) -> Tables:
         reuses=of_kept(tables.reuses),
         messages=of_kept(tables.messages),
         file_accesses=of_kept(tables.file_accesses),
-        problems=pl.concat(
-            [
-                tables.problems,
-                problems_frame(_replacements(ranked.filter(~is_best), kept)),
-                problems_frame(_doubts(kept)),
-            ]
-        ),
+        problems=pl.concat([tables.problems, problems]),
     )
 
 

@@ -7,7 +7,16 @@ import msgspec
 import polars as pl
 
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
-from ctxrot_pipeline.core.tables import Tables, frame, joined, known_sum, problems_frame
+from ctxrot_pipeline.core.tables import (
+    STEP_KEY,
+    THREAD_KEY,
+    Tables,
+    collected,
+    frame,
+    joined,
+    known_sum,
+    problems_frame,
+)
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 from ctxrot_pipeline.traces.pieces import Piece, follow_claims, missing_files
 
@@ -17,38 +26,76 @@ _PLACES = {"session_key": pl.String, "key": pl.String, "order": pl.Int64, "as_th
 def join_pieces(tables: Tables) -> Tables:
     """On the way in, `session_key` names one record; on the way out, one session."""
     places = _places(tables.sessions)
-    steps, tool_calls, messages = (
-        _placed(table, places) for table in (tables.steps, tables.tool_calls, tables.messages)
-    )
-    kept = _in_session_order(_without_repeats(steps))
-    numbers = kept.select("session_key", "step", "number")
-    # A thread that lost all its steps to another piece takes its unread messages with it.
-    lost = steps.join(kept, on=("session_key", "thread"), how="anti")
-    messages = messages.join(lost, on=("session_key", "thread"), how="anti", maintain_order="left")
-    messages = _renumbered(messages, numbers, "entered_step", "left_step", "from_step")
-    tool_calls = _renumbered(tool_calls, numbers, "step", "undoes_step")
+    # Without such sessions, no step moves or goes, and no rows merge.
+    has_several_pieces = places["key"].is_duplicated().any()
+    steps = collected(_placed(tables.steps, places))
     sessions = tables.sessions.drop("key").join(places, on="session_key")
-    is_superseded = pl.col("session_key").is_in(steps["session_key"].implode()) & ~pl.col(
-        "session_key"
-    ).is_in(kept["session_key"].implode())
+    messages, problems = _placed(tables.messages, places), tables.problems
+    if has_several_pieces:
+        kept = _in_session_order(_without_repeats(steps))
+        # A thread that lost all its steps to another piece takes its unread messages with it.
+        lost = steps.join(kept, on=THREAD_KEY, how="anti").lazy()
+        messages = messages.join(lost, on=THREAD_KEY, how="anti", maintain_order="left")
+        record = pl.col("session_key")
+        had_steps, has_steps = (
+            record.is_in(each["session_key"].implode()) for each in (steps, kept)
+        )
+        problems = pl.concat([problems, _notes(sessions.filter(had_steps, ~has_steps))])
+        sessions = _one_row_each(sessions.filter(has_steps | ~had_steps), kept)
+    else:
+        kept = steps.with_columns(number="step")
+    renumbered = _Numbering(steps, kept).applied
+    messages = renumbered(messages, "entered_step", "left_step", "from_step")
+    if has_several_pieces:
+        messages = _retired_by_sequels(messages, kept.lazy())
+    calls = collected(renumbered(_placed(tables.tool_calls, places), "step", "undoes_step"))
 
     def by_step(table: pl.DataFrame) -> pl.DataFrame:
-        return _rekeyed(_renumbered(_placed(table, places), numbers, "step"), "step")
+        return _rekeyed(renumbered(_placed(table, places), "step"), "step")
 
     return replace(
         tables,
-        sessions=_one_row_each(sessions.filter(~is_superseded), kept),
+        sessions=_rekeyed(sessions.lazy().drop("piece", "as_thread")),
         steps=_rekeyed(
-            _with_parents(_renumbered(kept, numbers, "step", "parent_step"), tool_calls), "step"
+            _with_parents(renumbered(kept.lazy(), "step", "parent_step"), calls.lazy()), "step"
         ),
-        tool_calls=_rekeyed(tool_calls, "step"),
+        tool_calls=_rekeyed(calls.lazy(), "step"),
         file_accesses=by_step(tables.file_accesses),
         reuses=by_step(tables.reuses),
-        messages=_rekeyed(_retired_by_sequels(messages, kept), "order", "session_key").with_columns(
+        messages=_rekeyed(messages, "order", "session_key").with_columns(
             position=pl.int_range(1, pl.len() + 1).over("session_key")
         ),
-        problems=pl.concat([tables.problems, _notes(sessions.filter(is_superseded))]),
+        problems=problems,
     )
+
+
+class _Numbering:
+    """Each record numbers its steps from 1, so a new number is found without a search."""
+
+    def __init__(self, steps: pl.DataFrame, kept: pl.DataFrame) -> None:
+        ordered = steps.lazy().select(STEP_KEY).sort(STEP_KEY)
+        numbers = collected(joined(ordered, kept.lazy().select(*STEP_KEY, "number"), STEP_KEY))
+        self._numbers = numbers["number"]
+        self._records = (
+            numbers.with_row_index()
+            .group_by("session_key")
+            .agg(first_row=pl.col("index").first(), last_step=pl.len())
+        )
+
+    def applied(self, table: pl.LazyFrame, own: str, *others: str) -> pl.LazyFrame:
+        """Rows whose `own` step was dropped go with it."""
+
+        def new(column: str) -> pl.Expr:
+            step = pl.col(column)
+            row = pl.when(step.is_between(1, "last_step")).then(pl.col("first_row") + step - 1)
+            return pl.lit(self._numbers).gather(row).alias(column)
+
+        return (
+            joined(table, self._records.lazy(), "session_key")
+            .filter(pl.col(own).is_null() | new(own).is_not_null())
+            .with_columns(map(new, (own, *others)))
+            .drop("first_row", "last_step")
+        )
 
 
 def missing_pieces(sessions: pl.DataFrame) -> Iterator[Problem]:
@@ -74,10 +121,10 @@ def _places(sessions: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([of_whole, frame(rows, _PLACES)])
 
 
-def _placed(table: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
+def _placed(table: pl.DataFrame, places: pl.DataFrame) -> pl.LazyFrame:
     is_renamed = (pl.col("thread") == MAIN_THREAD) & pl.col("as_thread").is_not_null()
     return (
-        table.join(places, on="session_key", maintain_order="left")
+        joined(table.lazy(), places.lazy(), "session_key")
         .with_columns(thread=pl.when(is_renamed).then("as_thread").otherwise("thread"))
         .drop("as_thread")
     )
@@ -113,20 +160,11 @@ def _in_session_order(steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _renumbered(table: pl.DataFrame, numbers: pl.DataFrame, own: str, *others: str) -> pl.DataFrame:
-    """Rows whose `own` step was dropped go with it."""
-    for column in (own, *others):
-        lookup = numbers.select("session_key", pl.col("step").alias(column), new="number")
-        table = joined(table, lookup, ("session_key", column))
-        if column == own:
-            table = table.filter(pl.col(own).is_null() | pl.col("new").is_not_null())
-        table = table.with_columns(pl.col("new").alias(column)).drop("new")
-    return table
-
-
-def _with_parents(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
-    starts = tool_calls.group_by("key", thread="started_thread").agg(
-        started_by=pl.col("step").min()
+def _with_parents(steps: pl.LazyFrame, tool_calls: pl.LazyFrame) -> pl.LazyFrame:
+    starts = (
+        tool_calls.drop_nulls("started_thread")
+        .group_by("key", thread="started_thread")
+        .agg(started_by=pl.col("step").min())
     )
     return (
         joined(steps, starts, ("key", "thread"))
@@ -135,7 +173,7 @@ def _with_parents(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame
     )
 
 
-def _retired_by_sequels(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def _retired_by_sequels(messages: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     """A later piece of a thread brings its own account of the context."""
     sequels = (
         steps.group_by("key", "thread", "session_key")
@@ -151,14 +189,14 @@ def _retired_by_sequels(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataF
     )
 
 
-def _rekeyed(table: pl.DataFrame, *order: str) -> pl.DataFrame:
+def _rekeyed(table: pl.LazyFrame, *order: str) -> pl.DataFrame:
     ordered = table.sort("key", *order, maintain_order=True)
-    return ordered.with_columns(session_key="key").drop("key", "order")
+    return collected(ordered.with_columns(session_key="key").drop("key", "order"))
 
 
 def _one_row_each(sessions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     firsts = steps.group_by("session_key").agg(first=pl.col("number").min())
-    merged = (
+    return (
         sessions.join(firsts, on="session_key", how="left")
         .sort("order", "first", "session_key", nulls_last=True)
         .with_columns(
@@ -171,8 +209,8 @@ def _one_row_each(sessions: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             ),
         )
         .filter(pl.col("key").is_first_distinct())
+        .drop("first")
     )
-    return _rekeyed(merged.drop("first", "piece", "as_thread"))
 
 
 def _notes(superseded: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, joined, ratio
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, collected, joined, ratio
 
 # Two tokenizers differ by less than this, so more growth came from something that we can't see.
 _LARGEST_SCALE = 2.0
@@ -12,8 +12,8 @@ def with_scaled_tokens(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFr
     """What entered at a step shares the room that the provider's counts leave for it."""
     counted = pl.col("tokens") + pl.col("image_tokens")
 
-    def totals(step: str) -> pl.DataFrame:
-        return messages.group_by("session_key", step=step).agg(counted.sum().alias(step))
+    def totals(step: str) -> pl.LazyFrame:
+        return messages.lazy().group_by("session_key", step=step).agg(counted.sum().alias(step))
 
     entered, left = pl.col("entered_step"), pl.col("left_step").fill_null(0)
     context, growth = pl.col("context_tokens"), pl.col("context_growth")
@@ -24,7 +24,9 @@ def with_scaled_tokens(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFr
         .otherwise((growth + left * pl.col("usual")).clip(0, context))
     )
     scales = (
-        joined(joined(steps, totals("entered_step"), STEP_KEY), totals("left_step"), STEP_KEY)
+        joined(
+            joined(steps.lazy(), totals("entered_step"), STEP_KEY), totals("left_step"), STEP_KEY
+        )
         .with_columns(usual=usual.fill_null(1.0).clip(upper_bound=_LARGEST_SCALE))
         .select(
             "session_key",
@@ -34,8 +36,8 @@ def with_scaled_tokens(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFr
             ),
         )
     )
-    return (
-        joined(messages, scales, ("session_key", "entered_step"))
+    return collected(
+        joined(messages.lazy(), scales, ("session_key", "entered_step"))
         .with_columns(scaled_tokens=counted * pl.col("scale"))
         .drop("scale")
     )

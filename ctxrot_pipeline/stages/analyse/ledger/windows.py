@@ -3,7 +3,7 @@
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import ratio
+from ctxrot_pipeline.core.tables import joined, ratio
 from ctxrot_pipeline.llm import catalog
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
@@ -28,9 +28,7 @@ def with_windows(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig)
     # A session that outgrew its window had a larger one, of which we know only the least size.
     is_outgrown = (peak > stated).fill_null(False)
     return (
-        steps.join(
-            sessions.select("session_key", "compacts_at"), on="session_key", maintain_order="left"
-        )
+        joined(steps, sessions.select("session_key", "compacts_at"), "session_key")
         .with_columns(
             context_window=pl.when(is_outgrown).then(peak).otherwise(stated),
             window_source=pl.when(is_outgrown).then(pl.lit("outgrown")).otherwise(source),
