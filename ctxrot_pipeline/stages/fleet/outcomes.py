@@ -78,7 +78,8 @@ def with_outcomes(
     known = pl.col("session_id").replace_strict(
         outcomes.scores, default=None, return_dtype=pl.Float64
     )
-    ids = set(sessions["session_id"])
+    named = pl.Series(list(outcomes.locations), dtype=pl.String).implode()
+    ids = set(sessions["session_id"].filter(sessions["session_id"].is_in(named)))
     unmatched = [
         Problem(
             place, Code.UNMATCHED_OUTCOME, f"No session has the id {describe(id_)}.", Severity.NOTE

@@ -1,6 +1,6 @@
 """As much of a run's tables as its summary and report need in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from pathlib import Path
@@ -45,28 +45,38 @@ class Overview:
     @cached_property
     def _batches(self) -> list[Scan]:
         """The tables are sorted by key, so a range of keys is a small part of each file."""
+        if self.sessions["steps"].sum() < _STEPS_AT_ONCE:
+            return [lambda table: self.sessions.lazy() if table == "sessions" else self.scan(table)]
         key = pl.col("session_key")
         ranges = (
             self.sessions.select(key, "steps")
+            .with_row_index("row")
             .sort(key)
             .group_by(pl.col("steps").cum_sum() // _STEPS_AT_ONCE, maintain_order=True)
-            .agg(first=key.first(), last=key.last())
-            .select("first", "last")
+            .agg(pl.col("row").sort(), first=key.first(), last=key.last())
         )
-        if ranges.height <= 1:
-            return [self.scan]
-        return [partial(self._between, *each) for each in ranges.iter_rows()]
+        return [
+            partial(self._between, *each)
+            for each in zip(ranges["first"], ranges["last"], ranges["row"], strict=True)
+        ]
 
-    def _between(self, first: str, last: str, table: str) -> pl.LazyFrame:
+    def _between(self, first: str, last: str, rows: pl.Series, table: str) -> pl.LazyFrame:
+        # This one lies in another order, so each batch would go through all of its file.
+        if table == "sessions":
+            return self.sessions.lazy().select(pl.all().gather(rows))
         key = pl.col("session_key")
         return self.scan(table).filter(key >= first, key <= last)
 
 
-def sessions_in_full(folder: Path, keys: Sequence[str]) -> AnalysedTables:
+def sessions_in_full(
+    folder: Path, keys: Sequence[str], only: Collection[str] | None = None
+) -> AnalysedTables:
+    """The tables that are not named in `only` are left empty, and without columns."""
     is_wanted = pl.col("session_key").is_in(pl.Series(keys, dtype=pl.String).implode())
-    return AnalysedTables(
-        *(
-            collected(scan_table(folder, each.name).filter(each.name != "problems" and is_wanted))
-            for each in fields(AnalysedTables)
-        )
-    )
+
+    def rows(table: str) -> pl.DataFrame:
+        if only is not None and table not in only:
+            return pl.DataFrame()
+        return collected(scan_table(folder, table).filter(table != "problems" and is_wanted))
+
+    return AnalysedTables(*(rows(each.name) for each in fields(AnalysedTables)))

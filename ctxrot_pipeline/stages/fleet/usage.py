@@ -1,5 +1,8 @@
 """The steps added up by session, model, day and source of cost, for every total of calls."""
 
+from collections.abc import Mapping
+from functools import cache
+
 import polars as pl
 
 from ctxrot_pipeline.core.tables import known_sum, ratio
@@ -41,7 +44,8 @@ def usage_of(steps: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def usage_totals() -> dict[str, pl.Expr]:
+@cache
+def usage_totals() -> Mapping[str, pl.Expr]:
     """Over any group of those rows. They are what `ledger_totals` gives for its steps, and more."""
     sums = {name: pl.col(name).cast(pl.Int64).sum() for name in (*_COUNTS, "copied_calls")}
     return {

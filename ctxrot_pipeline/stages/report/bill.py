@@ -7,7 +7,7 @@ from typing import Self
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import CALL_KEY
+from ctxrot_pipeline.core.tables import CALL_KEY, collected
 from ctxrot_pipeline.runtime.cache.memo import digest
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import Totals
@@ -132,8 +132,9 @@ def _by_session(rows: pl.LazyFrame, piece: tuple[str, ...]) -> pl.LazyFrame:
 def _divide(parent: Piece, levels: list[pl.DataFrame], scale: int) -> None:
     """`levels` has the parent's rows of the table that each further level comes from."""
     level = _LEVELS[len(parent.path)]
-    shares = (
+    shares = collected(
         levels[0]
+        .lazy()
         .sort("amount", "session_key", descending=True)
         .group_by(level)
         .agg(

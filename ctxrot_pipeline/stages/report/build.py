@@ -61,8 +61,8 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]]
 
 
 def build_report(run: Run) -> tuple[Report, Explorer]:
-    sessions = by_interest(run)
-    pages = session_pages(run, sessions)
+    rows = by_interest(run)
+    pages = session_pages(run, rows)
     comparison = run.summary.comparison
     chapters = (
         Chapter(title, [section for build in builders for section in _listed(build(run))])
@@ -87,7 +87,7 @@ def build_report(run: Run) -> tuple[Report, Explorer]:
         spend.picture(run.bill),
         window.sentence(run.summary.windows) if run.summary.windows else None,
     )
-    return report, Explorer(session_listing(run, sessions, len(pages.by_key)), pages.by_key)
+    return report, Explorer(session_listing(run, rows, len(pages.by_key)), pages.by_key)
 
 
 def _listed(built: Section | list[Section] | None) -> list[Section]:

@@ -3,34 +3,36 @@
 import json
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from ctxrot_pipeline.config import MEGABYTE
-from ctxrot_pipeline.core.tables import unified
+from ctxrot_pipeline.core.tables import collected, unified
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.stages.report.commands import input_words
 from ctxrot_pipeline.stages.report.model import Run
 from ctxrot_pipeline.stages.report.numbers import digits
 from ctxrot_pipeline.stages.report.packing import packed_json
 from ctxrot_pipeline.stages.report.pages.making import limit_in_words
-from ctxrot_pipeline.stages.report.ranking import ranked
 
 _LARGEST = 10 * MEGABYTE
 _LONGEST_NAME = 120
 _OUTCOME = pl.col("success").replace_strict({True: "success", False: "failure"}, default="unknown")
 
 
-def session_listing(run: Run, sessions: pl.DataFrame, with_pages: int) -> str:
-    """The first `with_pages` of the sessions have a page, and the last may not fit in the list."""
-    sessions = sessions.with_columns(has_page=pl.int_range(pl.len()) < with_pages)
-    while len(listing := packed_json(_listing(run, ranked(sessions)))) > _LARGEST:
-        sessions = sessions.head(int(sessions.height * 0.95 * _LARGEST / len(listing)))
+def session_listing(run: Run, order: pl.Series, with_pages: int) -> str:
+    """The first `with_pages` of these rows have a page, and the last may not fit in the list."""
+    place = pl.col("place")
+    sessions = run.sessions.with_columns(place=order.arg_sort())
+    sessions = sessions.with_columns(has_page=place < with_pages)
+    while len(listing := packed_json(_listing(run, sessions))) > _LARGEST:
+        sessions = sessions.filter(place < int(sessions.height * 0.95 * _LARGEST / len(listing)))
     return listing
 
 
 def _listing(run: Run, sessions: pl.DataFrame) -> dict[str, Any]:
     sessions = sessions.with_row_index("row")
-    columns = sessions.select(
+    shown = sessions.select(
         "title",
         "steps",
         key="session_key",
@@ -44,10 +46,14 @@ def _listing(run: Run, sessions: pl.DataFrame) -> dict[str, Any]:
         hasPage=pl.col("has_page").cast(pl.Int8),
         day=pl.col("started_at").dt.convert_time_zone(run.summary.timezone).dt.date(),
         input=input_words(run),
-    ).to_dict(as_series=False)
-    columns["cost"] = list(map(_as_shown, sessions["cost_usd"]))
-    columns["waste"] = list(map(_as_shown, sessions["wasted_usd"]))
-    rows = dict(sessions.select("session_key", "row").iter_rows())
+    )
+    # One at a time, since Python's lists take many times the room of their text.
+    columns = {column.name: _encoded(column.to_list()) for column in shown}
+    columns["cost"] = _encoded(list(map(_as_shown, sessions["cost_usd"])))
+    columns["waste"] = _encoded(list(map(_as_shown, sessions["wasted_usd"])))
+    payers = [key for piece in run.bill.whole.below() for key, _ in piece.sessions]
+    is_payer = pl.col("session_key").is_in(pl.Series(payers, dtype=pl.String).implode())
+    rows = dict(sessions.select("session_key", "row").filter(is_payer).iter_rows())
     pieces = {
         piece.id: {
             "label": " > ".join(piece.labels),
@@ -68,37 +74,43 @@ def _listing(run: Run, sessions: pl.DataFrame) -> dict[str, Any]:
     }
 
 
+def _encoded(value: Any) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
 def _as_shown(amount: float | None) -> float | None:
     """Rounded here, since a browser rounds halves in another way."""
     return amount and round(amount, digits(amount))
 
 
-def _facets(run: Run, sessions: pl.DataFrame) -> dict[str, list[tuple[str, list[int]]]]:
+def _facets(run: Run, sessions: pl.DataFrame) -> dict[str, msgspec.Raw]:
     """For each filter, its values and their rows. Each row is given as the gap since the last."""
-    rows = sessions.select("session_key", "row")
-    models = run.tables.usage.select("session_key", "model").unique()
+    models = run.tables.usage.select("session_key", "model")
     tags = {
         text: [f"{key}={value}" for key, value in json.loads(text).items()]
         for text in sessions["tags"].drop_nulls().unique()
     }
     tag = pl.col("tags").replace_strict(tags, default=None, return_dtype=pl.List(pl.String))
+    listed = sessions.lazy()
+    rows = listed.select("session_key", "row")
     pairs = {
-        "outcome": sessions.select("row", value=_OUTCOME),
-        "finding": run.tables.findings.join(rows, on="session_key").select("row", value="kind"),
-        "agent": sessions.select("row", value="agent"),
-        "model": models.with_columns(value=unified(models["model"])).join(rows, on="session_key"),
-        **{
-            name: sessions.select("row", value=name) for name in ("project", "repository", "branch")
-        },
-        "tag": sessions.select("row", value=tag).explode("value"),
-        "purpose": sessions.select("row", value="purpose"),
+        "outcome": listed.select("row", value=_OUTCOME),
+        "finding": run.tables.findings.lazy()
+        .join(rows, on="session_key")
+        .select("row", value="kind"),
+        "agent": listed.select("row", value="agent"),
+        "model": models.lazy()
+        .with_columns(value=unified(models["model"]))
+        .join(rows, on="session_key"),
+        **{name: listed.select("row", value=name) for name in ("project", "repository", "branch")},
+        "tag": listed.select("row", value=tag).explode("value"),
+        "purpose": listed.select("row", value="purpose"),
     }
     ordered = pl.col("row").cast(pl.Int64).unique().sort()
+    gaps = ordered - ordered.shift(fill_value=0)
     return {
-        name: table.drop_nulls("value")
-        .group_by("value")
-        .agg(ordered - ordered.shift(fill_value=0))
-        .sort("value")
-        .rows()
+        name: _encoded(
+            collected(table.drop_nulls("value").group_by("value").agg(gaps).sort("value")).rows()
+        )
         for name, table in pairs.items()
     }

@@ -18,14 +18,14 @@ def ranked(sessions: pl.DataFrame) -> pl.DataFrame:
 
 
 def described(tables: Overview, titles: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
-    """The sessions as `Run` holds them."""
+    """With the columns that `Run` adds to them."""
     floors = tables.usage.group_by("session_key").agg(pl.col("floor_calls").sum())
     sessions = joined(joined(tables.sessions, floors, "session_key"), titles, "session_key")
     title = pl.col("title") if config.report.content else pl.lit(None, pl.String)
     if config.redaction.patterns:
         redact = config.redaction.redactor().text
         title = title.map_elements(redact, pl.String)
-    sessions = ranked(sessions).with_columns(pl.col("floor_calls").fill_null(0), title=title)
+    sessions = sessions.with_columns(pl.col("floor_calls").fill_null(0), title=title)
     return sessions.with_columns(title=_without_template()).with_columns(title=_shortened())
 
 
@@ -43,17 +43,16 @@ def _shortened() -> pl.Expr:
     return pl.when(title.str.len_chars() > _LONGEST_TITLE).then(cut).otherwise(title)
 
 
-def by_interest(run: Run) -> pl.DataFrame:
-    """The worst and the dearest in turns, after those that were asked for or that advice cites."""
+def by_interest(run: Run) -> pl.Series:
+    """The sessions' rows: the worst and the dearest in turns, after those asked for or cited."""
     key, worst = pl.col("session_key"), pl.int_range(pl.len())
     cost = pl.struct(pl.col("cost_usd", "context_tokens").fill_null(0), -worst)
     dearest = cost.rank("ordinal", descending=True).cast(pl.Int64) - 1
     turn = pl.min_horizontal(2 * worst, 2 * dearest + 1)
     cited = [item.example.session_key for item in run.summary.advice if item.example]
     is_cited = key.is_in(pl.Series(cited, dtype=pl.String).implode())
-    return run.sessions.sort(
-        key != (run.config.focus or ""), ~(is_cited | (turn < _WORST_BEFORE_EXAMPLES)), turn
-    )
+    order = (key != (run.config.focus or ""), ~(is_cited | (turn < _WORST_BEFORE_EXAMPLES)), turn)
+    return run.sessions.select(pl.arg_sort_by(order)).to_series()
 
 
 def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:

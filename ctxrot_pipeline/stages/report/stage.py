@@ -1,5 +1,7 @@
 """Writing a run's reports from its summary and its tables."""
 
+from dataclasses import replace
+
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.runtime.cache.memo import Memo
@@ -12,7 +14,7 @@ from ctxrot_pipeline.stages.report.bill import Bill
 from ctxrot_pipeline.stages.report.build import build_report
 from ctxrot_pipeline.stages.report.files import write_report
 from ctxrot_pipeline.stages.report.model import Report, Run
-from ctxrot_pipeline.stages.report.ranking import described
+from ctxrot_pipeline.stages.report.ranking import described, ranked
 
 
 def write_reports(
@@ -20,6 +22,8 @@ def write_reports(
 ) -> Report:
     workspace = files.workspace
     tables = Overview.read(workspace.tables)
+    # In place of the table's own order, so that a large fleet's sessions are held only once.
+    tables = replace(tables, sessions=ranked(tables.sessions))
     run = Run(
         summary,
         tables,

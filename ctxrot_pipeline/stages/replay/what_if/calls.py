@@ -59,12 +59,16 @@ class AgentCalls:
 
     @cached_property
     def _own_parts(self) -> list[tuple[pl.DataFrame, Scan]]:
+        keys = pl.concat(
+            collected(scan("sessions").select("session_key", part=number, held=pl.len()))
+            for number, scan in enumerate(self.parts)
+        )
+        sessions = keys.join(self.sessions, on="session_key", maintain_order="left")
         found: list[tuple[pl.DataFrame, Scan]] = []
-        for scan in self.parts:
-            keys = collected(scan("sessions").select("session_key"))
-            own = self.sessions.join(keys, on="session_key", how="semi")
-            if own.height:
-                found.append((own, scan if own.height == keys.height else partial(_of, own, scan)))
+        by_part = sessions.partition_by("part", "held", as_dict=True, include_key=False)
+        for (number, held), own in by_part.items():
+            scan = self.parts[number]
+            found.append((own, scan if own.height == held else partial(_of, own, scan)))
         return found
 
     @cached_property

@@ -1,7 +1,7 @@
 """Which sessions get a page, and making only those that the last run didn't."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -42,10 +42,10 @@ def limit_in_words() -> str:
     )
 
 
-def session_pages(run: Run, sessions: pl.DataFrame) -> Pages:
-    """For the first of the sessions, in their order."""
+def session_pages(run: Run, order: pl.Series) -> Pages:
+    """For the first of these rows of the sessions."""
     steps_before = pl.col("steps").cum_sum() - pl.col("steps")
-    sessions = sessions.head(MOST_PAGES).filter(steps_before < MOST_STEPS)
+    sessions = run.sessions[order.head(MOST_PAGES)].filter(steps_before < MOST_STEPS)
     sessions = _with_text_allowed(run, _with_fingerprints(run, sessions))
     prints = dict(sessions.select("session_key", "fingerprint").iter_rows())
     examples = [item.example for item in run.summary.advice if item.example and item.example.call]
@@ -78,13 +78,17 @@ def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     """Each stands for all that its session's page is made from."""
     sessions = sessions.with_columns(input=input_words(run)).select(story.SESSION_COLUMNS)
     is_wanted = pl.col("session_key").is_in(sessions["session_key"].implode())
-    everything = sessions
-    for name in _TABLES_SHOWN:
-        # Halves of hashes, so that their sum can't overflow.
-        rows = run.tables.scan(name).filter(is_wanted)
-        hashed = rows.select("session_key", half=pl.struct(pl.all()).hash() // 2**32)
-        sums = hashed.group_by("session_key").agg(pl.col("half").sum().alias(f"of_{name}"))
-        everything = joined(everything, sums.collect(engine="streaming"), "session_key")
+    # Halves of hashes, so that their sum can't overflow.
+    half = pl.struct(pl.all()).hash() // 2**32
+    sums = (
+        pl.concat(
+            run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
+            for name in _TABLES_SHOWN
+        )
+        .group_by("session_key")
+        .sum()
+    )
+    everything = joined(sessions, sums.collect(engine="streaming"), "session_key")
     diagnoses = {row["session_key"]: digest(row) for row in run.tables.diagnoses.to_dicts()}
     titles = [kind.title for kind in kinds(run.config).values()]
     shared = digest(titles, run.summary.inputs, run.summary.timezone, run.config.thresholds)
@@ -103,7 +107,9 @@ def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     def within_limit() -> list[str]:
         if not keys:
             return []
-        tables = run.aliases.undone(sessions_in_full(run.tables.folder, keys))
+        tables = run.aliases.undone(
+            sessions_in_full(run.tables.folder, keys, ("sessions", "steps"))
+        )
         return affordable(tables, keys, config)
 
     allowed = run.memo.remembered(("text", wanted["fingerprint"].to_list(), limit), within_limit)
@@ -129,7 +135,10 @@ def _made(
     run: Run, sessions: list[story.Row], examples: list[Example]
 ) -> Iterator[tuple[str, tuple[str, list[str | None]], bool]]:
     """Each key, with its page and its cited calls, and whether they may be used again."""
-    tables = sessions_in_full(run.tables.folder, [each["session_key"] for each in sessions])
+    keys = [each["session_key"] for each in sessions]
+    tables = sessions_in_full(
+        run.tables.folder, keys, (*_TABLES_SHOWN, "sessions", "file_accesses")
+    )
     readable = [each["session_key"] for each in sessions if not each["no_text"]]
     texts = session_texts(run.aliases.undone(tables), readable, run.config) if readable else {}
     timelines, redactor = Timelines(tables, run.config), run.config.redaction.redactor()
@@ -137,7 +146,8 @@ def _made(
     for session in sessions:
         key = session["session_key"]
         own, text = _examples_of(examples, key), texts.get(key)
-        page = replace(stories.of(session), **timelines.of(key))
+        page = stories.of(session)
+        page.steps, page.calls = timelines.of(key)
         cited: list[str | None] = [None] * len(own)
         is_lost = text is not None and not text.places and session["steps"] > 0
         if text and text.places:

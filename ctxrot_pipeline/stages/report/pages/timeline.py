@@ -6,7 +6,14 @@ import msgspec
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, AnalysedTables, joined
+from ctxrot_pipeline.core.tables import (
+    CALL_KEY,
+    STEP_KEY,
+    THREAD_KEY,
+    AnalysedTables,
+    collected,
+    joined,
+)
 from ctxrot_pipeline.stages.analyse.metrics.spend import CONTEXT_PARTS, context_by_part
 
 # The shortest life of a provider's cache.
@@ -16,17 +23,19 @@ _LONGEST_NAME = 120
 
 class Timelines:
     def __init__(self, tables: AnalysedTables, config: RunConfig) -> None:
-        self._rows = _with_what_was_heard(context_by_part(tables.steps, tables.messages), tables)
-        self._steps = _by_session(_steps(self._rows, config.thresholds.repetition))
+        rows = _with_what_was_heard(context_by_part(tables.steps, tables.messages), tables)
+        self._steps = _by_session(_steps(rows.lazy(), config.thresholds.repetition))
         self._calls = _by_session(_calls(tables))
+        outlines = rows.select(*STEP_KEY, "thread", "action_hash", "turn", "said")
+        self._outlines = outlines.sort(STEP_KEY)
 
-    def of(self, key: str) -> dict[str, Any]:
-        return {"steps": self._steps.get(key), "calls": self._calls.get(key)}
+    def of(self, key: str) -> tuple[msgspec.Raw | None, msgspec.Raw | None]:
+        """Its steps and its calls."""
+        return self._steps.get(key), self._calls.get(key)
 
     def outline(self, key: str) -> list[dict[str, Any]]:
         """What the choice of excerpts needs to know of each step."""
-        own = self._rows.filter(session_key=key).sort("step")
-        return own.select("step", "thread", "action_hash", "turn", "said").to_dicts()
+        return self._outlines.filter(session_key=key).to_dicts()
 
 
 def _with_what_was_heard(steps: pl.DataFrame, tables: AnalysedTables) -> pl.DataFrame:
@@ -36,15 +45,16 @@ def _with_what_was_heard(steps: pl.DataFrame, tables: AnalysedTables) -> pl.Data
         pl.col("entered_step") == pl.col("entered_step").min().over(THREAD_KEY)
     )
     heard = (
-        tables.messages.filter(part="user")
+        tables.messages.lazy()
+        .filter(part="user")
         .filter(is_a_persons | is_input)
         .group_by("session_key", step="entered_step")
         .agg(turn=pl.col("is_turn").any(), interrupted=pl.col("interrupts").any(), said="hash")
     )
-    return joined(steps, heard, STEP_KEY)
+    return joined(steps, collected(heard), STEP_KEY)
 
 
-def _steps(steps: pl.DataFrame, repetition: float) -> pl.DataFrame:
+def _steps(steps: pl.LazyFrame, repetition: float) -> pl.LazyFrame:
     marks = {
         "needless repeat": pl.col("redundant"),
         "repeats its last reply": pl.col("ngram_jaccard") > repetition,
@@ -71,10 +81,10 @@ def _steps(steps: pl.DataFrame, repetition: float) -> pl.DataFrame:
     )
 
 
-def _calls(tables: AnalysedTables) -> pl.DataFrame:
-    files = tables.file_accesses.select(*CALL_KEY, "path").unique(CALL_KEY, keep="first")
+def _calls(tables: AnalysedTables) -> pl.LazyFrame:
+    files = tables.file_accesses.lazy().select(*CALL_KEY, "path").unique(CALL_KEY, keep="first")
     state = pl.when(pl.col("stopped_by").is_not_null()).then(pl.lit("stopped"))
-    return joined(tables.tool_calls.drop_nulls("step"), files, CALL_KEY).select(
+    return joined(tables.tool_calls.lazy().drop_nulls("step"), files, CALL_KEY).select(
         *STEP_KEY,
         tool=pl.col("tool_name").str.head(_LONGEST_NAME),
         subject=pl.coalesce("program", "path").str.head(_LONGEST_NAME),
@@ -83,9 +93,9 @@ def _calls(tables: AnalysedTables) -> pl.DataFrame:
     )
 
 
-def _by_session(table: pl.DataFrame) -> dict[str, msgspec.Raw]:
+def _by_session(table: pl.LazyFrame) -> dict[str, msgspec.Raw]:
     columns = table.group_by("session_key").agg(pl.all())
     texts = columns.select(
         "session_key", pl.struct(pl.exclude("session_key")).struct.json_encode().alias("json")
     )
-    return {key: msgspec.Raw(text) for key, text in texts.iter_rows()}
+    return {key: msgspec.Raw(text) for key, text in collected(texts).iter_rows()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import known_sum, unified
+from ctxrot_pipeline.core.tables import collected, known_sum, unified
 from ctxrot_pipeline.stages.fleet.filters import tag_values
 from ctxrot_pipeline.stages.fleet.folder_tags import folder_keys
 from ctxrot_pipeline.stages.fleet.usage import usage_totals
@@ -72,7 +72,10 @@ def by_folder(run: Run) -> list[Section]:
 
 
 def by_tag(run: Run) -> Section | None:
-    tagged, of_folders = run.tables.sessions.drop_nulls("tags"), folder_keys(run.config)
+    tagged, of_folders = (
+        run.tables.sessions.select("tags", *_OF_SESSIONS).drop_nulls("tags"),
+        folder_keys(run.config),
+    )
     pairs = [
         (text, f"{key}={value}")
         for text in tagged["tags"].unique()
@@ -88,6 +91,8 @@ def by_tag(run: Run) -> Section | None:
 def _by_session(
     key: str, sessions: pl.DataFrame, run: Run, introduction: str, tag: str | None = None
 ) -> Section | None:
+    if sessions.is_empty():
+        return None
     usage = run.tables.usage.join(sessions.select("session_key", key), on="session_key")
     return _section(key, sessions, usage, introduction, tag)
 
@@ -117,7 +122,7 @@ def _section(
         others = pl.lit(f"{more:,} more")
         rows += _groups(others, sessions.filter(is_other), usage.filter(is_other)).to_dicts()
         links.append(None)
-    (everything,) = _groups(pl.lit("Total"), sessions, usage).to_dicts()
+    (everything,) = rows if len(rows) == 1 else _groups(pl.lit("Total"), sessions, usage).to_dicts()
     has_total = len(rows) > 1 and key not in _OVERLAPPING
     costs, wastes = (
         addends([row[name] for row in rows], everything[name])
@@ -140,8 +145,10 @@ def _section(
 
 
 def _groups(name: pl.Expr, sessions: pl.DataFrame, usage: pl.DataFrame) -> pl.DataFrame:
-    sessions = sessions.with_columns(name=name).unique(("name", "session_key"), maintain_order=True)
-    of_sessions = sessions.group_by("name").agg(
+    named = (
+        sessions.lazy().with_columns(name=name).unique(("name", "session_key"), maintain_order=True)
+    )
+    of_sessions = named.group_by("name").agg(
         *(known_sum(pl.col(each)).alias(each) for each in ("wasted_usd", "wasted_tokens")),
         sessions=pl.len(),
         scored=pl.col("max_repetition").filter("in_rot_figures").count(),
@@ -149,8 +156,8 @@ def _groups(name: pl.Expr, sessions: pl.DataFrame, usage: pl.DataFrame) -> pl.Da
         judged=pl.col("success").filter("in_rot_figures").count(),
         succeeded=pl.col("success").filter("in_rot_figures").sum(),
     )
-    of_usage = usage.with_columns(name=name).group_by("name").agg(**usage_totals())
-    return (
+    of_usage = usage.lazy().with_columns(name=name).group_by("name").agg(**usage_totals())
+    return collected(
         of_sessions.join(of_usage, on="name", how="left", nulls_equal=True)
         .with_columns(pl.col("^(.*_)?calls$").fill_null(0))
         .sort("context_tokens", "name", descending=[True, False], nulls_last=True)
