@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import polars as pl
 
+from ctxrot_pipeline.core.tables import frame
+
 SHORT_LIFETIME, LONG_LIFETIME = 300, 3600
 
 
@@ -19,6 +21,9 @@ class CacheRules:
     look_back: int = 0
     # Nothing is cached unless the request asks for it.
     on_request: bool = False
+
+
+_COLUMNS = {each.name: pl.Boolean if each.type is bool else pl.Int64 for each in fields(CacheRules)}
 
 
 def _anthropic(least_tokens: int) -> CacheRules:
@@ -44,15 +49,9 @@ def cache_rules(model: str | None) -> CacheRules:
 
 def with_cache_rules(steps: pl.DataFrame) -> pl.DataFrame:
     """Adds a column for each rule. A thread that has written the long cache keeps to it."""
-    rules = {model: cache_rules(model) for model in steps["priced_as"].drop_nulls().unique()}
-    columns = {
-        each.name: pl.col("priced_as").replace_strict(
-            {model: getattr(own, each.name) for model, own in rules.items()},
-            default=getattr(CacheRules(), each.name),
-            return_dtype=pl.Boolean if each.type is bool else pl.Int64,
-        )
-        for each in fields(CacheRules)
-    }
+    models = steps["priced_as"].unique()
+    rules = frame([vars(cache_rules(model)) for model in models], _COLUMNS).hstack([models])
+    steps = steps.join(rules, on="priced_as", how="left", nulls_equal=True, maintain_order="left")
     is_long = (pl.col("cache_write_1h_tokens").fill_null(0) > 0).cum_max()
     lifetime = pl.when(is_long.over("session_key", "thread")).then(LONG_LIFETIME)
-    return steps.with_columns(**columns).with_columns(lifetime=lifetime.otherwise("lifetime"))
+    return steps.with_columns(lifetime=lifetime.otherwise("lifetime"))

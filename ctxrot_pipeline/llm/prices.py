@@ -40,7 +40,7 @@ class PriceList:
         self._config = config
         # A tariff is the row of its lowest tier, which its other tiers follow.
         self._tariffs: dict[tuple[catalog.Rates, ...], int] = {}
-        self._tiers: list[dict[str, float | None]] = []
+        self._tiers = frame([], _TIER)
 
     def with_tariffs(self, steps: pl.DataFrame) -> pl.DataFrame:
         moment = pl.coalesce("timestamp", "started_at", pl.lit(_LOADED_AT, TIME))
@@ -73,15 +73,16 @@ class PriceList:
             model, period, service_tier, region
         )
         if tiers and tiers not in self._tariffs:
-            self._tariffs[tiers] = len(self._tiers)
+            self._tariffs[tiers] = self._tiers.height
             limits = [*(tier.above for tier in tiers[1:]), None]
-            self._tiers += (
+            rows = [
                 {**vars(tier), "up_to": limit} for tier, limit in zip(tiers, limits, strict=True)
-            )
+            ]
+            self._tiers = self._tiers.vstack(frame(rows, _TIER)).rechunk()
         return self._tariffs.get(tiers)
 
     def _at_their_rates(self, steps: pl.DataFrame) -> pl.DataFrame:
-        tiers, context = frame(self._tiers, _TIER), steps["context_tokens"]
+        tiers, context = self._tiers, steps["context_tokens"]
         row = steps.select(pl.when(pl.col("context_tokens") > 0).then("tariff")).to_series()
         while (is_over := context > tiers["up_to"].gather(row)).any():
             row += is_over.fill_null(False)
@@ -89,7 +90,7 @@ class PriceList:
             "context_tokens",
             "output_tokens",
             pl.col("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens").fill_null(0),
-        ).hstack(tiers.drop("above", "up_to").select(pl.all().gather(row)))
+        ).hstack(tiers.select(pl.exclude("above", "up_to").gather(row)))
 
 
 def listed_prices(steps: pl.DataFrame, config: RunConfig) -> pl.DataFrame:

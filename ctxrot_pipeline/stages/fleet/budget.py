@@ -16,19 +16,20 @@ _RISKS = pl.Enum(["low", "medium", "high", "critical"])
 
 def with_budget(sessions: pl.DataFrame, steps: pl.DataFrame, budget: Budget) -> pl.DataFrame:
     """A session's `budget_left` is the share of its week's budget that was left at its end."""
-    alert, weekly = (
-        pl.lit(limit or None, pl.Float64) for limit in (budget.cost_alert, budget.weekly)
-    )
-    calls = _dated_calls(steps if budget.weekly else steps.clear(), sessions)
-    left = (
-        calls.with_columns(spent=pl.col("cost_usd").cum_sum().over("week"))
-        .group_by("session_key")
-        .agg(pl.col("spent").last())
-        .select("session_key", budget_left=(1 - pl.col("spent") / weekly).clip(0))
-    )
+    if budget.weekly:
+        left = (
+            _dated_calls(steps, sessions)
+            .with_columns(spent=pl.col("cost_usd").cum_sum().over("week"))
+            .group_by("session_key")
+            .agg(pl.col("spent").last())
+            .select("session_key", budget_left=(1 - pl.col("spent") / budget.weekly).clip(0))
+        )
+        sessions = joined(sessions, left, "session_key")
+    else:
+        sessions = sessions.with_columns(budget_left=pl.lit(None, pl.Float64))
     best = pl.max_horizontal(f"{action}_saves_usd" for action in _ACTIONS)
-    return joined(sessions, left, "session_key").with_columns(
-        cost_alert=pl.col("cost_usd") >= alert,
+    return sessions.with_columns(
+        cost_alert=pl.col("cost_usd") >= pl.lit(budget.cost_alert or None, pl.Float64),
         budget_risk=formulas.budget_risk(),
         best_action=pl.coalesce(
             pl.when(pl.col(f"{action}_saves_usd") == best, best > 0).then(pl.lit(action))

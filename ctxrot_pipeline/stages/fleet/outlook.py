@@ -4,6 +4,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.model_names import one_spelling
+from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.stages.analyse.metrics import formulas
 from ctxrot_pipeline.traces.model import CLAUDE_CODE
 
@@ -37,10 +38,15 @@ def with_outlook(
     names = pl.concat([shown["last_model"], sessions["last_model"]]).drop_nulls().unique()
     model = pl.col("last_model").replace(one_spelling(names))
     shown = shown.group_by("agent", model).max()
-    return (
-        sessions.with_columns(model)
+    return collected(
+        sessions.lazy()
+        .with_columns(model)
         .join(
-            shown, on=("agent", "last_model"), how="left", nulls_equal=True, maintain_order="left"
+            shown.lazy(),
+            on=("agent", "last_model"),
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
         )
         .with_columns(compaction_tokens=_compaction_point(thresholds))
         .with_columns(turns_remaining=formulas.turns_remaining())

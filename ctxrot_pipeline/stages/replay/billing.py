@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import THREAD_KEY, ratio
+from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, collected, ratio
 from ctxrot_pipeline.llm.prices import PriceList
 
 # What billing needs of a recorded call that has its habits.
@@ -11,6 +11,11 @@ BILLED = (
     *("tariff", "listed", "never_written", "writes_cache", "long_lived", "caches_otherwise"),
     "least_tokens",
 )
+SUMMARIES: Columns = {
+    **dict.fromkeys(("call", "summary_tokens"), pl.Int64),
+    "summary_calls": pl.UInt32,
+    "summary_usd": pl.Float64,
+}
 
 _MODEL_KEY = (*THREAD_KEY, "model")
 
@@ -39,11 +44,13 @@ def with_cache_habits(calls: pl.DataFrame, prices: PriceList) -> pl.DataFrame:
 def with_scaled_read(calls: pl.DataFrame, prefix: pl.Expr) -> pl.DataFrame:
     """Adds what a call reads of a `prefix`, given what it really read of the `reusable` one."""
     read, reusable = pl.col("cache_read_tokens"), pl.col("reusable")
-    terms = calls.select("cache_read_tokens", "reusable", "least_tokens", "opening", prefix=prefix)
+    terms = calls.lazy().select(
+        "cache_read_tokens", "reusable", "least_tokens", "opening", prefix=prefix
+    )
     prefix, base, of_base = (pl.col(name) for name in ("prefix", "base", "of_base"))
     # The `opening` prompt is cached as it was. Of the history, the same share of what could be is.
     share = ratio(prefix - base, reusable - base).fill_null(1.0).clip(0)
-    scaled = (
+    scaled = collected(
         terms.with_columns(base=pl.min_horizontal("opening", prefix))
         .with_columns(of_base=pl.min_horizontal(read, base))
         .select(
@@ -95,8 +102,9 @@ def _new_usage(calls: pl.DataFrame) -> pl.DataFrame:
         pl.col(f"{name}_tokens") for name in ("context", "cache_read", "cache_write")
     )
     unread = (context - read - pl.col("never_written")).clip(0)
-    return (
-        calls.with_columns(context_tokens=_whole(pl.col("new_context")))
+    return collected(
+        calls.lazy()
+        .with_columns(context_tokens=_whole(pl.col("new_context")))
         .with_columns(cache_read_tokens=pl.min_horizontal(_whole(pl.col("new_read")), context))
         .with_columns(cache_write_tokens=pl.col("writes_cache") * unread)
         .with_columns(cache_write_1h_tokens=_whole(write * pl.col("long_lived")))

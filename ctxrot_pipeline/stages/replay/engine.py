@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
-from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, joined
+from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, frame, joined
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Extent, Memory, Policy, Steps
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
@@ -64,9 +64,9 @@ class Trail:
 
     def frames(self) -> dict[str, pl.DataFrame]:
         return {
-            name: pl.DataFrame(
-                list(zip(*getattr(self, name), strict=True)) or None, dict(columns), orient="col"
-            )
+            name: pl.DataFrame(list(zip(*rows, strict=True)), dict(columns), orient="col")
+            if (rows := getattr(self, name))
+            else frame([], columns)
             for name, columns in _TRAIL.items()
         }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, joined, ratio
+from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined, ratio
 from ctxrot_pipeline.llm.caching import with_cache_rules
 
 NO_HISTORY = "the prompts are no growing history"
@@ -30,12 +30,11 @@ class Recordings:
 
 def recordings(tables: Tables, config: RunConfig) -> Recordings:
     calls = _calls(tables, config)
-    messages = _messages(tables, calls)
-    items = _items(messages, calls)
-    calls = _with_history(calls, items)
-    return Recordings(
-        calls, items, _segments(tables, calls, items), _threads(tables, calls, messages)
-    )
+    messages = collected(_messages(tables, calls.lazy())).lazy()
+    items = collected(_items(messages, calls.lazy()))
+    calls = collected(_with_history(calls.lazy(), items.lazy()))
+    segments = collected(_segments(tables, calls.lazy(), items.lazy()))
+    return Recordings(calls, items, segments, collected(_threads(tables, calls.lazy(), messages)))
 
 
 def _calls(tables: Tables, config: RunConfig) -> pl.DataFrame:
@@ -48,9 +47,11 @@ def _calls(tables: Tables, config: RunConfig) -> pl.DataFrame:
     )
     is_start = pl.col("after_compaction") | pl.struct(*THREAD_KEY).is_first_distinct()
     return (
-        tables.steps.drop_nulls("context_tokens")
-        .join(tables.sessions.select("session_key", "started_at"), on="session_key")
+        tables.steps.lazy()
+        .drop_nulls("context_tokens")
+        .pipe(joined, tables.sessions.lazy().select("session_key", "started_at"), "session_key")
         .sort(*THREAD_KEY, "step")
+        .pipe(collected)
         .pipe(with_cache_rules)
         .with_columns(
             call=pl.int_range(pl.len()),
@@ -62,27 +63,29 @@ def _calls(tables: Tables, config: RunConfig) -> pl.DataFrame:
     )
 
 
-def _messages(tables: Tables, calls: pl.DataFrame) -> pl.DataFrame:
+def _messages(tables: Tables, calls: pl.LazyFrame) -> pl.LazyFrame:
     entered = calls.select("session_key", "call", "segment", entered_step="step")
     left = calls.select(
         "session_key", left_step="step", left_segment="segment", left_at_start="is_start"
     )
-    made = tables.tool_calls.group_by("session_key", from_step="step").agg(tool_calls=pl.len())
+    made = (
+        tables.tool_calls.lazy().group_by("session_key", from_step="step").agg(tool_calls=pl.len())
+    )
     last = calls.group_by(THREAD_KEY).agg(last_segment=pl.col("segment").max())
-    messages = tables.messages.join(
+    messages = tables.messages.lazy().join(
         entered, on=("session_key", "entered_step"), maintain_order="left"
     )
     for other, key in (
         (left, ("session_key", "left_step")),
         (made, ("session_key", "from_step")),
         (last, THREAD_KEY),
-        (tables.sessions.select("session_key", "cuts_results"), ("session_key",)),
+        (tables.sessions.lazy().select("session_key", "cuts_results"), ("session_key",)),
     ):
         messages = joined(messages, other, key)
     return messages
 
 
-def _items(messages: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
     """A message that is replaced within a segment, such as a reminder, counts as overhead."""
     starts = calls.filter("is_start").select("segment", start="call")
     role, size = pl.col("role"), pl.col("size")
@@ -133,7 +136,7 @@ def _items(messages: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_history(calls: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
+def _with_history(calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
     """A context is `base` plus `history` times `fit`, which is 1 unless tokens went missing."""
     arrived = items.group_by("call").agg(history=(pl.col("size") + pl.col("hidden")).sum())
     context, history = pl.col("context_tokens"), pl.col("history")
@@ -153,7 +156,7 @@ def _with_history(calls: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _segments(tables: Tables, calls: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
+def _segments(tables: Tables, calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
     is_result, characters = pl.col("role") == "tool", pl.col("characters")
     of_items = items.group_by("segment").agg(
         pl.col("images", "tool_calls").sum(),
@@ -172,11 +175,13 @@ def _segments(tables: Tables, calls: pl.DataFrame, items: pl.DataFrame) -> pl.Da
         overhead=pl.col("base").first().round().cast(pl.Int64),
         peak_context=pl.col("context_tokens").max(),
     )
-    tools = tables.tool_calls.group_by(THREAD_KEY).agg(
-        tool_names=pl.col("tool_name").unique().sort()
+    tools = (
+        tables.tool_calls.lazy()
+        .group_by(THREAD_KEY)
+        .agg(tool_names=pl.col("tool_name").unique().sort())
     )
     segments = of_calls.join(of_items, on="segment").join(
-        tables.sessions.select("session_key", "agent"), on="session_key"
+        tables.sessions.lazy().select("session_key", "agent"), on="session_key"
     )
     return (
         joined(segments, tools, THREAD_KEY)
@@ -191,7 +196,7 @@ def _segments(tables: Tables, calls: pl.DataFrame, items: pl.DataFrame) -> pl.Da
     )
 
 
-def _threads(tables: Tables, calls: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
+def _threads(tables: Tables, calls: pl.LazyFrame, messages: pl.LazyFrame) -> pl.LazyFrame:
     role, tokens = pl.col("role"), pl.col("tokens")
     is_history = role.is_in(["assistant", "tool"])
     is_late = is_history & (pl.col("call") >= pl.col("call").median())
@@ -204,7 +209,7 @@ def _threads(tables: Tables, calls: pl.DataFrame, messages: pl.DataFrame) -> pl.
         unsized=tokens.filter(role == "tool").is_null().mean() > 0.5,
     )
     of_calls = calls.group_by(THREAD_KEY).agg(later_calls=(~pl.col("is_start")).sum())
-    threads = tables.steps.select(THREAD_KEY).unique(maintain_order=True)
+    threads = tables.steps.lazy().select(THREAD_KEY).unique(maintain_order=True)
     is_no_history = (
         pl.col("rewritten")
         | pl.col("unkept")

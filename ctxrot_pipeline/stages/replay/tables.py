@@ -1,16 +1,19 @@
 """Replaying every policy on every thread."""
 
+from functools import reduce
+
 import polars as pl
 
 from ctxrot_pipeline.config import PolicyChoice, RunConfig
 from ctxrot_pipeline.core.plugins import blamed
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined
+from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, Tables, collected, frame, joined
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.files import policy_choices
 from ctxrot_pipeline.policies.registry import RECORDED, build, settings_for
 from ctxrot_pipeline.stages.replay.billing import (
     BILLED,
+    SUMMARIES,
     billed_calls,
     billed_summaries,
     with_cache_habits,
@@ -24,6 +27,12 @@ _ByAgent = dict[str | None, Policy]
 
 _BILLED = (*BILLED, "history", "fit", "opening", "reusable")
 _OF_A_TARIFF = ("priced_as", "timestamp", "started_at", "service_tier", "region")
+_CHANGED: Columns = {
+    **dict.fromkeys(("call", "new_context", "compacted"), pl.Int64),
+    "new_cost": pl.Float64,
+    "overflowed": pl.Boolean,
+}
+_REUSING: Columns = {"call": pl.Int64, "reusing": pl.Boolean}
 
 
 def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -39,25 +48,31 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
     lines = joined(lines, tables.sessions.select("session_key", "agent"), "session_key")
     calls = joined(with_cache_habits(recorded.calls, prices), lines, THREAD_KEY)
 
+    place = pl.col("trial") * calls.height + pl.col("call")
+
     def of_calls(trail: pl.DataFrame, history: str, *more: str) -> pl.DataFrame:
         own = calls.select(*_BILLED, *more)[trail["call"]]
         return _with_new_usage(trail.hstack(own), history).with_columns(call=place)
 
-    place = pl.col("trial") * calls.height + pl.col("call")
-    changed = billed_calls(of_calls(trails["calls"], "new_history"), prices)
-    summaries = of_calls(trails["summaries"], "read", *_OF_A_TARIFF).with_columns(
-        priced_as=pl.coalesce("summary_model", "priced_as")
-    )
+    # In a short session, most policies never act.
+    changed, summaries, reusing = (frame([], each) for each in (_CHANGED, SUMMARIES, _REUSING))
+    if trails["calls"].height:
+        changed = billed_calls(of_calls(trails["calls"], "new_history"), prices).select(*_CHANGED)
+    if trails["summaries"].height:
+        written = of_calls(trails["summaries"], "read", *_OF_A_TARIFF).with_columns(
+            priced_as=pl.coalesce("summary_model", "priced_as")
+        )
+        summaries = billed_summaries(prices.with_tariffs(written), prices)
+    if trails["losses"].height:
+        reusing = _reusing(tables.reuses, recorded, trails["losses"]).select(
+            call=place, reusing=True
+        )
     summed = calls.select(
-        "line", "agent", "copied", "context_tokens", "cost_usd", "window", "after_compaction"
+        "line", "copied", "context_tokens", "cost_usd", "window", "after_compaction"
     )
-    stack = stacked([_with_windows(summed, each) for each in ({}, *policies)], lines.height)
-    for some in (
-        changed.select("call", "new_context", "new_cost", "compacted", "overflowed"),
-        billed_summaries(prices.with_tariffs(summaries), prices),
-        _reusing(tables.reuses, recorded, trails["losses"]).select(call=place, reusing=True),
-    ):
-        stack = beside(stack, some)
+    windows = _windows(calls["agent"], policies)
+    stack = stacked([summed] * (1 + len(policies)), lines.height).hstack(windows)
+    stack = reduce(beside, (changed, summaries, reusing), stack)
     stack = stack.with_columns(pl.col("reusing").fill_null(False), extra_tokens=pl.lit(0, pl.Int64))
     labels = [RECORDED, *(each.label for each in choices)]
     return replays_of(collected(by_thread(labels, stack, recorded.threads)))
@@ -76,18 +91,23 @@ def _walk(
         name: pl.concat(
             trail[name].with_columns(trial=pl.lit(number, pl.Int64))
             for number, trail in enumerate(trails)
+            if trail[name].height or not number
         )
         for name in trails[0]
     }
 
 
-def _with_windows(calls: pl.DataFrame, policies: _ByAgent) -> pl.DataFrame:
-    windows = {agent: policy.window(None) for agent, policy in policies.items()}
-    needs = {agent: policy.needs_window() for agent, policy in policies.items()}
-    return calls.with_columns(
-        own_window=pl.col("agent").replace_strict(windows, default=None, return_dtype=pl.Int64),
-        needs_window=pl.col("agent").replace_strict(needs, default=None, return_dtype=pl.Boolean),
-    )
+def _windows(agents: pl.Series, policies: list[_ByAgent]) -> pl.DataFrame:
+    """For each row of the stack, what its trial's policy says of the window."""
+    names = agents.unique().to_list()
+    said: list[tuple[int | None, bool | None]] = [(None, None)] * len(names)
+    said += [
+        (own[name].window(None), own[name].needs_window()) for own in policies for name in names
+    ]
+    number = agents.replace_strict(names, range(len(names)), return_dtype=pl.Int64)
+    rows = pl.concat(number + trial * len(names) for trial in range(1 + len(policies)))
+    columns = {"own_window": pl.Int64, "needs_window": pl.Boolean}
+    return pl.DataFrame(said, columns, orient="row")[rows]
 
 
 def _reusing(reuses: pl.DataFrame, recorded: Recordings, losses: pl.DataFrame) -> pl.DataFrame:

@@ -7,7 +7,15 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.plugins import blamed
-from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Columns, Tables, frame, joined
+from ctxrot_pipeline.core.tables import (
+    STEP_KEY,
+    THREAD_KEY,
+    Columns,
+    Tables,
+    collected,
+    frame,
+    joined,
+)
 from ctxrot_pipeline.stages.analyse.findings.charges import CHARGE_KEY, charge
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.stages.analyse.findings.loops import cycle_steps
@@ -18,6 +26,7 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     REWRITES,
     Kind,
     Ledger,
+    of_sessions,
     shaped,
 )
 from ctxrot_pipeline.stages.analyse.findings.outcomes import steps_with_outcomes
@@ -93,22 +102,28 @@ def _with_episodes(
     # A reversal names two steps, and says nothing of those between.
     ends = pl.when(kind=REVERSAL.name).then(pl.concat_list("last_step"))
     within = (
-        findings.filter("is_trouble")
+        findings.lazy()
+        .filter("is_trouble")
         .select(
             *THREAD_KEY, step=ends.otherwise(pl.int_ranges("first_step", pl.col("last_step") + 1))
         )
         .explode("step")
         .unique()
-        .join(steps, on=(*THREAD_KEY, "step"), how="semi")
+        .join(steps.lazy(), on=(*THREAD_KEY, "step"), how="semi")
         .select(*STEP_KEY, in_trouble=True)
     )
-    return joined(marks, within, STEP_KEY).with_columns(pl.col("in_trouble").fill_null(False))
+    return joined(marks, collected(within), STEP_KEY).with_columns(
+        pl.col("in_trouble").fill_null(False)
+    )
 
 
 def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    steps, place = ledger.steps, ("session_key", "first_step", "tool_name")
+    steps = of_sessions(ledger.steps, findings).lazy()
+    place = ("session_key", "first_step", "tool_name")
     likeliest = (
-        ledger.tool_calls.rename({"step": "first_step"})
+        of_sessions(ledger.tool_calls, findings)
+        .lazy()
+        .rename({"step": "first_step"})
         .group_by(place)
         .agg(likeliest=pl.coalesce(pl.col("call").filter("failed").min(), pl.col("call").min()))
     )
@@ -126,8 +141,8 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             (pl.col(column).fill_null(0) + 1e-6).floor().cast(pl.Int64)
         )
 
-    return (
-        joined(findings, likeliest, place)
+    return collected(
+        joined(findings.lazy(), likeliest, place)
         .join(known, on="session_key")
         .join(
             steps.select(*THREAD_KEY, *_SOURCE, first_step="step", spent_before=spent - own_cost),

@@ -3,7 +3,7 @@
 import polars as pl
 
 from ctxrot_pipeline.config.tool_map import Effect
-from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Tables, joined
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Tables, collected, joined
 from ctxrot_pipeline.stages.analyse.findings.neighbours import after, before
 
 
@@ -11,7 +11,8 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
     """Thread by thread. `outcome` is equal where the same thing came back, and null if unknown."""
     effect, result = pl.col("effect"), pl.col("stable_result_hash")
     of_calls = (
-        tables.tool_calls.with_columns(pair=pl.struct("action_hash", result).hash())
+        tables.tool_calls.lazy()
+        .with_columns(pair=pl.struct("action_hash", result).hash())
         .group_by(STEP_KEY)
         .agg(
             calls=pl.len(),
@@ -25,7 +26,8 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
     )
     # A reply is compared along with what it answered: one answer to many questions is no loop.
     prompts = (
-        tables.messages.filter(pl.col("role") != "assistant")
+        tables.messages.lazy()
+        .filter(pl.col("role") != "assistant")
         .with_columns(
             is_news=(pl.col("role") == "user") & pl.struct(*THREAD_KEY, "hash").is_first_distinct()
         )
@@ -33,7 +35,8 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         .agg(prompt=pl.col("hash").sum(), hears_user=pl.col("is_news").any())
     )
     replaced = (
-        tables.messages.filter(role="user")
+        tables.messages.lazy()
+        .filter(role="user")
         .select("session_key", step="left_step", replaces=True)
         .unique()
     )
@@ -55,8 +58,8 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         .then(pl.struct("prompt", "context_tokens").hash())
         .otherwise(pl.col("prompt").fill_null(0))
     )
-    return (
-        joined(joined(tables.steps, of_calls, STEP_KEY), prompts, STEP_KEY)
+    return collected(
+        joined(joined(tables.steps.lazy(), of_calls, STEP_KEY), prompts, STEP_KEY)
         .pipe(joined, replaced, STEP_KEY)
         .sort(*THREAD_KEY, "step")
         .with_columns(stands_alone=stands_alone)

@@ -3,23 +3,36 @@
 import polars as pl
 
 from ctxrot_pipeline.config.tool_map import Effect
-from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, Tables, joined, known_sum, ratio
+from ctxrot_pipeline.core.tables import (
+    CALL_KEY,
+    STEP_KEY,
+    Tables,
+    collected,
+    joined,
+    known_sum,
+    ratio,
+)
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 
 def lessons(tables: Tables) -> pl.DataFrame:
     """Each file that a session read and each briefing that it got, once."""
-    sessions = tables.sessions.drop_nulls("project")
+    sessions = tables.sessions.lazy().drop_nulls("project")
     # A resumed session's copied history was not learnt again.
-    steps = tables.steps.filter(~pl.col("copied"), thread=MAIN_THREAD).join(
-        sessions.select("session_key", "project"), on="session_key"
+    steps = (
+        tables.steps.lazy()
+        .filter(~pl.col("copied"), thread=MAIN_THREAD)
+        .join(sessions.select("session_key", "project"), on="session_key")
     )
-    steps = steps.select(*STEP_KEY, "project", "cached_price", "fresh_price")
-    results = tables.tool_calls.filter(~pl.col("failed").fill_null(False)).select(
-        *CALL_KEY, "output_tokens"
+    steps = collected(steps.select(*STEP_KEY, "project", "cached_price", "fresh_price")).lazy()
+    results = (
+        tables.tool_calls.lazy()
+        .filter(~pl.col("failed").fill_null(False))
+        .select(*CALL_KEY, "output_tokens")
     )
     files = (
-        tables.file_accesses.filter(effect=Effect.READ.value)
+        tables.file_accesses.lazy()
+        .filter(effect=Effect.READ.value)
         .join(steps, on=STEP_KEY)
         .join(results, on=CALL_KEY)
         .with_columns(
@@ -29,22 +42,29 @@ def lessons(tables: Tables) -> pl.DataFrame:
         )
     )
     texts = (
-        tables.messages.drop_nulls("folded_hash")
+        tables.messages.lazy()
+        .drop_nulls("folded_hash")
         .join(steps.rename({"step": "entered_step"}), on=("session_key", "entered_step"))
         .with_columns(item="folded_hash", step="entered_step", price="fresh_price")
     )
-    return pl.concat(
+    firsts = (
         items.sort("session_key", "step", "tokens")
         .unique(("session_key", "item"), keep="first")
         .select("session_key", "project", "item", "tokens", "price", kind=pl.lit(kind))
         for kind, items in (("files", files), ("texts", texts))
     )
+    return pl.concat(map(collected, firsts))
 
 
 def projects(sessions: pl.DataFrame, lessons: pl.DataFrame) -> pl.DataFrame:
-    table = sessions.drop_nulls("project").group_by("project").agg(sessions=pl.len().cast(pl.Int64))
+    table = (
+        sessions.lazy()
+        .drop_nulls("project")
+        .group_by("project")
+        .agg(sessions=pl.len().cast(pl.Int64))
+    )
     for name in ("files", "texts"):
-        table = joined(table, _repeats(lessons.filter(kind=name), name), "project")
+        table = joined(table, _repeats(lessons.lazy().filter(kind=name), name), "project")
 
     def of_several(value: pl.Expr) -> pl.Expr:
         return pl.when(pl.col("sessions") > 1).then(value)
@@ -53,7 +73,7 @@ def projects(sessions: pl.DataFrame, lessons: pl.DataFrame) -> pl.DataFrame:
         parts = [pl.col(f"{name}_{suffix}") for name in ("files", "texts")]
         return pl.when(pl.coalesce(parts).is_not_null()).then(pl.sum_horizontal(parts))
 
-    return table.sort("project").select(
+    figures = table.sort("project").select(
         "project",
         "sessions",
         repeated_files=of_several(pl.col("files_repeated")),
@@ -62,9 +82,10 @@ def projects(sessions: pl.DataFrame, lessons: pl.DataFrame) -> pl.DataFrame:
         continuity_tax_tokens=of_several(both("tokens")),
         continuity_tax_usd=of_several(both("usd")),
     )
+    return collected(figures)
 
 
-def _repeats(items: pl.DataFrame, name: str) -> pl.DataFrame:
+def _repeats(items: pl.LazyFrame, name: str) -> pl.LazyFrame:
     """All copies of an item but the smallest are the tax."""
     is_copy = pl.col("is_copy")
     figures = {

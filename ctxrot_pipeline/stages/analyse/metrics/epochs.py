@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import THREAD_KEY, known_sum, ratio
+from ctxrot_pipeline.core.tables import THREAD_KEY, collected, known_sum, ratio
 from ctxrot_pipeline.stages.analyse.findings.neighbours import before
 
 
@@ -21,8 +21,9 @@ def drift() -> dict[str, pl.Expr]:
 def epochs(steps: pl.DataFrame) -> pl.DataFrame:
     context = pl.col("context_tokens").drop_nulls()
     last = before(pl.col("end_tokens"))
-    return (
-        steps.with_columns(
+    return collected(
+        steps.lazy()
+        .with_columns(
             epoch=pl.col("after_compaction").cum_sum().over(THREAD_KEY).cast(pl.Int64) + 1
         )
         .group_by(*THREAD_KEY, "epoch")

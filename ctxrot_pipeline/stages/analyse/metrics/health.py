@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import Tables, joined, known_sum, ratio
+from ctxrot_pipeline.core.tables import Tables, collected, joined, known_sum, ratio
 from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK
 from ctxrot_pipeline.stages.analyse.findings.weight import IMAGE, LARGE_OUTPUT, TANGENT
 from ctxrot_pipeline.stages.analyse.metrics import formulas
@@ -12,11 +12,11 @@ from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
     """It leaves working columns, which `with_outlook` uses and drops."""
-    sessions = tables.sessions
+    sessions = tables.sessions.lazy()
     for figures in (
         _of_main_thread(tables),
         _of_everything(tables),
-        _of_findings(findings),
+        _of_findings(findings.lazy()),
     ):
         sessions = joined(sessions, figures, "session_key")
     # Without the actions and their results, finding no noise says nothing.
@@ -34,7 +34,7 @@ def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
         is_known = pl.col(billed).is_not_null() & (is_assessed | (pl.col(column) > 0))
         return pl.when(is_known).then(pl.col(column).fill_null(0)).alias(column)
 
-    return sessions.with_columns(
+    figures = sessions.with_columns(
         *(
             pl.when(is_assessed, ~pl.col("cuts_results")).then(name).alias(name)
             for name in ("signal_percent", "noise_tokens")
@@ -57,14 +57,16 @@ def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
         noise_ratio=ratio(noise, pl.col("last_context_tokens")),
         orphan_ratio=ratio(pl.col("orphan_tokens"), pl.col("entered_tokens")).clip(0, 1),
     )
+    return collected(figures)
 
 
-def _of_main_thread(tables: Tables) -> pl.DataFrame:
+def _of_main_thread(tables: Tables) -> pl.LazyFrame:
     context = pl.col("context_tokens")
     noise = pl.when("redundant").then(context).otherwise("noise_tokens")
     is_latest = pl.col("epoch") == pl.col("epoch").max()
     return (
-        tables.steps.filter(pl.col("thread") == MAIN_THREAD, context.is_not_null())
+        tables.steps.lazy()
+        .filter(pl.col("thread") == MAIN_THREAD, context.is_not_null())
         .with_columns(
             epoch=pl.col("after_compaction").cum_sum(),
         )
@@ -85,24 +87,32 @@ def _of_main_thread(tables: Tables) -> pl.DataFrame:
     )
 
 
-def _of_everything(tables: Tables) -> pl.DataFrame:
+def _of_everything(tables: Tables) -> pl.LazyFrame:
     tokens, is_main = pl.col("tokens"), pl.col("thread") == MAIN_THREAD
     has_no_call = (pl.col("role") == "tool") & pl.col("tool_name").is_null()
-    of_steps = tables.steps.group_by("session_key").agg(
-        **drift(), reports_cache=pl.col("cache_read_tokens").count() > 0
+    of_steps = (
+        tables.steps.lazy()
+        .group_by("session_key")
+        .agg(**drift(), reports_cache=pl.col("cache_read_tokens").count() > 0)
     )
-    of_messages = tables.messages.group_by("session_key").agg(
-        entered_tokens=known_sum(tokens),
-        sidechain_tokens=pl.when(tokens.count() > 0).then(tokens.filter(~is_main).sum()),
-        unanswered_tokens=tokens.filter(is_main & has_no_call).sum(),
+    of_messages = (
+        tables.messages.lazy()
+        .group_by("session_key")
+        .agg(
+            entered_tokens=known_sum(tokens),
+            sidechain_tokens=pl.when(tokens.count() > 0).then(tokens.filter(~is_main).sum()),
+            unanswered_tokens=tokens.filter(is_main & has_no_call).sum(),
+        )
     )
-    of_calls = tables.tool_calls.group_by("session_key").agg(
-        shows_results=pl.col("result_hash").count() > 0
+    of_calls = (
+        tables.tool_calls.lazy()
+        .group_by("session_key")
+        .agg(shows_results=pl.col("result_hash").count() > 0)
     )
     return joined(joined(of_steps, of_messages, "session_key"), of_calls, "session_key")
 
 
-def _of_findings(findings: pl.DataFrame) -> pl.DataFrame:
+def _of_findings(findings: pl.LazyFrame) -> pl.LazyFrame:
     is_tangent = (pl.col("kind") == TANGENT.name) & (pl.col("thread") == MAIN_THREAD)
     return findings.group_by("session_key").agg(
         pl.col("wasted_tokens", "wasted_usd").sum(),

@@ -6,6 +6,7 @@ from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.tables import (
     STEP_KEY,
     THREAD_KEY,
+    collected,
     joined,
     known_sum,
     ledger_totals,
@@ -25,7 +26,8 @@ def with_session_metrics(
     is_peak = pl.col("context_tokens") == pl.col("context_tokens").max()
     efficiency = pl.col("efficiency_ratio").filter(is_main).drop_nulls()
     figures = (
-        steps.with_columns(is_main=pl.col("thread") == MAIN_THREAD)
+        steps.lazy()
+        .with_columns(is_main=pl.col("thread") == MAIN_THREAD)
         .group_by("session_key")
         .agg(
             main_model=pl.col("model").filter(is_main).drop_nulls().mode().min(),
@@ -43,9 +45,9 @@ def with_session_metrics(
             repeating_steps=known_sum(repeats.cast(pl.Int64)),
         )
     )
-    return (
-        joined(sessions, figures, "session_key")
-        .join(_longest_streaks(steps, repeats), on="session_key", how="left", maintain_order="left")
+    return collected(
+        joined(sessions.lazy(), figures, "session_key")
+        .pipe(joined, _longest_streaks(steps.lazy(), repeats), "session_key")
         .with_columns(
             pl.col("steps", "unpriced_calls", "estimated_calls").fill_null(0),
             pl.col("cost_estimated").fill_null(False),
@@ -63,16 +65,17 @@ def tool_impact(
     sessions: pl.DataFrame, tool_calls: pl.DataFrame, messages: pl.DataFrame
 ) -> pl.DataFrame:
     key = ("session_key", "tool_name")
-    growth = messages.group_by(key).agg(growth_tokens=known_sum(pl.col("growth_tokens")))
-    return (
-        tool_calls.group_by(key)
+    growth = messages.lazy().group_by(key).agg(growth_tokens=known_sum(pl.col("growth_tokens")))
+    return collected(
+        tool_calls.lazy()
+        .group_by(key)
         .agg(
             calls=pl.len().cast(pl.Int64),
             errors=known_sum(pl.col("error").cast(pl.Int64)),
             output_tokens=known_sum(pl.col("output_tokens")),
         )
         .join(growth, on=key, how="left")
-        .join(sessions.select("session_key", "context_growth"), on="session_key")
+        .join(sessions.lazy().select("session_key", "context_growth"), on="session_key")
         .with_columns(growth_share=ratio(pl.col("growth_tokens"), pl.col("context_growth")))
         .drop("context_growth")
         .sort(key)
@@ -86,19 +89,19 @@ def context_sources(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame
         *STEP_KEY, later=is_billed.cum_sum(reverse=True).over(THREAD_KEY).cast(pl.Int64)
     )
     key = ("session_key", "role", "tool_name")
-    messages = messages.select(*key, "scaled_tokens", "entered_step", "left_step")
+    held = messages.lazy().select(*key, "scaled_tokens", "entered_step", "left_step")
     for end in ("entered", "left"):
-        calls = later.rename({"step": f"{end}_step", "later": end})
-        messages = joined(messages, calls, ("session_key", f"{end}_step"))
+        calls = later.lazy().rename({"step": f"{end}_step", "later": end})
+        held = joined(held, calls, ("session_key", f"{end}_step"))
     carried = pl.col("scaled_tokens") * (pl.col("entered") - pl.col("left").fill_null(0))
-    return messages.group_by(key).agg(tokens=carried.sum().round().cast(pl.Int64)).sort(key)
+    return collected(held.group_by(key).agg(tokens=carried.sum().round().cast(pl.Int64)).sort(key))
 
 
 def in_time_order(sessions: pl.DataFrame) -> pl.DataFrame:
     return sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
 
 
-def _longest_streaks(steps: pl.DataFrame, repeats: pl.Expr) -> pl.DataFrame:
+def _longest_streaks(steps: pl.LazyFrame, repeats: pl.Expr) -> pl.LazyFrame:
     return (
         steps.drop_nulls("ngram_jaccard")
         .sort(*THREAD_KEY, "step")

@@ -142,8 +142,9 @@ def _results(sums: pl.DataFrame) -> list[PolicyResult]:
     def share(saved: str, left: str) -> pl.Expr:
         return ratio(pl.col(saved), pl.col(saved) + pl.col(left))
 
-    totals = (
-        sums.group_by("policy", maintain_order=True)
+    totals = collected(
+        sums.lazy()
+        .group_by("policy", maintain_order=True)
         .agg(
             *(known_sum(pl.col(name)).alias(name) for name in _SUMMED),
             pl.col("peak_context_tokens").max(),
