@@ -72,7 +72,10 @@ def sessions_in_full(
     folder: Path, keys: Sequence[str], only: Collection[str] | None = None
 ) -> AnalysedTables:
     """The tables that are not named in `only` are left empty, and without columns."""
-    is_wanted = pl.col("session_key").is_in(pl.Series(keys, dtype=pl.String).implode())
+    key = pl.col("session_key")
+    # The bounds let a scan pass over most of a file, where the keys lie close together.
+    is_within = (key >= min(keys, default="")) & (key <= max(keys, default=""))
+    is_wanted = is_within & key.is_in(pl.Series(keys, dtype=pl.String).implode())
 
     def rows(table: str) -> pl.DataFrame:
         if only is not None and table not in only:

@@ -15,7 +15,10 @@ from ctxrot_pipeline.runtime.workspace import Workspace, remove
 from ctxrot_pipeline.stages.fleet.aliases import Aliases
 from ctxrot_pipeline.stages.fleet.sharing import without_content, write_csv
 
-_ROWS_SORTED_AT_ONCE = 300_000
+# Of a narrow table. Of a wider one, as many cells.
+_ROWS_SORTED_AT_ONCE, _NARROW = 300_000, 16
+# Each is an open file while the rows are shared out.
+_MOST_SHARES = 100
 # Small enough that reading a few sessions back skips most of a large table.
 _ROW_GROUP = 32_768
 _KEY_PREFIXES = 16**4
@@ -53,7 +56,8 @@ class TableFiles:
 
     def write_by_session(self, name: str, rows: pl.LazyFrame) -> None:
         """In the order of their keys, whichever batches and runs they came from."""
-        shares = collected(rows.select(pl.len())).item() // _ROWS_SORTED_AT_ONCE + 1
+        cells = collected(rows.select(pl.len())).item() * max(len(rows.collect_schema()), _NARROW)
+        shares = min(cells // (_ROWS_SORTED_AT_ONCE * _NARROW) + 1, _MOST_SHARES)
         if shares == 1:
             self.write(name, collected(rows.sort("session_key", maintain_order=True)))
             return

@@ -16,7 +16,7 @@ from ctxrot_pipeline.stages.replay.what_if.compactions import placed
 THREADS = {"all": pl.lit(True), "main": pl.col("is_main"), "others": ~pl.col("is_main")}
 
 
-_CALLS_OF_A_STACK = 100_000
+_CALLS_OF_A_STACK = 40_000
 
 
 def replayed_threads(

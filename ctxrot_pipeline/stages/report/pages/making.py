@@ -22,7 +22,9 @@ from ctxrot_pipeline.stages.report.pages.timeline import Timelines
 
 MOST_PAGES, MOST_STEPS = 10_000, 500_000
 MOST_WITH_TEXT = 150
-_STEPS_AT_ONCE = 50_000
+_STEPS_AT_ONCE = 20_000
+# A session's own row and page take as much memory as this many steps.
+_STEPS_LIKE_A_SESSION = 3
 _STEPS_WITH_TEXT, _STEPS_WITH_TEXT_IF_ASKED_FOR = 60, 2_000
 _TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings")
 _CHANGED = "its source has changed or gone since it was read"
@@ -56,7 +58,12 @@ def session_pages(run: Run, order: pl.Series) -> Pages:
         pl.Series([page is None for page in known.values()], dtype=pl.Boolean)
     )
     unsettled = set()
-    for rows in packed(((row, row["steps"]) for row in missing.to_dicts()), _STEPS_AT_ONCE):
+    # Those with text come together, as they may share sources. The others are in the tables' order.
+    missing = missing.sort(
+        pl.when(pl.col("no_text").is_not_null()).then("session_key"), maintain_order=True
+    )
+    sized = ((row, row["steps"] + _STEPS_LIKE_A_SESSION) for row in missing.iter_rows(named=True))
+    for rows in packed(sized, _STEPS_AT_ONCE):
         for key, page, is_final in _made(run, rows, examples):
             known[key] = page
             unsettled |= set() if is_final else {key}
@@ -80,15 +87,11 @@ def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     is_wanted = pl.col("session_key").is_in(sessions["session_key"].implode())
     # Halves of hashes, so that their sum can't overflow.
     half = pl.struct(pl.all()).hash() // 2**32
-    sums = (
-        pl.concat(
-            run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
-            for name in _TABLES_SHOWN
-        )
-        .group_by("session_key")
-        .sum()
-    )
-    everything = joined(sessions, sums.collect(engine="streaming"), "session_key")
+    everything = sessions
+    for name in _TABLES_SHOWN:
+        hashed = run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
+        sums = hashed.group_by("session_key").agg(pl.col("half").sum().alias(f"of_{name}"))
+        everything = joined(everything, sums.collect(engine="streaming"), "session_key")
     diagnoses = {row["session_key"]: digest(row) for row in run.tables.diagnoses.to_dicts()}
     titles = [kind.title for kind in kinds(run.config).values()]
     shared = digest(titles, run.summary.inputs, run.summary.timezone, run.config.thresholds)
