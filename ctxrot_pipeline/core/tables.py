@@ -177,6 +177,12 @@ def joined(table: Frame, other: Frame, on: str | Sequence[str]) -> Frame:
     return table.join(other, on=on, how="left", maintain_order="left")
 
 
+def reorder(table: pl.DataFrame, rows: pl.Series) -> None:
+    """In place and a column at a time, since sorting a wide table holds it three times over."""
+    for number in range(table.width):
+        table.replace_column(number, table.to_series(number).gather(rows))
+
+
 def unified(models: pl.Series) -> pl.Series:
     """With each model under one of its spellings, for grouping and comparing."""
     return models.replace(one_spelling(models.drop_nulls().unique()))

@@ -8,7 +8,7 @@ over until they are half of a segment, which is then written again without them.
 import io
 import shutil
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -72,6 +72,13 @@ class Cached:
         wanted = frozenset(units)
         shares = (replace(each, units=each.units & wanted) for each in self.segments)
         return replace(self, segments=tuple(each for each in shares if each.units))
+
+    def divided(self, shares: Iterable[Collection[int]]) -> Iterator[Self]:
+        """`only` each of them, without going through every segment for each."""
+        holders = {unit: number for number, each in enumerate(self.segments) for unit in each.units}
+        for units in shares:
+            own = sorted({holders[unit] for unit in units})
+            yield replace(self, segments=tuple(self.segments[n] for n in own)).only(units)
 
     def scan(self, table: str) -> pl.LazyFrame:
         return pl.concat(segment.scan(table) for segment in self.segments)

@@ -1,15 +1,17 @@
 """What moved between two fleets, with intervals over sessions."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
 import polars as pl
+import polars.selectors as cs
 
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.tables import ratio, read_table
+from ctxrot_pipeline.core.tables import collected, ratio, scan_table
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.stages.fleet.intervals import t_quantile, wilson_interval
 from ctxrot_pipeline.stages.fleet.summary import Change, Comparison
@@ -39,14 +41,20 @@ METRICS = (
     Metric("peak_context", pl.col("peak_context_tokens")),
     Metric("success_rate", pl.col("success"), is_share=True, higher_is_worse=False),
 )
+COMPARED = {
+    *("session_key", "in_rot_figures"),
+    *(name for each in METRICS for name in each.per_session.meta.root_names()),
+}
 # In a large fleet everything differs, so a change must also be this large.
 _LEAST_POINTS, _LEAST_PROPORTION = 0.01, 0.05
 FEWEST_FOR_AN_INTERVAL = 4
 
 
-def sessions_of(folder: Path) -> pl.DataFrame:
+def sessions_of(folder: Path, only: Collection[str] | None = None) -> pl.DataFrame:
+    """With those of the columns in `only` that the release which wrote it had."""
     try:
-        sessions = read_table(folder / "tables", "sessions")
+        rows = scan_table(folder / "tables", "sessions")
+        sessions = collected(rows.select(cs.by_name(*only, require_all=False)) if only else rows)
         sessions.get_column("session_key")
     except (OSError, pl.exceptions.PolarsError):
         raise UsageError(

@@ -11,6 +11,7 @@ from ctxrot_pipeline.config import GateSettings, Thresholds
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.stages.fleet.comparison import (
+    COMPARED,
     METRICS,
     mean_of,
     rot_figures_of,
@@ -44,7 +45,7 @@ def require_valid(gate: GateSettings) -> None:
     for text in gate.fail_if:
         _parsed(text)
     if gate.baseline:
-        sessions_of(gate.baseline)
+        sessions_of(gate.baseline, COMPARED)
     elif gate.fail_on_regression:
         raise UsageError("--fail-on-regression needs --baseline, an earlier output folder.")
 

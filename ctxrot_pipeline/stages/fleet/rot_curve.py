@@ -42,19 +42,19 @@ _OF_STEPS = (
 
 def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
     """The fleet's, with one for each of its largest pairs of agent and model."""
-    sessions = (
-        tables.sessions.select(_OF_SESSIONS).filter("in_rot_figures").with_row_index("number")
-    )
+    # A number takes less room in each step's row than a key does.
+    number = pl.col("session_key").hash()
+    sessions = tables.sessions.select(_OF_SESSIONS).filter("in_rot_figures")
 
     def numbered(scan: Scan) -> pl.DataFrame:
-        steps = compared_steps(collected(scan("steps").select(_OF_STEPS)), thresholds)
-        numbers = sessions.select("session_key", "number")
-        steps = steps.join(numbers, on="session_key", maintain_order="left")
-        return steps.with_columns(session_key="number").drop("number")
+        searched = scan("sessions").filter("in_rot_figures")
+        steps = scan("steps").select(_OF_STEPS)
+        own = steps.join(searched, on="session_key", how="semi", maintain_order="left")
+        return compared_steps(collected(own.with_columns(number)), thresholds)
 
     compared = tables.gathered(numbered)
     groups = sorted(
-        sessions.with_columns(unified(sessions["model"]))
+        sessions.with_columns(number, unified(sessions["model"]))
         .partition_by("agent", "model", as_dict=True)
         .items(),
         key=lambda group: (-group[1].height, str(group[0])),
@@ -62,7 +62,7 @@ def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
     fleet = _with_success(curve_of(compared, thresholds), sessions, thresholds)
 
     def of_group(members: pl.DataFrame) -> RotCurve:
-        own = compared.filter(pl.col("session_key").is_in(members["number"].implode()))
+        own = compared.filter(pl.col("session_key").is_in(members["session_key"].implode()))
         return _with_success(curve_of(own, thresholds), members, thresholds)
 
     return replace(

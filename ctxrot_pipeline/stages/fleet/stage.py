@@ -22,11 +22,12 @@ from ctxrot_pipeline.core.tables import (
     frame,
     problems_frame,
     problems_in,
+    reorder,
 )
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
 from ctxrot_pipeline.stages.analyse.metrics.continuity import projects
-from ctxrot_pipeline.stages.analyse.metrics.sessions import in_time_order
+from ctxrot_pipeline.stages.analyse.metrics.sessions import time_order
 from ctxrot_pipeline.stages.fleet.budget import BUDGET_STEP_COLUMNS, with_budget
 from ctxrot_pipeline.stages.fleet.filters import filtered
 from ctxrot_pipeline.stages.fleet.folder_tags import with_folder_tags
@@ -65,19 +66,16 @@ def assemble(
     config: RunConfig,
     files: TableFiles,
 ) -> Tally:
-    everyone, unmatched = with_outcomes(
-        collected(ledger.scan("sessions").drop(UNIT)), outcomes, config.thresholds.success_score
+    models = pl.concat(
+        collected(each.scan("steps").select("session_key", "model", "priced_as").unique())
+        for each in ledger.segments
     )
-    models = ledger.scan("steps").select("session_key", "model", "priced_as").unique().collect()
-    # Filters come after the ledger, so that they never change which session owns a call.
-    everyone = with_folder_tags(with_repositories(everyone), config)
-    sessions = in_time_order(filtered(everyone, models, config.filters).drop("records"))
-    # Titles are a trace's text, which the published tables never hold.
-    sessions = sessions.drop("title")
+    sessions, unmatched, tally = _chosen(read, ledger, models, outcomes, config)
+    reorder(sessions, time_order(sessions))
 
     def rows(source: Cached, table: str) -> pl.LazyFrame:
         scan = source.scan(table).drop(UNIT)
-        if sessions.height == everyone.height:
+        if not tally.filtered_sessions:
             return scan
         return scan.filter(pl.col("session_key").is_in(sessions["session_key"].implode()))
 
@@ -105,11 +103,26 @@ def assemble(
         problems_frame([*unmatched, *_unused_settings(models["priced_as"], config)]),
     )
     files.write("problems", _folded(pl.concat(problems).sort("file", "line", maintain_order=True)))
-    return Tally(
+    return tally
+
+
+def _chosen(
+    read: Read, ledger: Cached, models: pl.DataFrame, outcomes: Outcomes, config: RunConfig
+) -> tuple[pl.DataFrame, list[Problem], Tally]:
+    """The sessions that pass the filters, the outcomes' problems, and what takes every session."""
+    everyone, unmatched = with_outcomes(
+        collected(ledger.scan("sessions").drop(UNIT)), outcomes, config.thresholds.success_score
+    )
+    # Filters come after the ledger, so that they never change which session owns a call.
+    everyone = with_folder_tags(with_repositories(everyone), config)
+    # Titles are a trace's text, which the published tables never hold.
+    sessions = filtered(everyone, models, config.filters).drop("records", "title")
+    tally = Tally(
         _record_counts(read.cached, everyone),
         everyone.height - sessions.height,
         windows(everyone, models, ledger, config),
     )
+    return sessions, unmatched, tally
 
 
 def _reading_problems(read: Read) -> pl.DataFrame:

@@ -21,13 +21,8 @@ from ctxrot_pipeline.stages.analyse.stage import missing_batches
 
 def replaying_work(records: pl.DataFrame, ledger: Cached, config: RunConfig, cache: Path) -> Work:
     done = reusable(cache, records["group"].to_list())
-    return Work(
-        done,
-        [
-            partial(_replay, ledger.only(batch["group"].to_list()), config, cache)
-            for batch in missing_batches(records, done, config)
-        ],
-    )
+    groups = (batch["group"].to_list() for batch in missing_batches(records, done, config))
+    return Work(done, [partial(_replay, each, config, cache) for each in ledger.divided(groups)])
 
 
 def _replay(ledger: Cached, config: RunConfig, cache: Path) -> Segment:

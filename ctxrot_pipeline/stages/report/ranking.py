@@ -13,8 +13,13 @@ _WORST_BEFORE_EXAMPLES = 3
 
 
 def ranked(sessions: pl.DataFrame) -> pl.DataFrame:
-    ranking = ("flagged", "rot_score", "peak_context_tokens", "session_key")
-    return sessions.sort(ranking, descending=True, nulls_last=True)
+    return sessions[ranking(sessions)]
+
+
+def ranking(sessions: pl.DataFrame) -> pl.Series:
+    """Their rows, the worst first."""
+    by = ("flagged", "rot_score", "peak_context_tokens", "session_key")
+    return sessions.select(pl.arg_sort_by(by, descending=True, nulls_last=True)).to_series()
 
 
 def described(tables: Overview, titles: pl.DataFrame, config: RunConfig) -> pl.DataFrame:

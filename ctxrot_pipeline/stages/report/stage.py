@@ -1,9 +1,7 @@
 """Writing a run's reports from its summary and its tables."""
 
-from dataclasses import replace
-
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import collected
+from ctxrot_pipeline.core.tables import collected, reorder
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import Cached
 from ctxrot_pipeline.stages.fleet.history import earlier_runs
@@ -14,7 +12,7 @@ from ctxrot_pipeline.stages.report.bill import Bill
 from ctxrot_pipeline.stages.report.build import build_report
 from ctxrot_pipeline.stages.report.files import write_report
 from ctxrot_pipeline.stages.report.model import Report, Run
-from ctxrot_pipeline.stages.report.ranking import described, ranked
+from ctxrot_pipeline.stages.report.ranking import described, ranking
 
 
 def write_reports(
@@ -22,8 +20,7 @@ def write_reports(
 ) -> Report:
     workspace = files.workspace
     tables = Overview.read(workspace.tables)
-    # In place of the table's own order, so that a large fleet's sessions are held only once.
-    tables = replace(tables, sessions=ranked(tables.sessions))
+    reorder(tables.sessions, ranking(tables.sessions))
     run = Run(
         summary,
         tables,

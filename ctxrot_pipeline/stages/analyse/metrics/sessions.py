@@ -98,7 +98,13 @@ def context_sources(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame
 
 
 def in_time_order(sessions: pl.DataFrame) -> pl.DataFrame:
-    return sessions.sort("started_at", "session_id", "session_key", nulls_last=True)
+    return sessions[time_order(sessions)]
+
+
+def time_order(sessions: pl.DataFrame) -> pl.Series:
+    """Their rows, the earliest first."""
+    rows = pl.arg_sort_by("started_at", "session_id", "session_key", nulls_last=True)
+    return sessions.select(rows).to_series()
 
 
 def _longest_streaks(steps: pl.LazyFrame, repeats: pl.Expr) -> pl.LazyFrame:
