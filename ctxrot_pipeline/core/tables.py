@@ -180,7 +180,7 @@ def joined(table: Frame, other: Frame, on: str | Sequence[str]) -> Frame:
 def reorder(table: pl.DataFrame, rows: pl.Series) -> None:
     """In place and a column at a time, since sorting a wide table holds it three times over."""
     for number in range(table.width):
-        table.replace_column(number, table.to_series(number).gather(rows))
+        table.replace_column(number, table.to_series(number)[rows])
 
 
 def unified(models: pl.Series) -> pl.Series:
