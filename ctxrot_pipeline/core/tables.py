@@ -115,7 +115,11 @@ class FleetTables(AnalysedTables):
 
 
 def collected(plan: pl.LazyFrame) -> pl.DataFrame:
-    """For what fits in memory anyway. The streaming engine takes longer to start."""
+    """For what fits in memory anyway. The streaming engine takes longer to start.
+
+    A plan drops a sort that only a sum follows. Where that sort is there to settle the sum's last
+    digits, collect between the two.
+    """
     return plan.collect(engine="in-memory")
 
 
@@ -186,6 +190,12 @@ def reorder(table: pl.DataFrame, rows: pl.Series) -> None:
 def unified(models: pl.Series) -> pl.Series:
     """With each model under one of its spellings, for grouping and comparing."""
     return models.replace(one_spelling(models.drop_nulls().unique()))
+
+
+def running_number(*key: str) -> pl.Expr:
+    """From 1 within each group, whose rows lie together. A range `over` it is far slower."""
+    row, group = pl.int_range(pl.len()), pl.struct(key).rle_id()
+    return row + 1 - pl.when(group.is_first_distinct()).then(row).forward_fill()
 
 
 def known_sum(values: pl.Expr) -> pl.Expr:

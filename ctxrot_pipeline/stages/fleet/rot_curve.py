@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import collected, unified
+from ctxrot_pipeline.core.tables import collected, running_number, unified
 from ctxrot_pipeline.stages.fleet.intervals import wilson_interval
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import (
@@ -90,9 +90,9 @@ def compared_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
             repeats=pl.when(pl.col("repeats_previous").is_not_null()).then(
                 pl.col("repeats_previous") | pl.col("redundant")
             ),
-            trouble=pl.when(
-                pl.int_range(pl.len()).over("session_key") >= _STEPS_BEFORE_TROUBLE
-            ).then("in_trouble"),
+            trouble=pl.when(running_number("session_key") > _STEPS_BEFORE_TROUBLE).then(
+                "in_trouble"
+            ),
         )
         .filter(pl.coalesce("errors", "repeats").is_not_null())
         .filter(pl.len().over("session_key") >= thresholds.rot_curve_min_steps)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined, ratio
+from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined, ratio, running_number
 from ctxrot_pipeline.llm.caching import with_cache_rules
 
 NO_HISTORY = "the prompts are no growing history"
@@ -57,7 +57,7 @@ def _calls(tables: Tables, config: RunConfig) -> pl.DataFrame:
             call=pl.int_range(pl.len()),
             is_start=is_start,
             segment=is_start.cum_sum().cast(pl.Int64),
-            turn=pl.int_range(1, pl.len() + 1).over(THREAD_KEY),
+            turn=running_number(*THREAD_KEY),
             window=pl.coalesce(pl.lit(config.context_window, pl.Int64), stated, "context_window"),
         )
     )

@@ -53,8 +53,7 @@ def charge(
         _rewriting(rewrites.lazy(), steps.lazy()),
     ]
     totals = (
-        pl.concat(parts, how="diagonal_relaxed")
-        .sort("wasted_tokens", "wasted_usd")
+        collected(pl.concat(parts, how="diagonal_relaxed").sort("wasted_tokens", "wasted_usd"))
         .group_by(CHARGE_KEY)
         .agg(pl.col("wasted_tokens", "wasted_usd", "noise_tokens").sum())
     )
@@ -66,7 +65,7 @@ def charge(
             pl.col("noise_tokens").fill_null(0)
         ),
     )
-    return Charges(collected(totals), collected(noise))
+    return Charges(totals, collected(noise))
 
 
 def _held(messages: pl.DataFrame, claims: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:

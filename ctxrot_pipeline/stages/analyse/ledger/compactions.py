@@ -14,13 +14,11 @@ def with_compactions(tables: Tables, thresholds: Thresholds) -> Tables:
         thresholds.compaction_drop_tokens,
         pl.col("context_window") * thresholds.compaction_drop_share,
     )
-    # A call to another model is a prompt of its own, not a shorter form of the last one.
-    model = pl.col("model").replace(one_spelling(tables.steps["model"].unique().drop_nulls()))
-    same_model = model.eq_missing(model.shift().over(THREAD_KEY)) & ~pl.col("after_rewind")
-    # The call that writes a summary may see only excerpts; the compaction comes after it.
-    same_model &= ~pl.col("summarises")
-    is_drop = ((-pl.col("context_growth") > least_drop) & same_model).fill_null(False)
-    has_dropped = tables.steps.select(is_drop).to_series()
+    has_dropped = (
+        tables.steps.select(-pl.col("context_growth") > least_drop).to_series().fill_null(False)
+    )
+    if has_dropped.any():
+        has_dropped &= _goes_on(tables.steps)
     steps = tables.steps.with_columns(
         after_compaction=pl.col("after_compaction") | has_dropped,
         compaction_source=pl.when("after_compaction")
@@ -30,6 +28,15 @@ def with_compactions(tables: Tables, thresholds: Thresholds) -> Tables:
     ).drop("after_rewind")
     messages = _retired(tables.messages, steps) if has_dropped.any() else tables.messages
     return replace(tables, steps=steps, messages=messages)
+
+
+def _goes_on(steps: pl.DataFrame) -> pl.Series:
+    """Whether each call's prompt continues that of the call before."""
+    # A call to another model is a prompt of its own, not a shorter form of the last one.
+    model = pl.col("model").replace(one_spelling(steps["model"].unique().drop_nulls()))
+    goes_on = model.eq_missing(model.shift().over(THREAD_KEY)) & ~pl.col("after_rewind")
+    # The call that writes a summary may see only excerpts; the compaction comes after it.
+    return steps.select(goes_on & ~pl.col("summarises")).to_series().fill_null(False)
 
 
 def _retired(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from ctxrot_pipeline.core.tables import (
     joined,
     known_sum,
     problems_frame,
+    running_number,
 )
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 from ctxrot_pipeline.traces.pieces import Piece, follow_claims, missing_files
@@ -63,7 +64,7 @@ def join_pieces(tables: Tables) -> Tables:
         file_accesses=by_step(tables.file_accesses),
         reuses=by_step(tables.reuses),
         messages=_rekeyed(messages, "order", "session_key").with_columns(
-            position=pl.int_range(1, pl.len() + 1).over("session_key")
+            position=running_number("session_key")
         ),
         problems=problems,
     )
@@ -156,7 +157,7 @@ def _in_session_order(steps: pl.DataFrame) -> pl.DataFrame:
     """By time across pieces, but never against a piece's own order: clocks run backwards."""
     moment = pl.col("timestamp").cum_max().forward_fill().backward_fill().over("session_key")
     return steps.sort("key", moment, "order", "session_key", "step", nulls_last=True).with_columns(
-        number=pl.int_range(1, pl.len() + 1).over("key")
+        number=running_number("key")
     )
 
 

@@ -30,8 +30,6 @@ def with_session_metrics(
         .with_columns(is_main=pl.col("thread") == MAIN_THREAD)
         .group_by("session_key")
         .agg(
-            main_model=pl.col("model").filter(is_main).drop_nulls().mode().min(),
-            any_model=pl.col("model").drop_nulls().mode().min(),
             compactions=pl.col("after_compaction").sum().cast(pl.Int64),
             steps=pl.len().cast(pl.Int64),
             peak_context_tokens=pl.col("context_tokens").max(),
@@ -47,6 +45,7 @@ def with_session_metrics(
     )
     return collected(
         joined(sessions.lazy(), figures, "session_key")
+        .pipe(joined, _commonest_models(steps.lazy()), "session_key")
         .pipe(joined, _longest_streaks(steps.lazy(), repeats), "session_key")
         .with_columns(
             pl.col("steps", "unpriced_calls", "estimated_calls").fill_null(0),
@@ -105,6 +104,21 @@ def time_order(sessions: pl.DataFrame) -> pl.Series:
     """Their rows, the earliest first."""
     rows = pl.arg_sort_by("started_at", "session_id", "session_key", nulls_last=True)
     return sessions.select(rows).to_series()
+
+
+def _commonest_models(steps: pl.LazyFrame) -> pl.LazyFrame:
+    """Counted first, since a mode for each of many short sessions is slow."""
+
+    def commonest(count: pl.Expr) -> pl.Expr:
+        return pl.col("model").filter(count == count.max(), count > 0).min()
+
+    return (
+        steps.drop_nulls("model")
+        .group_by("session_key", "model")
+        .agg(in_main=(pl.col("thread") == MAIN_THREAD).sum(), in_all=pl.len())
+        .group_by("session_key")
+        .agg(main_model=commonest(pl.col("in_main")), any_model=commonest(pl.col("in_all")))
+    )
 
 
 def _longest_streaks(steps: pl.LazyFrame, repeats: pl.Expr) -> pl.LazyFrame:

@@ -44,8 +44,8 @@ def spend(steps: pl.DataFrame, messages: pl.DataFrame) -> tuple[pl.DataFrame, pl
         ],
         how="vertical_relaxed",
     )
-    parts = collected(
-        rows.sort("tokens", "usd")
+    parts = (
+        collected(rows.sort("tokens", "usd"))
         .group_by(_KEY)
         # Rounded down, so that what is left over is never below 0.
         .agg((pl.col("tokens").sum() + 1e-6).floor().cast(pl.Int64), pl.col("usd").sum())

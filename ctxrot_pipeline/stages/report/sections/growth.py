@@ -3,6 +3,7 @@
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.core.tables import running_number
 from ctxrot_pipeline.stages.report import charts
 from ctxrot_pipeline.stages.report.model import Chart, Run, Section
 from ctxrot_pipeline.traces.model import MAIN_THREAD
@@ -17,7 +18,7 @@ def context_growth(run: Run) -> Section | None:
         lambda scan: (
             scan("steps")
             .filter(thread=MAIN_THREAD)
-            .with_columns(step=pl.int_range(1, pl.len() + 1, dtype=pl.Int32).over("session_key"))
+            .with_columns(step=running_number("session_key").cast(pl.Int32))
             .drop_nulls("context_tokens")
             .select("step", context, is_first=pl.col("session_key").is_first_distinct())
         )
