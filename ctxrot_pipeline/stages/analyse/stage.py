@@ -22,7 +22,7 @@ from ctxrot_pipeline.stages.read.groups import grouped
 from ctxrot_pipeline.stages.read.stage import Read
 
 # A batch holds a few hundred bytes for each of its rows, several times over.
-_BYTES_PER_ROW = 160
+_BYTES_PER_ROW = 320
 
 
 def record_groups(read: Read) -> pl.DataFrame:
