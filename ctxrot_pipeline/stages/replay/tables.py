@@ -32,6 +32,12 @@ _CHANGED: Columns = {
     "new_cost": pl.Float64,
     "overflowed": pl.Boolean,
 }
+_SAID: Columns = {
+    "trial": pl.Int64,
+    "agent": pl.String,
+    "own_window": pl.Int64,
+    "needs_window": pl.Boolean,
+}
 _REUSING: Columns = {"call": pl.Int64, "reusing": pl.Boolean}
 
 
@@ -98,16 +104,24 @@ def _walk(
 
 
 def _windows(agents: pl.Series, policies: list[_ByAgent]) -> pl.DataFrame:
-    """For each row of the stack, what its trial's policy says of the window."""
+    """For each row of the stack, what its trial's policy says of the window. The first has none."""
     names = agents.unique().to_list()
-    said: list[tuple[int | None, bool | None]] = [(None, None)] * len(names)
-    said += [
-        (own[name].window(None), own[name].needs_window()) for own in policies for name in names
+    said = [
+        (trial, name, own[name].window(None), own[name].needs_window())
+        for trial, own in enumerate(policies, start=1)
+        for name in names
     ]
-    number = agents.replace_strict(names, range(len(names)), return_dtype=pl.Int64)
-    rows = pl.concat(number + trial * len(names) for trial in range(1 + len(policies)))
-    columns = {"own_window": pl.Int64, "needs_window": pl.Boolean}
-    return pl.DataFrame(said, columns, orient="row")[rows]
+    trials = pl.LazyFrame({"trial": range(1 + len(policies))})
+    stack = trials.join(agents.to_frame().lazy(), how="cross", maintain_order="left_right")
+    return collected(
+        stack.join(
+            pl.LazyFrame(said, dict(_SAID), orient="row"),
+            on=("trial", "agent"),
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
+        ).drop("trial", "agent")
+    )
 
 
 def _reusing(reuses: pl.DataFrame, recorded: Recordings, losses: pl.DataFrame) -> pl.DataFrame:
