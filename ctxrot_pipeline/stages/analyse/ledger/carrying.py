@@ -10,9 +10,7 @@ from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, collected, joined,
 def live_sizes(
     table: pl.DataFrame, steps: pl.DataFrame, start: str, sizes: Mapping[str, pl.Expr]
 ) -> pl.DataFrame:
-    """At each step, as `new_NAME` each size that begins there, and as `old_NAME` all of it that
-    began before and is still there.
-    """
+    """At each step, `new_NAME` is what begins there of a size, and `old_NAME` what remains."""
     rows = table.lazy().drop_nulls(start).select("session_key", start, "left_step", **sizes)
     sums = steps.lazy().select(*THREAD_KEY, "step")
     for side, column in (("new", start), ("ended", "left_step")):

@@ -8,7 +8,6 @@ import polars as pl
 
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.tables import (
-    STEP_KEY,
     THREAD_KEY,
     Tables,
     collected,
@@ -18,6 +17,7 @@ from ctxrot_pipeline.core.tables import (
     problems_frame,
     running_number,
 )
+from ctxrot_pipeline.stages.analyse.ledger.numbering import Numbering
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 from ctxrot_pipeline.traces.pieces import Piece, follow_claims, missing_files
 
@@ -27,28 +27,23 @@ _PLACES = {"session_key": pl.String, "key": pl.String, "order": pl.Int64, "as_th
 def join_pieces(tables: Tables) -> Tables:
     """On the way in, `session_key` names one record; on the way out, one session."""
     places = _places(tables.sessions)
-    # Without such sessions, no step moves or goes, and no rows merge.
-    has_several_pieces = places["key"].is_duplicated().any()
     steps = collected(_placed(tables.steps, places))
     sessions = tables.sessions.drop("key").join(places, on="session_key")
     messages, problems = _placed(tables.messages, places), tables.problems
-    if has_several_pieces:
-        kept = _in_session_order(_without_repeats(steps))
-        # A thread that lost all its steps to another piece takes its unread messages with it.
-        lost = steps.join(kept, on=THREAD_KEY, how="anti").lazy()
-        messages = messages.join(lost, on=THREAD_KEY, how="anti", maintain_order="left")
-        record = pl.col("session_key")
-        had_steps, has_steps = (
-            record.is_in(each["session_key"].implode()) for each in (steps, kept)
-        )
-        problems = pl.concat([problems, _notes(sessions.filter(had_steps, ~has_steps))])
-        sessions = _one_row_each(sessions.filter(has_steps | ~had_steps), kept)
-    else:
-        kept = steps.with_columns(number="step")
-    renumbered = _Numbering(steps, kept).applied
+    # Where each session is one record, no step moves or goes, and no rows merge.
+    has_pieces = places["key"].is_duplicated().any()
+    kept = (
+        _in_session_order(_without_repeats(steps))
+        if has_pieces
+        else steps.with_columns(number="step")
+    )
+    renumbered = Numbering(steps, kept).applied
     messages = renumbered(messages, "entered_step", "left_step", "from_step")
-    if has_several_pieces:
-        messages = _retired_by_sequels(messages, kept.lazy())
+    if has_pieces:
+        messages = _retired_by_sequels(_of_kept_threads(messages, steps, kept), kept.lazy())
+        is_superseded = _is_among(steps) & ~_is_among(kept)
+        problems = pl.concat([problems, _notes(sessions.filter(is_superseded))])
+        sessions = _one_row_each(sessions.filter(~is_superseded), kept)
     calls = collected(renumbered(_placed(tables.tool_calls, places), "step", "undoes_step"))
 
     def by_step(table: pl.DataFrame) -> pl.DataFrame:
@@ -68,35 +63,6 @@ def join_pieces(tables: Tables) -> Tables:
         ),
         problems=problems,
     )
-
-
-class _Numbering:
-    """Each record numbers its steps from 1, so a new number is found without a search."""
-
-    def __init__(self, steps: pl.DataFrame, kept: pl.DataFrame) -> None:
-        ordered = steps.lazy().select(STEP_KEY).sort(STEP_KEY)
-        numbers = collected(joined(ordered, kept.lazy().select(*STEP_KEY, "number"), STEP_KEY))
-        self._numbers = numbers["number"]
-        self._records = (
-            numbers.with_row_index()
-            .group_by("session_key")
-            .agg(first_row=pl.col("index").first(), last_step=pl.len())
-        )
-
-    def applied(self, table: pl.LazyFrame, own: str, *others: str) -> pl.LazyFrame:
-        """Rows whose `own` step was dropped go with it."""
-
-        def new(column: str) -> pl.Expr:
-            step = pl.col(column)
-            row = pl.when(step.is_between(1, "last_step")).then(pl.col("first_row") + step - 1)
-            return pl.lit(self._numbers).gather(row).alias(column)
-
-        return (
-            joined(table, self._records.lazy(), "session_key")
-            .filter(pl.col(own).is_null() | new(own).is_not_null())
-            .with_columns(map(new, (own, *others)))
-            .drop("first_row", "last_step")
-        )
 
 
 def missing_pieces(sessions: pl.DataFrame) -> Iterator[Problem]:
@@ -159,6 +125,18 @@ def _in_session_order(steps: pl.DataFrame) -> pl.DataFrame:
     return steps.sort("key", moment, "order", "session_key", "step", nulls_last=True).with_columns(
         number=running_number("key")
     )
+
+
+def _of_kept_threads(
+    messages: pl.LazyFrame, steps: pl.DataFrame, kept: pl.DataFrame
+) -> pl.LazyFrame:
+    """A thread that lost all its steps to another piece takes its unread messages with it."""
+    lost = steps.select(THREAD_KEY).join(kept, on=THREAD_KEY, how="anti")
+    return messages.join(lost.lazy(), on=THREAD_KEY, how="anti", maintain_order="left")
+
+
+def _is_among(steps: pl.DataFrame) -> pl.Expr:
+    return pl.col("session_key").is_in(steps["session_key"].implode())
 
 
 def _with_parents(steps: pl.LazyFrame, tool_calls: pl.LazyFrame) -> pl.LazyFrame:
