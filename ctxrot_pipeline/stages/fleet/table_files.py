@@ -10,13 +10,15 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import ReportSettings
-from ctxrot_pipeline.core.tables import collected, scan_table
+from ctxrot_pipeline.core.tables import Frame, collected, scan_table
 from ctxrot_pipeline.runtime.workspace import Workspace, remove
 from ctxrot_pipeline.stages.fleet.aliases import Aliases
 from ctxrot_pipeline.stages.fleet.sharing import without_content, write_csv
 
 # Of a narrow table. Of a wider one, as many cells.
 _ROWS_SORTED_AT_ONCE, _NARROW = 300_000, 16
+# Up to here, reading the rows again for each share is cheaper than sharing them out on disk.
+_MOST_PASSES = 6
 # Each is an open file while the rows are shared out.
 _MOST_SHARES = 100
 # Small enough that reading a few sessions back skips most of a large table.
@@ -58,16 +60,22 @@ class TableFiles:
         """In the order of their keys, whichever batches and runs they came from."""
         cells = collected(rows.select(pl.len())).item() * max(len(rows.collect_schema()), _NARROW)
         shares = min(cells // (_ROWS_SORTED_AT_ONCE * _NARROW) + 1, _MOST_SHARES)
-        if shares == 1:
-            self.write(name, collected(rows.sort("session_key", maintain_order=True)))
-            return
-        folder = self.workspace.scratch / "sorting"
-        remove(folder)
         # Keys are hashes, so their first digits share them out evenly.
         prefix = pl.col("session_key").str.slice(0, 4).str.to_integer(base=16)
+        share = prefix * shares // _KEY_PREFIXES
+        if shares == 1:
+            self.write(name, collected(_by_key(rows)))
+        elif shares <= _MOST_PASSES:
+            self.write(name, pl.concat(_by_key(rows.filter(share == n)) for n in range(shares)))
+        else:
+            self._write_through_files(name, rows, share)
+
+    def _write_through_files(self, name: str, rows: pl.LazyFrame, share: pl.Expr) -> None:
+        folder = self.workspace.scratch / "sorting"
+        remove(folder)
         by_share = pl.PartitionBy(
             folder,
-            key={"share": prefix * shares // _KEY_PREFIXES},
+            key={"share": share},
             include_key=False,
             approximate_bytes_per_file=None,
         )
@@ -79,10 +87,14 @@ class TableFiles:
                 folder.glob("*/*"), key=lambda path: int(path.parent.name.partition("=")[2])
             )
             for path in paths:
-                share = pl.read_ipc(path.read_bytes()).sort("session_key", maintain_order=True)
-                share.write_parquet(path, compression="lz4", row_group_size=_ROW_GROUP)
+                ordered = _by_key(pl.read_ipc(path.read_bytes()))
+                ordered.write_parquet(path, compression="lz4", row_group_size=_ROW_GROUP)
         self.write(name, pl.scan_parquet(paths, glob=False, hive_partitioning=False))
         remove(folder)
+
+
+def _by_key(rows: Frame) -> Frame:
+    return rows.sort("session_key", maintain_order=True)
 
 
 @contextmanager

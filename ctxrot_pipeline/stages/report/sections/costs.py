@@ -29,15 +29,15 @@ def cost_sources(run: Run) -> Section | None:
         return None
     listed = [name for name in _SOURCES if name in sources]
     costs = addends([sources[name].cost_usd for name in listed], totals.cost_usd)
+    # The total was added up in another order, and could leave a lone source just short of 100%.
+    spent = sum(each.cost_usd or 0 for each in sources.values())
     rows = [
         [
             _SOURCES[name],
             whole(source.calls),
             percent(source.calls / totals.calls),
             cost,
-            percent(source.cost_usd / totals.cost_usd)
-            if source.cost_usd and totals.cost_usd
-            else None,
+            percent(source.cost_usd / spent) if source.cost_usd and spent else None,
         ]
         for name, source, cost in zip(listed, map(sources.__getitem__, listed), costs, strict=True)
     ]
