@@ -8,7 +8,7 @@ over until they are half of a segment, which is then written again without them.
 import io
 import shutil
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +19,7 @@ import polars as pl
 import xxhash
 
 from ctxrot_pipeline.config import MEGABYTE
+from ctxrot_pipeline.core.tables import collected, scan_files
 from ctxrot_pipeline.runtime.cache.memo import sealed, unsealed
 from ctxrot_pipeline.runtime.workers import packed
 
@@ -46,7 +47,7 @@ class Segment:
 
     def scan(self, table: str) -> pl.LazyFrame:
         paths = [self.folder / name for name in self.files if name.partition(".")[0] == table]
-        rows = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+        rows = scan_files(paths)
         if len(self.units) == self.held:
             return rows
         return rows.filter(
@@ -71,6 +72,13 @@ class Cached:
         wanted = frozenset(units)
         shares = (replace(each, units=each.units & wanted) for each in self.segments)
         return replace(self, segments=tuple(each for each in shares if each.units))
+
+    def divided(self, shares: Iterable[Collection[int]]) -> Iterator[Self]:
+        """`only` each of them, without going through every segment for each."""
+        holders = {unit: number for number, each in enumerate(self.segments) for unit in each.units}
+        for units in shares:
+            own = sorted({holders[unit] for unit in units})
+            yield replace(self, segments=tuple(self.segments[n] for n in own)).only(units)
 
     def scan(self, table: str) -> pl.LazyFrame:
         return pl.concat(segment.scan(table) for segment in self.segments)
@@ -132,7 +140,7 @@ def _opened(folder: Path, wanted: set[int]) -> Segment | None:
 def _merged(cache: Path, segments: Sequence[Segment]) -> Segment:
     parts, writer = Cached(tuple(segments)), SegmentWriter(cache)
     for table in dict.fromkeys(name.partition(".")[0] for name in segments[0].files):
-        writer.add(table, parts.scan(table).collect())
+        writer.add(table, collected(parts.scan(table)))
     merged = writer.finish(parts.units())
     for each in segments:
         shutil.rmtree(each.folder, ignore_errors=True)

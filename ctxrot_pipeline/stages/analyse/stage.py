@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import PROBLEMS, Tables, frame
+from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame, joined
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -22,16 +22,15 @@ from ctxrot_pipeline.stages.read.groups import grouped
 from ctxrot_pipeline.stages.read.stage import Read
 
 # A batch holds a few hundred bytes for each of its rows, several times over.
-_BYTES_PER_ROW = 160
+_BYTES_PER_ROW = 320
 
 
 def record_groups(read: Read) -> pl.DataFrame:
     """Each record in reading order, with its `slice`, its `group`'s unit and its `rows`."""
-    records = (
+    records = collected(
         read.in_order("sessions")
         .select("session_key", UNIT, "rows", "started_at")
         .join(read.cached.scan("counts").select(UNIT, "edition"), on=UNIT, maintain_order="left")
-        .collect()
     )
     # A call without a date is priced as of today.
     today = pl.when(pl.col("started_at").is_null()).then(pl.lit(datetime.now(UTC).date()))
@@ -83,19 +82,19 @@ def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) 
 
     # The ledger settles ties by key, which must therefore follow the reading order.
     batch = batch.with_columns(number=pl.int_range(pl.len()).cast(pl.String).str.zfill(12))
+    numbers = batch.lazy().select("session_key", "number")
+    is_own = pl.col("session_key").is_in(batch["session_key"].implode())
 
     def loaded(table: str) -> pl.DataFrame:
         if table == "problems":
             return frame([], PROBLEMS)
-        numbers = batch.lazy().select("session_key", "number")
-        return (
-            read.scan(table)
-            .join(numbers, on="session_key", maintain_order="left")
+        rows = collected(
+            joined(read.scan(table).filter(is_own), numbers, "session_key")
             .with_columns(session_key="number")
             .drop(UNIT, "number", "rows", strict=False)
-            .sort("session_key", maintain_order=True)
-            .collect()
         )
+        is_sorted = rows["session_key"].is_sorted()
+        return rows if is_sorted else rows.sort("session_key", maintain_order=True)
 
     records = Tables(*(loaded(each.name) for each in fields(Tables)))
     tables = with_findings(ledger_of(records, config), config)
@@ -109,7 +108,7 @@ def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) 
     writer = SegmentWriter(cache)
     for name, table in {**vars(tables), "lessons": lessons(tables)}.items():
         if name != "problems":
-            writer.add(name, table.join(by_key, on="session_key", maintain_order="left"))
+            writer.add(name, joined(table, by_key, "session_key"))
     writer.add("problems", _owned(tables.problems, by_place))
     return writer.finish(set(batch["group"]))
 

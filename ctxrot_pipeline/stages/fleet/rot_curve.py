@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import unified
+from ctxrot_pipeline.core.tables import collected, running_number, unified
 from ctxrot_pipeline.stages.fleet.intervals import wilson_interval
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import (
@@ -42,19 +42,19 @@ _OF_STEPS = (
 
 def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
     """The fleet's, with one for each of its largest pairs of agent and model."""
-    sessions = (
-        tables.sessions.select(_OF_SESSIONS).filter("in_rot_figures").with_row_index("number")
-    )
+    # A number takes less room in each step's row than a key does.
+    number = pl.col("session_key").hash()
+    sessions = tables.sessions.select(_OF_SESSIONS).filter("in_rot_figures")
 
     def numbered(scan: Scan) -> pl.DataFrame:
-        steps = compared_steps(scan("steps").select(_OF_STEPS).collect(), thresholds)
-        numbers = sessions.select("session_key", "number")
-        steps = steps.join(numbers, on="session_key", maintain_order="left")
-        return steps.with_columns(session_key="number").drop("number")
+        searched = scan("sessions").filter("in_rot_figures")
+        steps = scan("steps").select(_OF_STEPS)
+        own = steps.join(searched, on="session_key", how="semi", maintain_order="left")
+        return compared_steps(collected(own.with_columns(number)), thresholds)
 
     compared = tables.gathered(numbered)
     groups = sorted(
-        sessions.with_columns(unified(sessions["model"]))
+        sessions.with_columns(number, unified(sessions["model"]))
         .partition_by("agent", "model", as_dict=True)
         .items(),
         key=lambda group: (-group[1].height, str(group[0])),
@@ -62,7 +62,7 @@ def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
     fleet = _with_success(curve_of(compared, thresholds), sessions, thresholds)
 
     def of_group(members: pl.DataFrame) -> RotCurve:
-        own = compared.filter(pl.col("session_key").is_in(members["number"].implode()))
+        own = compared.filter(pl.col("session_key").is_in(members["session_key"].implode()))
         return _with_success(curve_of(own, thresholds), members, thresholds)
 
     return replace(
@@ -90,9 +90,9 @@ def compared_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
             repeats=pl.when(pl.col("repeats_previous").is_not_null()).then(
                 pl.col("repeats_previous") | pl.col("redundant")
             ),
-            trouble=pl.when(
-                pl.int_range(pl.len()).over("session_key") >= _STEPS_BEFORE_TROUBLE
-            ).then("in_trouble"),
+            trouble=pl.when(running_number("session_key") > _STEPS_BEFORE_TROUBLE).then(
+                "in_trouble"
+            ),
         )
         .filter(pl.coalesce("errors", "repeats").is_not_null())
         .filter(pl.len().over("session_key") >= thresholds.rot_curve_min_steps)

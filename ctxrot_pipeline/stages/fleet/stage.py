@@ -15,11 +15,19 @@ from ctxrot_pipeline.core.problems import (
     Severity,
     nothing_readable,
 )
-from ctxrot_pipeline.core.tables import DIAGNOSES, PROBLEMS, frame, problems_frame, problems_in
+from ctxrot_pipeline.core.tables import (
+    DIAGNOSES,
+    PROBLEMS,
+    collected,
+    frame,
+    problems_frame,
+    problems_in,
+    reorder,
+)
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
 from ctxrot_pipeline.stages.analyse.metrics.continuity import projects
-from ctxrot_pipeline.stages.analyse.metrics.sessions import in_time_order
+from ctxrot_pipeline.stages.analyse.metrics.sessions import time_order
 from ctxrot_pipeline.stages.fleet.budget import BUDGET_STEP_COLUMNS, with_budget
 from ctxrot_pipeline.stages.fleet.filters import filtered
 from ctxrot_pipeline.stages.fleet.folder_tags import with_folder_tags
@@ -58,19 +66,16 @@ def assemble(
     config: RunConfig,
     files: TableFiles,
 ) -> Tally:
-    everyone, unmatched = with_outcomes(
-        ledger.scan("sessions").drop(UNIT).collect(), outcomes, config.thresholds.success_score
+    models = pl.concat(
+        collected(each.scan("steps").select("session_key", "model", "priced_as").unique())
+        for each in ledger.segments
     )
-    models = ledger.scan("steps").select("session_key", "model", "priced_as").unique().collect()
-    # Filters come after the ledger, so that they never change which session owns a call.
-    everyone = with_folder_tags(with_repositories(everyone), config)
-    sessions = in_time_order(filtered(everyone, models, config.filters).drop("records"))
-    # Titles are a trace's text, which the published tables never hold.
-    sessions = sessions.drop("title")
+    sessions, unmatched, tally = _chosen(read, ledger, models, outcomes, config)
+    reorder(sessions, time_order(sessions))
 
     def rows(source: Cached, table: str) -> pl.LazyFrame:
         scan = source.scan(table).drop(UNIT)
-        if sessions.height == everyone.height:
+        if not tally.filtered_sessions:
             return scan
         return scan.filter(pl.col("session_key").is_in(sessions["session_key"].implode()))
 
@@ -89,20 +94,35 @@ def assemble(
     sessions = with_outlook(sessions, rows(ledger, "steps"), config.thresholds)
     calls = rows(ledger, "steps").select(BUDGET_STEP_COLUMNS)
     calls = calls if config.budget.weekly else calls.clear()
-    files.write("sessions", with_budget(sessions, calls.collect(), config.budget))
-    files.write("projects", projects(sessions, rows(ledger, "lessons").collect()))
+    files.write("sessions", with_budget(sessions, collected(calls), config.budget))
+    files.write("projects", projects(sessions, collected(rows(ledger, "lessons"))))
     files.write("diagnoses", frame([], DIAGNOSES))
     problems = (
         _reading_problems(read),
-        ledger.scan("problems").drop(UNIT).sort(*PROBLEMS).collect(),
+        collected(ledger.scan("problems").drop(UNIT).sort(*PROBLEMS)),
         problems_frame([*unmatched, *_unused_settings(models["priced_as"], config)]),
     )
     files.write("problems", _folded(pl.concat(problems).sort("file", "line", maintain_order=True)))
-    return Tally(
+    return tally
+
+
+def _chosen(
+    read: Read, ledger: Cached, models: pl.DataFrame, outcomes: Outcomes, config: RunConfig
+) -> tuple[pl.DataFrame, list[Problem], Tally]:
+    """The sessions that pass the filters, the outcomes' problems, and what takes every session."""
+    everyone, unmatched = with_outcomes(
+        collected(ledger.scan("sessions").drop(UNIT)), outcomes, config.thresholds.success_score
+    )
+    # Filters come after the ledger, so that they never change which session owns a call.
+    everyone = with_folder_tags(with_repositories(everyone), config)
+    # Titles are a trace's text, which the published tables never hold.
+    sessions = filtered(everyone, models, config.filters).drop("records", "title")
+    tally = Tally(
         _record_counts(read.cached, everyone),
         everyone.height - sessions.height,
         windows(everyone, models, ledger, config),
     )
+    return sessions, unmatched, tally
 
 
 def _reading_problems(read: Read) -> pl.DataFrame:
@@ -110,7 +130,7 @@ def _reading_problems(read: Read) -> pl.DataFrame:
     is_repeat = (pl.col("code") == Code.DAMAGED_STORE.value) & ~pl.struct(
         *PROBLEMS
     ).is_first_distinct()
-    return read.in_order("problems").filter(~is_repeat).drop(UNIT).collect()
+    return collected(read.in_order("problems").filter(~is_repeat).drop(UNIT))
 
 
 def _folded(problems: pl.DataFrame) -> pl.DataFrame:
@@ -121,10 +141,10 @@ def _folded(problems: pl.DataFrame) -> pl.DataFrame:
 
 
 def _record_counts(read: Cached, sessions: pl.DataFrame) -> RecordCounts:
-    rejected, sessionless = (
-        read.scan("counts").select("rejected", "sessionless").sum().collect().row(0)
-    )
-    in_sessions = read.scan("sessions").select("records").sum().collect().item()
+    rejected, sessionless = collected(
+        read.scan("counts").select("rejected", "sessionless").sum()
+    ).row(0)
+    in_sessions = collected(read.scan("sessions").select("records").sum()).item()
     kept = int(sessions["records"].sum())
     return RecordCounts(
         in_sessions + sessionless + rejected, kept + sessionless, rejected, in_sessions - kept

@@ -1,6 +1,7 @@
 """Writing a run's reports from its summary and its tables."""
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.tables import collected, reorder
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import Cached
 from ctxrot_pipeline.stages.fleet.history import earlier_runs
@@ -11,7 +12,7 @@ from ctxrot_pipeline.stages.report.bill import Bill
 from ctxrot_pipeline.stages.report.build import build_report
 from ctxrot_pipeline.stages.report.files import write_report
 from ctxrot_pipeline.stages.report.model import Report, Run
-from ctxrot_pipeline.stages.report.ranking import described
+from ctxrot_pipeline.stages.report.ranking import described, ranking
 
 
 def write_reports(
@@ -19,13 +20,16 @@ def write_reports(
 ) -> Report:
     workspace = files.workspace
     tables = Overview.read(workspace.tables)
+    reorder(tables.sessions, ranking(tables.sessions))
     run = Run(
         summary,
         tables,
         config,
         memo,
         earlier_runs(workspace.output),
-        described(tables, ledger.scan("sessions").select("session_key", "title").collect(), config),
+        described(
+            tables, collected(ledger.scan("sessions").select("session_key", "title")), config
+        ),
         Bill.of(tables, summary.totals),
         files.aliases,
     )

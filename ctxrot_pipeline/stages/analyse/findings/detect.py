@@ -1,12 +1,21 @@
 """Looking for every kind of finding, and making one table of what was found."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.plugins import blamed
-from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Tables, joined
+from ctxrot_pipeline.core.tables import (
+    STEP_KEY,
+    THREAD_KEY,
+    Columns,
+    Tables,
+    collected,
+    frame,
+    joined,
+)
 from ctxrot_pipeline.stages.analyse.findings.charges import CHARGE_KEY, charge
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.stages.analyse.findings.loops import cycle_steps
@@ -15,13 +24,19 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     FINDING_KEY,
     FOUND,
     REWRITES,
+    Kind,
     Ledger,
+    of_sessions,
     shaped,
 )
 from ctxrot_pipeline.stages.analyse.findings.outcomes import steps_with_outcomes
 from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
 
 _INHERITED = " This session began with a copy of those steps, and carried it on."
+_OF_A_KIND: Columns = {
+    **dict.fromkeys(("kind", "remedy"), pl.String),
+    **dict.fromkeys(("certain", "is_trouble"), pl.Boolean),
+}
 _SOURCE = ("source_file", "source_line", "source_pointer")
 
 
@@ -40,26 +55,8 @@ def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]
         pl.col("redundant").fill_null(False), learns_nothing=is_known
     )
     ledger = replace(ledger, steps=steps, cycles=cycles)
-    found, claims, rewrites = [], [], []
-    for rank, kind in enumerate(known.values()):
-        with blamed(f"The finding {kind.name}"):
-            result = kind.find(ledger)
-            words = {
-                "kind": pl.lit(kind.name),
-                "remedy": pl.lit(kind.remedy),
-                "certain": pl.lit(kind.certain),
-                "is_trouble": pl.lit(kind.is_trouble),
-            }
-            found.append(
-                shaped(result.findings, FOUND, *FINDING_KEY, "first_step")
-                .with_columns(pl.col("evidence").fill_null(kind.meaning), **words)
-                .with_columns(pl.col("last_step").fill_null(pl.col("first_step")))
-            )
-            own = shaped(result.claims, CLAIMS, *FINDING_KEY, "position")
-            claims.append(own.with_columns(kind=words["kind"], rank=rank))
-            rewrites.append(shaped(result.rewrites, REWRITES).with_columns(kind=words["kind"]))
-    findings = pl.concat(found)
-    charges = charge(ledger, pl.concat(claims), needless, pl.concat(rewrites))
+    findings, claims, rewrites = _searched(ledger, known.values())
+    charges = charge(ledger, claims, needless, rewrites)
     marks = joined(
         steps.select(*STEP_KEY, "redundant", "learns_nothing", "stands_alone", "waits"),
         charges.steps,
@@ -70,28 +67,63 @@ def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]
     return finished, joined(tables.steps, _with_episodes(marks, finished, steps), STEP_KEY)
 
 
+def _searched(
+    ledger: Ledger, known: Iterable[Kind]
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The findings, claims and rewrites of all kinds. Most kinds have none."""
+    found = [frame([], {**FOUND, **_OF_A_KIND})]
+    claims = [frame([], {**CLAIMS, "kind": pl.String, "rank": pl.Int32})]
+    rewrites = [frame([], {**REWRITES, "kind": pl.String})]
+    for rank, kind in enumerate(known):
+        with blamed(f"The finding {kind.name}"):
+            result, name = kind.find(ledger), pl.lit(kind.name)
+            if result.findings.height:
+                found.append(
+                    shaped(result.findings, FOUND, *FINDING_KEY, "first_step").with_columns(
+                        pl.col("evidence").fill_null(kind.meaning),
+                        pl.col("last_step").fill_null(pl.col("first_step")),
+                        kind=name,
+                        remedy=pl.lit(kind.remedy),
+                        certain=kind.certain,
+                        is_trouble=kind.is_trouble,
+                    )
+                )
+            if result.claims.height:
+                own = shaped(result.claims, CLAIMS, *FINDING_KEY, "position")
+                claims.append(own.with_columns(kind=name, rank=rank))
+            if result.rewrites.height:
+                rewrites.append(shaped(result.rewrites, REWRITES).with_columns(kind=name))
+    return pl.concat(found), pl.concat(claims), pl.concat(rewrites)
+
+
 def _with_episodes(
     marks: pl.DataFrame, findings: pl.DataFrame, steps: pl.DataFrame
 ) -> pl.DataFrame:
     # A reversal names two steps, and says nothing of those between.
     ends = pl.when(kind=REVERSAL.name).then(pl.concat_list("last_step"))
     within = (
-        findings.filter("is_trouble")
+        findings.lazy()
+        .filter("is_trouble")
         .select(
             *THREAD_KEY, step=ends.otherwise(pl.int_ranges("first_step", pl.col("last_step") + 1))
         )
         .explode("step")
         .unique()
-        .join(steps, on=(*THREAD_KEY, "step"), how="semi")
+        .join(steps.lazy(), on=(*THREAD_KEY, "step"), how="semi")
         .select(*STEP_KEY, in_trouble=True)
     )
-    return joined(marks, within, STEP_KEY).with_columns(pl.col("in_trouble").fill_null(False))
+    return joined(marks, collected(within), STEP_KEY).with_columns(
+        pl.col("in_trouble").fill_null(False)
+    )
 
 
 def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    steps, place = ledger.steps, ("session_key", "first_step", "tool_name")
+    steps = of_sessions(ledger.steps, findings).lazy()
+    place = ("session_key", "first_step", "tool_name")
     likeliest = (
-        ledger.tool_calls.rename({"step": "first_step"})
+        of_sessions(ledger.tool_calls, findings)
+        .lazy()
+        .rename({"step": "first_step"})
         .group_by(place)
         .agg(likeliest=pl.coalesce(pl.col("call").filter("failed").min(), pl.col("call").min()))
     )
@@ -109,8 +141,8 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             (pl.col(column).fill_null(0) + 1e-6).floor().cast(pl.Int64)
         )
 
-    return (
-        joined(findings, likeliest, place)
+    return collected(
+        joined(findings.lazy(), likeliest, place)
         .join(known, on="session_key")
         .join(
             steps.select(*THREAD_KEY, *_SOURCE, first_step="step", spent_before=spent - own_cost),

@@ -1,7 +1,7 @@
 """Which sessions get a page, and making only those that the last run didn't."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -22,7 +22,9 @@ from ctxrot_pipeline.stages.report.pages.timeline import Timelines
 
 MOST_PAGES, MOST_STEPS = 10_000, 500_000
 MOST_WITH_TEXT = 150
-_STEPS_AT_ONCE = 50_000
+_STEPS_AT_ONCE = 20_000
+# A session's own row and page take as much memory as this many steps.
+_STEPS_LIKE_A_SESSION = 3
 _STEPS_WITH_TEXT, _STEPS_WITH_TEXT_IF_ASKED_FOR = 60, 2_000
 _TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings")
 _CHANGED = "its source has changed or gone since it was read"
@@ -42,10 +44,10 @@ def limit_in_words() -> str:
     )
 
 
-def session_pages(run: Run, sessions: pl.DataFrame) -> Pages:
-    """For the first of the sessions, in their order."""
+def session_pages(run: Run, order: pl.Series) -> Pages:
+    """For the first of these rows of the sessions."""
     steps_before = pl.col("steps").cum_sum() - pl.col("steps")
-    sessions = sessions.head(MOST_PAGES).filter(steps_before < MOST_STEPS)
+    sessions = run.sessions[order.head(MOST_PAGES)].filter(steps_before < MOST_STEPS)
     sessions = _with_text_allowed(run, _with_fingerprints(run, sessions))
     prints = dict(sessions.select("session_key", "fingerprint").iter_rows())
     examples = [item.example for item in run.summary.advice if item.example and item.example.call]
@@ -56,7 +58,12 @@ def session_pages(run: Run, sessions: pl.DataFrame) -> Pages:
         pl.Series([page is None for page in known.values()], dtype=pl.Boolean)
     )
     unsettled = set()
-    for rows in packed(((row, row["steps"]) for row in missing.to_dicts()), _STEPS_AT_ONCE):
+    # Those with text come together, as they may share sources. The others are in the tables' order.
+    missing = missing.sort(
+        pl.when(pl.col("no_text").is_not_null()).then("session_key"), maintain_order=True
+    )
+    sized = ((row, row["steps"] + _STEPS_LIKE_A_SESSION) for row in missing.iter_rows(named=True))
+    for rows in packed(sized, _STEPS_AT_ONCE):
         for key, page, is_final in _made(run, rows, examples):
             known[key] = page
             unsettled |= set() if is_final else {key}
@@ -78,11 +85,11 @@ def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     """Each stands for all that its session's page is made from."""
     sessions = sessions.with_columns(input=input_words(run)).select(story.SESSION_COLUMNS)
     is_wanted = pl.col("session_key").is_in(sessions["session_key"].implode())
+    # Halves of hashes, so that their sum can't overflow.
+    half = pl.struct(pl.all()).hash() // 2**32
     everything = sessions
     for name in _TABLES_SHOWN:
-        # Halves of hashes, so that their sum can't overflow.
-        rows = run.tables.scan(name).filter(is_wanted)
-        hashed = rows.select("session_key", half=pl.struct(pl.all()).hash() // 2**32)
+        hashed = run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
         sums = hashed.group_by("session_key").agg(pl.col("half").sum().alias(f"of_{name}"))
         everything = joined(everything, sums.collect(engine="streaming"), "session_key")
     diagnoses = {row["session_key"]: digest(row) for row in run.tables.diagnoses.to_dicts()}
@@ -103,7 +110,9 @@ def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     def within_limit() -> list[str]:
         if not keys:
             return []
-        tables = run.aliases.undone(sessions_in_full(run.tables.folder, keys))
+        tables = run.aliases.undone(
+            sessions_in_full(run.tables.folder, keys, ("sessions", "steps"))
+        )
         return affordable(tables, keys, config)
 
     allowed = run.memo.remembered(("text", wanted["fingerprint"].to_list(), limit), within_limit)
@@ -129,7 +138,10 @@ def _made(
     run: Run, sessions: list[story.Row], examples: list[Example]
 ) -> Iterator[tuple[str, tuple[str, list[str | None]], bool]]:
     """Each key, with its page and its cited calls, and whether they may be used again."""
-    tables = sessions_in_full(run.tables.folder, [each["session_key"] for each in sessions])
+    keys = [each["session_key"] for each in sessions]
+    tables = sessions_in_full(
+        run.tables.folder, keys, (*_TABLES_SHOWN, "sessions", "file_accesses")
+    )
     readable = [each["session_key"] for each in sessions if not each["no_text"]]
     texts = session_texts(run.aliases.undone(tables), readable, run.config) if readable else {}
     timelines, redactor = Timelines(tables, run.config), run.config.redaction.redactor()
@@ -137,7 +149,8 @@ def _made(
     for session in sessions:
         key = session["session_key"]
         own, text = _examples_of(examples, key), texts.get(key)
-        page = replace(stories.of(session), **timelines.of(key))
+        page = stories.of(session)
+        page.steps, page.calls = timelines.of(key)
         cited: list[str | None] = [None] * len(own)
         is_lost = text is not None and not text.places and session["steps"] > 0
         if text and text.places:
