@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from ctxrot_pipeline.core.errors import UsageError
@@ -67,6 +68,7 @@ def parse_span(text: str) -> timedelta | None:
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]]) if match else None
 
 
+@cache
 def time_zone(name: str | None) -> ZoneInfo:
     known = {each.lower(): each for each in available_timezones()} if name else {}
     if name and name.lower() not in known:

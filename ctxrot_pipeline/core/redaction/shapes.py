@@ -15,11 +15,13 @@ _TOKENS = (
     r"|(?:dapi|do[opr]_v1_|shp(?:at|ca|pa|ss)_|sbp_|pul-|rubygems_|PMAK-|SK)[0-9a-f]{24}[\w-]{8,}"
     # Any provider's, where the prefix says what the digits are.
     r"|(?:[a-z0-9]{1,12}[_-]){0,2}(?:key|api|pat|pt|tok|token|secret|live)[_-][0-9a-f]{32}[\w-]*"
-    # Mailchimp, Discord, and a private key's first line in base64.
-    r"|[0-9a-f]{32}-us\d{1,2}|[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}"
+    # Mailchimp, and a private key's first line in base64.
+    r"|[0-9a-f]{32}-us\d{1,2}"
     r"|LS0tLS1CRUdJTiB(?:QUklWQVRF|SU0EgUFJJVkFURS|FQyBQUklWQVRF|PUEVOU1NI)[A-Za-z0-9+/=]*"
 )
-TOKEN_HINT = rf"{_TOKENS}|[spr]k[-_][\w-]{{16}}|eyJ"
+# The start of Discord's token looks like any id, and makes a search slow.
+_DISCORD_START, _DISCORD_END = r"[MNO][\w-]{23,27}", r"\.[\w-]{6}\.[\w-]{27,}"
+TOKEN_HINT = rf"{_TOKENS}|{_DISCORD_END}|[spr]k[-_][\w-]{{16}}|eyJ"
 _WITH_LOOKAHEAD = (
     r"[spr]k[-_](?=[\w-]{0,200}[\dA-Z])[\w-]{16,}|eyJ[\w-]{8,2048}+\.eyJ[\w-]+(?:\.[\w-]*)?"
 )
@@ -46,7 +48,7 @@ SHAPES = (
     # A Telegram bot's token, which in a URL follows `bot` at once.
     Rule(":a|%3aa", r"(?<!\d)\d{6,12}+(?::|%3[Aa])A[\w-]{30,}"),
 )
-TOKEN = Rule("", rf"(?a){WORD_START}(?:{_WITH_LOOKAHEAD}|{_TOKENS})")
+TOKEN = Rule("", rf"(?a){WORD_START}(?:{_WITH_LOOKAHEAD}|{_TOKENS}|{_DISCORD_START}{_DISCORD_END})")
 # Not a decorator in a diff, a Git remote, or a file such as icon@2x.png.
 EMAIL = re.compile(
     r"(?:(?<![\w.+\\-])|(?<=\\[nrt]))[\w.+-]{1,64}+(?<=\w)(?<!\bgit)(?<!\\[nrt]git)@"

@@ -76,6 +76,8 @@ def _searched(
     rewrites = [frame([], {**REWRITES, "kind": pl.String})]
     for rank, kind in enumerate(known):
         with blamed(f"The finding {kind.name}"):
+            if not kind.applies(ledger):
+                continue
             result, name = kind.find(ledger), pl.lit(kind.name)
             if result.findings.height:
                 found.append(

@@ -134,6 +134,7 @@ FAILED_RETRY = Kind(
     "failed attempt from the history once it is retried.",
     failed_retries,
     certain=True,
+    applies=lambda ledger: ledger.tool_calls["failed"].any(),
 )
 ERROR_RUN = Kind(
     "error_run",
@@ -143,4 +144,5 @@ ERROR_RUN = Kind(
     "Make the errors of {tool} say what to change, and after two failures have the agent state "
     "a new plan before it tries again.",
     error_runs,
+    applies=lambda ledger: ledger.steps["failed"].any() or ledger.steps["tool_failed"].any(),
 )

@@ -118,6 +118,10 @@ def _episodes(false_done: bool, ledger: Ledger) -> Found:
     return Found(findings.with_columns(evidence=evidence), exchanges(ledger, attempts))
 
 
+def _has_later_turns(ledger: Ledger) -> bool:
+    return ledger.messages["session_key"].filter(ledger.messages["is_turn"]).is_duplicated().any()
+
+
 FALSE_DONE = Kind(
     "false_done",
     "Not done after all",
@@ -127,6 +131,7 @@ FALSE_DONE = Kind(
     "before it says so. Put the command for that into its instructions.",
     partial(_episodes, True),
     is_trouble=True,
+    applies=_has_later_turns,
 )
 CORRECTIONS = Kind(
     "corrections",
@@ -137,4 +142,5 @@ CORRECTIONS = Kind(
     "Put corrections that keep coming into the agent's instructions.",
     partial(_episodes, False),
     is_trouble=True,
+    applies=_has_later_turns,
 )

@@ -105,6 +105,7 @@ LOOP = Kind(
     "model that nothing changed, and stop or hand over at the third.",
     partial(_of_cycles, "loop", "with the same result"),
     certain=True,
+    applies=lambda ledger: ledger.cycles.height,
 )
 POLLING = Kind(
     "polling",
@@ -115,4 +116,5 @@ POLLING = Kind(
     "model calls.",
     partial(_of_cycles, "polling", "while nothing changed"),
     certain=True,
+    applies=lambda ledger: ledger.cycles.height,
 )

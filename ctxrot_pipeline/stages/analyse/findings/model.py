@@ -76,6 +76,8 @@ class Kind:
     certain: bool = False
     # Its steps are an episode in which the work went wrong.
     is_trouble: bool = False
+    # A quick test for whether a search could find anything.
+    applies: Callable[[Ledger], object] = lambda ledger: True
     plugin_group: ClassVar = "findings"
 
 

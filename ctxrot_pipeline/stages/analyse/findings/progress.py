@@ -162,6 +162,7 @@ NO_PROGRESS = Kind(
     "case, and state its evidence for a cause before it edits again.",
     no_progress,
     is_trouble=True,
+    applies=lambda ledger: ledger.tool_calls["failure_hash"].count(),
 )
 REVERSAL = Kind(
     "reversal",
@@ -171,6 +172,7 @@ REVERSAL = Kind(
     "Have the agent read a function's callers and state its plan before it changes them.",
     reversals,
     is_trouble=True,
+    applies=lambda ledger: ledger.tool_calls["undoes_step"].count(),
 )
 FORGETTING = Kind(
     "forgetting",
@@ -181,4 +183,5 @@ FORGETTING = Kind(
     "each file.",
     forgetting,
     is_trouble=True,
+    applies=lambda ledger: ledger.steps["after_compaction"].any(),
 )

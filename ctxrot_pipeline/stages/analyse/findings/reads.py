@@ -98,4 +98,5 @@ STALE_READ = Kind(
     "note that points back to them.",
     stale_reads,
     certain=True,
+    applies=lambda ledger: ledger.file_accesses.height,
 )

@@ -116,6 +116,7 @@ IMAGE = Kind(
     "an image carried on after the call that looked at it",
     "Replace an image with a line of text once the model has seen it, or send it smaller.",
     images,
+    applies=lambda ledger: ledger.messages["images"].sum(),
 )
 TANGENT = Kind(
     "tangent",
@@ -124,4 +125,5 @@ TANGENT = Kind(
     "work outside the working directory, carried on after it ended",
     "Hand work in other folders to a sub-agent or a session of its own, and keep only the answer.",
     tangents,
+    applies=lambda ledger: (ledger.steps["scope"] == "outside").any(),
 )

@@ -1,7 +1,6 @@
 """The order in which the batches' tables become one ledger. It works on tables alone."""
 
 from dataclasses import replace
-from functools import cache
 
 import polars as pl
 
@@ -41,12 +40,6 @@ def _with_days(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
     moment = pl.coalesce("timestamp", "started_at")
     return (
         joined(steps, sessions.select("session_key", "started_at"), "session_key")
-        .with_columns(day=moment.dt.convert_time_zone(_zone_name(config.timezone)).dt.date())
+        .with_columns(day=moment.dt.convert_time_zone(time_zone(config.timezone).key).dt.date())
         .drop("started_at")
     )
-
-
-@cache
-def _zone_name(name: str | None) -> str:
-    """Looking one up lists all the zones on the disk."""
-    return time_zone(name).key
