@@ -19,7 +19,7 @@ from ctxrot_pipeline.runtime.buckets import require_driver
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import Cached, Work
 from ctxrot_pipeline.runtime.cache.versions import Versions, stage_versions
-from ctxrot_pipeline.runtime.executors import Executor, releasing
+from ctxrot_pipeline.runtime.executors import Executor, releasing, take_part
 from ctxrot_pipeline.runtime.publishing import keep_summary, publish, require_free_names
 from ctxrot_pipeline.runtime.uploading import shared_names, upload
 from ctxrot_pipeline.runtime.workspace import Workspace, open_workspace
@@ -107,6 +107,7 @@ class _CachedStages:
         if config.dask:
             counter = within_reach(counter, self.space.scratch)
         measured = self._stage("read", partial(reading_work, slices, counter, config))
+        take_part(self.executor)
         if config.keep:
             kept = kept_folder(config.output)
             self.executor.run("keep", partial(keep_sources, slices, measured, kept, config.keep))

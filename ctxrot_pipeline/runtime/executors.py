@@ -31,6 +31,15 @@ class WithWorkers:
         self._workers.close()
         self._workers = Workers(self._workers.count)
 
+    def take_part(self) -> None:
+        self._workers.take_part()
+
+
+def take_part(executor: Executor) -> None:
+    """For stages that no longer parse input, and so hardly risk the process that runs them."""
+    if isinstance(executor, WithWorkers):
+        executor.take_part()
+
 
 @contextmanager
 def releasing(executor: Executor) -> Iterator[None]:

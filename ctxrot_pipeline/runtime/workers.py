@@ -31,6 +31,7 @@ _SETTINGS = {
 _THREAD_SETTINGS = ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _PARENT_CHECK_SECONDS = 0.5
+_THIS_PROCESS = object()
 
 
 class Workers:
@@ -55,6 +56,14 @@ class Workers:
         self._idle.put(pool)
         return self._in_a_process
 
+    def take_part(self) -> None:
+        """This process takes one worker's place from now on, which saves that one's memory."""
+        with self._lock:
+            if not self._idle.empty():
+                self._pools.remove(pool := self._idle.get())
+                pool.shutdown(kill_workers=True)
+            self._idle.put(_THIS_PROCESS)
+
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
@@ -65,7 +74,7 @@ class Workers:
         for _ in range(_ATTEMPTS):
             pool = self._pool()
             try:
-                result: Result = pool.submit(job).result()
+                result: Result = job() if pool is _THIS_PROCESS else pool.submit(job).result()
             except BrokenExecutor:
                 continue
             self._idle.put(pool)

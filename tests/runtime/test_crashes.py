@@ -18,6 +18,7 @@ import pytest
 
 from ctxrot_pipeline.config import ReportSettings
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.runtime.executors import LocalExecutor, releasing, take_part
 from ctxrot_pipeline.runtime.workspace import open_workspace
 from tests.builders import looping, simple
 from tests.support import (
@@ -215,3 +216,16 @@ def test_an_output_folder_of_plain_files_is_taken_over_with_its_summary(run, tmp
     kept = [json.loads(path.read_bytes()) for path in (out.folder / "history").iterdir()]
     assert json.loads((FIXTURES / "summary-1.json").read_bytes()) in kept
     assert "By run" in out.markdown
+
+
+def test_after_the_reading_this_process_takes_the_place_of_one_worker():
+    def who():
+        time.sleep(0.2)
+        return os.getpid()
+
+    with releasing(executor := LocalExecutor(workers=2)):
+        before = set(executor.run_all("read", [who] * 4))
+        take_part(executor)
+        after = set(executor.run_all("analyse", [who] * 4))
+        assert (len(before), after - before) == (2, {os.getpid()})
+        assert [psutil.pid_exists(pid) for pid in before - after] == [False]
