@@ -22,7 +22,9 @@ from ctxrot_pipeline.stages.read.groups import grouped
 from ctxrot_pipeline.stages.read.stage import Read
 
 # A batch holds a few hundred bytes for each of its rows, several times over.
-_BYTES_PER_ROW = 320
+_BYTES_PER_ROW = 160
+# A larger batch takes more memory than reading did, and is hardly faster.
+_MOST_ROWS = 26_000
 
 
 def record_groups(read: Read) -> pl.DataFrame:
@@ -65,11 +67,12 @@ def missing_batches(
     records: pl.DataFrame, done: Cached, config: RunConfig
 ) -> Iterator[pl.DataFrame]:
     is_done = pl.col("group").is_in(pl.Series(list(done.units()), dtype=pl.UInt64).implode())
-    before = (pl.col("rows").cum_sum() - pl.col("rows")) * _BYTES_PER_ROW
+    before = pl.col("rows").cum_sum() - pl.col("rows")
+    most = min(max(config.limits.batch_bytes // _BYTES_PER_ROW, 1), _MOST_ROWS)
     yield from (
         records.filter(~is_done)
         .sort("leader", "place")
-        .with_columns(batch=before // config.limits.batch_bytes)
+        .with_columns(batch=before // most)
         .with_columns(pl.col("batch").first().over("leader"))
         .partition_by("batch")
     )
