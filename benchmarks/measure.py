@@ -64,7 +64,7 @@ def compare(work: str, programs: Mapping[str, Program], repeats: int) -> None:
         times, sizes, own_sizes = zip(*runs, strict=True)
         median = statistics.median(times)
         print(
-            f"| {work} | {name} | {median:.3g} s | {min(times):.3g} to {max(times):.3g} | "
+            f"| {work} | {name} | {median:,.1f} s | {min(times):,.1f} to {max(times):,.1f} | "
             f"{median / first:.2f} | {max(sizes) / 1e6:,.0f} MB | {max(own_sizes) / 1e6:,.0f} MB |",
             flush=True,
         )

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -45,12 +46,14 @@ class Segment:
     units: frozenset[int]
     held: int
 
+    def is_whole(self) -> bool:
+        return len(self.units) == self.held
+
+    def paths(self, table: str) -> list[Path]:
+        return [self.folder / name for name in self.files if name.partition(".")[0] == table]
+
     def scan(self, table: str) -> pl.LazyFrame:
-        paths = [self.folder / name for name in self.files if name.partition(".")[0] == table]
-        rows = scan_files(paths)
-        if len(self.units) == self.held:
-            return rows
-        return rows.filter(
+        return scan_files(self.paths(table)).filter(
             pl.col(UNIT).is_in(pl.Series(list(self.units), dtype=pl.UInt64).implode())
         )
 
@@ -81,7 +84,14 @@ class Cached:
             yield replace(self, segments=tuple(self.segments[n] for n in own)).only(units)
 
     def scan(self, table: str) -> pl.LazyFrame:
-        return pl.concat(segment.scan(table) for segment in self.segments)
+        """Whole segments share a scan, which is far cheaper than one for each."""
+        scans: list[pl.LazyFrame] = []
+        for is_whole, segments in groupby(self.segments, Segment.is_whole):
+            if is_whole:
+                scans.append(scan_files([path for each in segments for path in each.paths(table)]))
+            else:
+                scans += (each.scan(table) for each in segments)
+        return pl.concat(scans)
 
 
 class SegmentWriter:
