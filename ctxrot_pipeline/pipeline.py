@@ -71,7 +71,7 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
         with releasing(executor):
             stages = _CachedStages(executor, space, versions, counter, config)
             read, ledger, replays = stages.in_order()
-        files, deep = TableFiles(space, config.report, Aliases(config)), None
+        files, deep = TableFiles(space, config.report, Aliases(config), space.run_id), None
         figures = stages.figures(read, ledger, replays, outcomes, files)
         summary = executor.run("judge", partial(compared_and_gated, figures, config, space))
         if config.deep.enabled:

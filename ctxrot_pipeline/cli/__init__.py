@@ -1,5 +1,7 @@
 """The command line: arguments, printing and exit codes. Heavy imports wait for their command."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable
 from typing import Annotated
@@ -80,6 +82,8 @@ def _options(
 
 def main() -> None:
     collect_seldom()
+    # Python would search every loaded module for cycles on its way out, for a tenth of a second.
+    atexit.register(gc.freeze)
     # NumPy would start a thread for each core, for matrices that we never have.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app(prog_name="ctxrot-pipeline")

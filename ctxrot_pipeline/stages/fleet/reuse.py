@@ -22,6 +22,7 @@ from ctxrot_pipeline.stages.read.stage import Read
 
 class _Made(msgspec.Struct):
     figures: Summary
+    edition: str
     # Of each table's file.
     checksums: dict[str, str]
     aliases: dict[str, dict[str, str]]
@@ -45,13 +46,13 @@ class LastFleet:
         for name in made.checksums:
             self.files.write_csv(Path(name).stem)
         self.files.aliases.shown.update(made.aliases)
+        self.files.edition = made.edition
         return replace(made.figures, run_id=space.run_id)
 
     def remember(self, figures: Summary) -> None:
         tables = self.files.workspace.tables.glob("*.parquet")
-        made = _Made(
-            figures, {path.name: _checksum(path) for path in tables}, self.files.aliases.shown
-        )
+        checksums = {path.name: _checksum(path) for path in tables}
+        made = _Made(figures, self.files.edition, checksums, self.files.aliases.shown)
         self.memo.put(self.key, msgspec.msgpack.encode(made))
         self.memo.save()
 

@@ -26,11 +26,13 @@ _ROW_GROUP = 32_768
 _KEY_PREFIXES = 16**4
 
 
-@dataclass(frozen=True)
+@dataclass
 class TableFiles:
     workspace: Workspace
     settings: ReportSettings
     aliases: Aliases
+    # The id of the run that made the tables. It stays when a later run takes them over.
+    edition: str
 
     def write(self, name: str, table: pl.DataFrame | pl.LazyFrame) -> None:
         folder = self.workspace.tables

@@ -21,6 +21,8 @@ class Run:
 
     summary: Summary
     tables: Overview
+    # Two runs with the same edition have the same tables.
+    edition: str
     config: RunConfig
     # For what is slow to make, and often the same as in the last run.
     memo: Memo

@@ -1,5 +1,7 @@
 """Writing a run's reports from its summary and its tables."""
 
+import msgspec
+
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import collected, reorder
 from ctxrot_pipeline.runtime.cache.memo import Memo
@@ -21,16 +23,20 @@ def write_reports(
     workspace = files.workspace
     tables = Overview.read(workspace.tables)
     reorder(tables.sessions, ranking(tables.sessions))
+    bill = memo.remembered(
+        ("bill", files.edition), lambda: msgspec.to_builtins(Bill.of(tables, summary.totals))
+    )
     run = Run(
         summary,
         tables,
+        files.edition,
         config,
         memo,
         earlier_runs(workspace.output),
         described(
             tables, collected(ledger.scan("sessions").select("session_key", "title")), config
         ),
-        Bill.of(tables, summary.totals),
+        msgspec.convert(bill, Bill),
         files.aliases,
     )
     report, explorer = build_report(run)

@@ -5,6 +5,8 @@ import pytest
 
 from ctxrot_pipeline import pipeline
 from ctxrot_pipeline.config import Filters, GateSettings, ReportSettings
+from ctxrot_pipeline.stages.report import stage
+from ctxrot_pipeline.stages.report.bill import Bill
 from tests.builders import call, looping, simple, worked
 from tests.session_pages import excerpts_of
 from tests.support import SAMPLES, assert_same_tables, run_fleet, write_jsonl
@@ -34,6 +36,20 @@ def test_it_gives_the_same_figures_and_tables_under_its_own_id(assembled, tmp_pa
     assert {pl.read_parquet_metadata(path)["run_id"] for path in tables} == {run_id}
     assert {path.stem for path in tmp_path.glob("tables/*.csv")} == {path.stem for path in tables}
     assert set(pl.read_csv(tmp_path / "tables" / "sessions.csv")["run_id"]) == {run_id}
+
+
+def test_the_bill_is_taken_over_with_the_tables_and_only_with_them(run, traces, monkeypatch):
+    bills, divide = [], Bill.of
+    monkeypatch.setattr(Bill, "of", lambda *each: bills.append(divide(*each)) or bills[-1])
+    shown, build = [], stage.build_report
+    monkeypatch.setattr(stage, "build_report", lambda run: shown.append(run.bill) or build(run))
+    run(looping("stuck"))
+    run()
+    write_jsonl(traces / "more.jsonl", [simple("more")])
+    run()
+    before, after = bills
+    assert before != after
+    assert shown == [before, before, after]
 
 
 def test_the_gate_is_applied_afresh(run, assembled):

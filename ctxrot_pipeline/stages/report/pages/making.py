@@ -84,20 +84,29 @@ def _examples_of(examples: list[Example], key: str) -> list[Example]:
 def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     """Each stands for all that its session's page is made from."""
     sessions = sessions.with_columns(input=input_words(run)).select(story.SESSION_COLUMNS)
-    is_wanted = pl.col("session_key").is_in(sessions["session_key"].implode())
-    # Halves of hashes, so that their sum can't overflow.
-    half = pl.struct(pl.all()).hash() // 2**32
-    everything = sessions
-    for name in _TABLES_SHOWN:
-        hashed = run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
-        sums = hashed.group_by("session_key").agg(pl.col("half").sum().alias(f"of_{name}"))
-        everything = joined(everything, sums.collect(engine="streaming"), "session_key")
+    keys = sessions["session_key"]
+    rows = run.memo.remembered(
+        ("rows", run.edition, keys.to_list()), lambda: _row_hashes(run, keys)
+    )
     diagnoses = {row["session_key"]: digest(row) for row in run.tables.diagnoses.to_dicts()}
     titles = [kind.title for kind in kinds(run.config).values()]
     shared = digest(titles, run.summary.inputs, run.summary.timezone, run.config.thresholds)
-    hashes = zip(sessions["session_key"], everything.hash_rows(), strict=True)
-    prints = [digest(shared, own, diagnoses.get(key)) for key, own in hashes]
+    hashes = zip(keys, sessions.hash_rows(), rows, strict=True)
+    prints = [digest(shared, own, diagnoses.get(key)) for key, *own in hashes]
     return sessions.with_columns(fingerprint=pl.Series(prints, dtype=pl.UInt64))
+
+
+def _row_hashes(run: Run, keys: pl.Series) -> list[int]:
+    """For each of these sessions, one hash of its rows in the tables that a page shows."""
+    is_wanted = pl.col("session_key").is_in(keys.implode())
+    # Halves of hashes, so that their sum can't overflow.
+    half = pl.struct(pl.all()).hash() // 2**32
+    sessions = keys.to_frame()
+    for name in _TABLES_SHOWN:
+        hashed = run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
+        sums = hashed.group_by("session_key").agg(pl.col("half").sum().alias(f"of_{name}"))
+        sessions = joined(sessions, sums.collect(engine="streaming"), "session_key")
+    return sessions.hash_rows().to_list()
 
 
 def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
