@@ -3,8 +3,11 @@
 import json
 import os
 import sys
+import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from urllib.error import HTTPError
 
 import psutil
 
@@ -17,8 +20,16 @@ def ask(server, path, body=None, method=None):
     request = urllib.request.Request(
         server["PREFECT_API_URL"] + path, data, {"Content-Type": "application/json"}, method=method
     )
-    with _LOOPBACK.open(request, timeout=60) as response:
-        return json.loads(response.read() or "null")
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            with _LOOPBACK.open(request, timeout=60) as response:
+                return json.loads(response.read() or "null")
+        except HTTPError as error:
+            # The server answers so while its database is busy, and expects to be asked again.
+            if error.code != HTTPStatus.SERVICE_UNAVAILABLE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
 
 
 def runs_of(server, deployment):
