@@ -53,7 +53,10 @@ class Segment:
         return [self.folder / name for name in self.files if name.partition(".")[0] == table]
 
     def scan(self, table: str) -> pl.LazyFrame:
-        return scan_files(self.paths(table)).filter(
+        rows = scan_files(self.paths(table))
+        if self.is_whole():
+            return rows
+        return rows.filter(
             pl.col(UNIT).is_in(pl.Series(list(self.units), dtype=pl.UInt64).implode())
         )
 

@@ -22,7 +22,7 @@ from ctxrot_pipeline.stages.read.stage import Read
 
 class _Made(msgspec.Struct):
     figures: Summary
-    edition: str
+    made_by: str
     # Of each table's file.
     checksums: dict[str, str]
     aliases: dict[str, dict[str, str]]
@@ -46,13 +46,13 @@ class LastFleet:
         for name in made.checksums:
             self.files.write_csv(Path(name).stem)
         self.files.aliases.shown.update(made.aliases)
-        self.files.edition = made.edition
+        self.files.made_by = made.made_by
         return replace(made.figures, run_id=space.run_id)
 
     def remember(self, figures: Summary) -> None:
         tables = self.files.workspace.tables.glob("*.parquet")
         checksums = {path.name: _checksum(path) for path in tables}
-        made = _Made(figures, self.files.edition, checksums, self.files.aliases.shown)
+        made = _Made(figures, self.files.made_by, checksums, self.files.aliases.shown)
         self.memo.put(self.key, msgspec.msgpack.encode(made))
         self.memo.save()
 

@@ -32,7 +32,7 @@ class TableFiles:
     settings: ReportSettings
     aliases: Aliases
     # The id of the run that made the tables. It stays when a later run takes them over.
-    edition: str
+    made_by: str
 
     def write(self, name: str, table: pl.DataFrame | pl.LazyFrame) -> None:
         folder = self.workspace.tables

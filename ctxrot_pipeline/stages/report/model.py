@@ -21,8 +21,8 @@ class Run:
 
     summary: Summary
     tables: Overview
-    # Two runs with the same edition have the same tables.
-    edition: str
+    # The id of the run that made the tables, which may be an earlier one.
+    tables_made_by: str
     config: RunConfig
     # For what is slow to make, and often the same as in the last run.
     memo: Memo

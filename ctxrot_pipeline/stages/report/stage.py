@@ -24,12 +24,12 @@ def write_reports(
     tables = Overview.read(workspace.tables)
     reorder(tables.sessions, ranking(tables.sessions))
     bill = memo.remembered(
-        ("bill", files.edition), lambda: msgspec.to_builtins(Bill.of(tables, summary.totals))
+        ("bill", files.made_by), lambda: msgspec.to_builtins(Bill.of(tables, summary.totals))
     )
     run = Run(
         summary,
         tables,
-        files.edition,
+        files.made_by,
         config,
         memo,
         earlier_runs(workspace.output),

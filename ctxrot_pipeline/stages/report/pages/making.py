@@ -86,7 +86,7 @@ def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     sessions = sessions.with_columns(input=input_words(run)).select(story.SESSION_COLUMNS)
     keys = sessions["session_key"]
     rows = run.memo.remembered(
-        ("rows", run.edition, keys.to_list()), lambda: _row_hashes(run, keys)
+        ("rows", run.tables_made_by, keys.to_list()), lambda: _row_hashes(run, keys)
     )
     diagnoses = {row["session_key"]: digest(row) for row in run.tables.diagnoses.to_dicts()}
     titles = [kind.title for kind in kinds(run.config).values()]
