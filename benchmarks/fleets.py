@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import sqlite3
 import uuid
 import zlib
@@ -18,8 +19,12 @@ _MARK = "@@copy@@"
 _ID_KEYS = {
     *("id", "uuid", "parentUuid", "leafUuid", "logicalParentUuid", "sessionId", "requestId"),
     *("agentId", "tool_use_id", "toolUseID", "parentToolUseID", "instance_id", "session_id"),
-    *("trace_id", "tool_call_id", "source_call_id"),
+    *("trace_id", "tool_call_id", "source_call_id", "call_id", "turn_id", "forked_from_id"),
+    *("thread_id", "parent_thread_id", "new_thread_id", "sender_thread_id", "receiver_thread_id"),
 }
+# Calls without ids that share their time and size would be analysed as one group of sessions.
+_MICROSECONDS = "@@microseconds@@"
+_IN_MILLISECONDS = re.compile(r"[\dT:-]+\.\d{3}Z")
 _PROSE_FROM = 60
 _MODEL, _STARTED = "openai/gpt-4o-mini", "2026-03-02T10:00:00+00:00"
 _STORE = """
@@ -40,7 +45,7 @@ def generated(folder: Path, sessions: int) -> None:
 
 
 def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> None:
-    """Plain copies of a folder's JSON traces, with ids and text of their own, `size` bytes."""
+    """Plain copies of a folder's JSON traces, with ids, times and text of their own, `size` bytes."""
     templates = {
         path.name.removesuffix(".gz").removesuffix(".zst"): "".join(
             f"{json.dumps(_marked(each), ensure_ascii=False, separators=(',', ':'))}\n"
@@ -52,7 +57,8 @@ def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> 
     for copy in itertools.count(first_copy):
         (into := folder / f"copy-{copy:05}").mkdir(parents=True)
         for name, template in templates.items():
-            size -= (into / name).write_bytes(template.replace(_MARK.encode(), b"c%d" % copy))
+            timed = template.replace(_MICROSECONDS.encode(), b"%03d" % (copy % 1000))
+            size -= (into / name).write_bytes(timed.replace(_MARK.encode(), b"c%d" % copy))
             if size <= 0:
                 return
 
@@ -166,13 +172,15 @@ def _whole_lines(data: bytes) -> Iterator[Any]:
 
 
 def _marked(value: Any, key: str = "") -> Any:
-    """With a mark in each id and each longer text, where a copy's number will go."""
+    """With a mark in each id, each time and each longer text, where a copy's number will go."""
     if isinstance(value, dict):
         return {name: _marked(each, name) for name, each in value.items()}
     if isinstance(value, list):
         return [_marked(each) for each in value]
     if isinstance(value, str) and key in _ID_KEYS:
         return value + _MARK
+    if isinstance(value, str) and key == "timestamp" and _IN_MILLISECONDS.fullmatch(value):
+        return f"{value[:-1]}{_MICROSECONDS}Z"
     if isinstance(value, str) and (space := value.find(" ", _PROSE_FROM)) > 0:
         return f"{value[:space]} {_MARK}{value[space:]}"
     return value
