@@ -20,10 +20,10 @@ def dashboard(
 ) -> None:
     """Build the HTML report for a store, and open it."""
     config, output = with_store(config, db), config.output
-    from ctxrot_pipeline.stages.read.lookup import SessionIndex
+    from ctxrot_pipeline.stages.read.narrowing import index_holding
     from ctxrot_pipeline.stages.report.model import session_anchor
 
-    focus = None if session is None else SessionIndex(config, [output]).find(session).key
+    focus = None if session is None else index_holding(session, config).find(session).key
     result = execute(replace(config, focus=focus))
     print_summary(result, output)
     if open_page:

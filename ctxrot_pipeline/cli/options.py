@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ctxrot_pipeline.cli.terminal import say
-from ctxrot_pipeline.config import DEFAULT_STORE, RunConfig
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_STORE, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 
@@ -35,6 +35,14 @@ NotifyOption = Annotated[
         metavar="URL",
         help="Send a digest of each run to this Apprise URL. Repeatable.",
         show_default="$CTXROT_NOTIFY",
+    ),
+]
+ReportOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--report",
+        help="An output folder, whose cache shows where the session lies.",
+        show_default=str(DEFAULT_OUTPUT),
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -39,12 +39,12 @@ def replay(
     """Show what policies and an agent's own settings would have saved. No model is called."""
     import msgspec
 
-    from ctxrot_pipeline.stages.read.lookup import SessionIndex
+    from ctxrot_pipeline.stages.read.narrowing import index_holding
 
     if not config.inputs:
         raise UsageError("Name the traces to replay with --input.")
     config, output = replace(config, replay=replace(config.replay, enabled=True)), config.output
-    key = None if session is None else SessionIndex(config, [output]).find(session).key
+    key = None if session is None else index_holding(session, config).find(session).key
     result = execute(config)
     if as_json or result.summary.replay is None:
         print(msgspec.json.format(msgspec.json.encode(result.summary.replay)).decode())

@@ -3,12 +3,14 @@
 import json
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.options import (
     DbOption,
     JsonOption,
+    ReportOption,
     SessionOption,
     warn_of_errors,
     with_store,
@@ -29,9 +31,10 @@ def analyze(
     db: DbOption = None,
     session: SessionOption = None,
     as_json: JsonOption = False,
+    report: ReportOption = None,
 ) -> None:
     """Show one session's repetition, growth and tools, step by step."""
-    config = with_store(config, db)
+    config = replace(with_store(config, db), output=report or config.output)
     tables = measured(config, session)
     from ctxrot_pipeline.cli import session_view
     from ctxrot_pipeline.stages.fleet.in_memory import analysis_result
@@ -50,9 +53,10 @@ def summary(
     db: DbOption = None,
     session: SessionOption = None,
     as_json: JsonOption = False,
+    report: ReportOption = None,
 ) -> None:
     """Print one session's figures."""
-    tables = measured(with_store(config, db), session)
+    tables = measured(replace(with_store(config, db), output=report or config.output), session)
     from ctxrot_pipeline.cli import session_view
 
     if as_json:

@@ -52,18 +52,17 @@ class Workspace:
     def tables(self) -> Path:
         return self.staged / "tables"
 
+    def stage_folder(self, stage: str, version: int) -> Path:
+        return self.cache / f"{stage}-{version:016x}"
+
     def stage_cache(self, stage: str, version: int) -> Path:
         """Its other versions are cleared away."""
-        folder = self.cache / f"{stage}-{version:016x}"
+        folder = self.stage_folder(stage, version)
         for other in self.cache.glob(f"{stage}-*"):
             if other != folder or not other.is_dir():
                 remove(other)
         folder.mkdir(exist_ok=True)
         return folder
-
-
-def start_of_run(run_id: str) -> datetime:
-    return datetime.strptime(run_id, _RUN_ID).replace(tzinfo=UTC)
 
 
 def user_cache() -> Path:

@@ -138,9 +138,14 @@ def reusable(cache: Path, wanted: Collection[int]) -> Cached:
     return Cached((*(each for each in kept if each.folder not in untidy), *merged))
 
 
-def _opened(folder: Path, wanted: set[int]) -> Segment | None:
+def as_it_lies(cache: Path) -> Cached:
+    """All that is whole in the cache, for a look that changes nothing."""
+    return Cached(tuple(filter(None, map(_opened, sorted(cache.iterdir())))))
+
+
+def _opened(folder: Path, wanted: set[int] | None = None) -> Segment | None:
     manifest = unsealed(folder / _MANIFEST, _Manifest)
-    if manifest and (units := wanted.intersection(manifest.lasting)):
+    if manifest and (units := {n for n in manifest.lasting if wanted is None or n in wanted}):
         with suppress(OSError):
             if all(
                 xxhash.xxh3_64_intdigest((folder / name).read_bytes()) == checksum

@@ -38,9 +38,8 @@ class Versions:
     report: int
 
 
-def stage_versions(config: RunConfig, vocabulary: Path | None) -> Versions:
-    thresholds = asdict(config.thresholds)
-    read = digest(
+def read_version(config: RunConfig, vocabulary: Path | None) -> int:
+    return digest(
         code_version("read"),
         _of_plugins("readers", config),
         vocabulary and vocabulary.read_bytes(),
@@ -48,8 +47,12 @@ def stage_versions(config: RunConfig, vocabulary: Path | None) -> Versions:
         config.tools,
         config.phrases,
         config.replay.enabled,
-        [thresholds[name] for name in _THRESHOLDS_OF_READING],
+        [getattr(config.thresholds, name) for name in _THRESHOLDS_OF_READING],
     )
+
+
+def stage_versions(config: RunConfig, vocabulary: Path | None) -> Versions:
+    read, thresholds = read_version(config, vocabulary), asdict(config.thresholds)
     chosen = (choice.settings.get("name") for choice in config.replay.policies)
     objects = [fingerprint(name) for name in chosen if not isinstance(name, str)]
     policies = (

@@ -5,7 +5,7 @@ import sqlite3
 import tempfile
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -23,7 +23,7 @@ from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import STORE_RANK
 from ctxrot_pipeline.traces.formats.ctxrot.native import precedence
 from ctxrot_pipeline.traces.model import Session, key_of_id
-from ctxrot_pipeline.traces.pieces import Piece, follow_claims
+from ctxrot_pipeline.traces.pieces import Piece, follow_claims, missing_files
 from ctxrot_pipeline.traces.sources.copies import Source
 from ctxrot_pipeline.traces.sources.files import find_files, require_paths
 from ctxrot_pipeline.traces.sources.mirror import mirrored
@@ -56,7 +56,14 @@ class Entry:
 class SessionIndex:
     """The input's sessions, each once and the oldest first, without their text."""
 
-    def __init__(self, config: RunConfig, exclude: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        exclude: Sequence[Path] = (),
+        parts_to_read: Callable[[Source], Iterable[Part] | None] = lambda source: None,
+    ) -> None:
+        """Where `parts_to_read` gives None, it is all of the source."""
+        self._parts_to_read = parts_to_read
         self._local = [path for path in config.inputs if not url_of(path)]
         require_paths(self._local)
         self._mirror = None if len(self._local) == len(config.inputs) else _passing_folder(self)
@@ -149,6 +156,11 @@ class SessionIndex:
                     if not wanted:
                         break
 
+    def names_missing_files(self) -> bool:
+        """Whether a session says that it goes on in a file that was not read."""
+        entries = (entry for _, own in self._files.values() for entry in own)
+        return bool(missing_files([(e.location.file, e.piece) for e in entries if e.piece]))
+
     def pieces(self, entry: Entry) -> list[Session]:
         if sessions := list(self.sessions([entry])):
             return sessions
@@ -161,7 +173,9 @@ class SessionIndex:
             if is_plain_database(path):
                 yield from _store_entries(path, name=name)
                 return
-        for part, _ in parts_of(path, self._config):
+        if (parts := self._parts_to_read(source)) is None:
+            parts = [part for part, _ in parts_of(path, self._config)]
+        for part in parts:
             for session in self._reader.sessions(part, name):
                 yield Entry(
                     session.key,

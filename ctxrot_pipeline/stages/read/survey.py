@@ -61,12 +61,12 @@ def survey(config: RunConfig, memo: Memo, sources: Sequence[Found]) -> list[Slic
         if isinstance(found, Problem):
             slices.append(Slice(found, digest(found), 0))
         else:
-            slices += _slices(found, config, memo)
+            slices += slices_of(found, config, memo)
     memo.save()
     return slices
 
 
-def _slices(source: Source, config: RunConfig, memo: Memo) -> list[Slice]:
+def slices_of(source: Source, config: RunConfig, memo: Memo) -> list[Slice]:
     path, limits = source.path, config.limits
     name, stamp = os.fsencode(path), stamp_of(path)
     made = partial(Slice, stamp=stamp, source=source)

@@ -1,0 +1,90 @@
+"""`--session` reads only the slices that the last run's cache doesn't rule out."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ctxrot_pipeline.stages.read.parts import PartReader
+from tests.builders import looping, simple
+from tests.support import cli, write_jsonl
+from tests.traces.formats.test_atif import agent_step, save, trajectory
+from tests.traces.formats.test_claude_code import reply
+
+
+@pytest.fixture
+def look(traces, tmp_path, monkeypatch):
+    """Gives a session's figures, the parts that were read for it, and the warnings."""
+    monkeypatch.chdir(tmp_path)
+    Path("small.toml").write_text("[limits]\nbatch_mb = 0.1\n")
+    options = ["-i", "traces", "--tokenizer", "chars", "--config", "small.toml"]
+    parts, sessions = [], PartReader.sessions
+
+    def watched(reader, part, name=None):
+        parts.append(part)
+        return sessions(reader, part, name)
+
+    def looked(wanted):
+        whole = cli("summary", *options, "--json", "-s", wanted)
+        parts.clear()
+        result = cli("summary", *options, "--json", "-s", wanted, "--report", "out")
+        assert result.stdout == whole.stdout
+        read = {part for part in parts if hasattr(part, "path")}
+        return json.loads(result.stdout), read, result.stderr
+
+    monkeypatch.setattr(PartReader, "sessions", watched)
+    looked.run = lambda: cli("run", *options, "-o", "out", "--workers", 1)
+    return looked
+
+
+def names(parts):
+    return sorted(part.path.name for part in parts)
+
+
+def test_only_its_own_and_changed_files_are_read_and_all_errors_are_told(look, traces):
+    for name in "abc":
+        write_jsonl(traces / f"{name}.jsonl", [simple(f"{name}-1")])
+    with (traces / "c.jsonl").open("a") as file:
+        file.write("{broken\n")
+    look.run()
+    _, read, warnings = look("a-")
+    assert names(read) == ["a.jsonl"]
+    assert "1 error" in warnings
+    write_jsonl(traces / "b.jsonl", [looping("a-1")])
+    session, read, _ = look("a-")
+    assert (names(read), session["source_file"]) == (["a.jsonl", "b.jsonl"], "traces/b.jsonl")
+
+
+def test_of_a_large_file_only_one_range_is_read(look, traces):
+    path = write_jsonl(traces / "a.jsonl", [looping(f"s{n}.") for n in range(150)])
+    look.run()
+    _, (part,), _ = look("s75.")
+    assert 0 < part.start < part.end < path.stat().st_size
+
+
+def test_a_new_piece_is_joined_to_the_cached_ones(look, traces):
+    write_jsonl(traces / "a.jsonl", [reply("m1")])
+    write_jsonl(traces / "other.jsonl", [simple("other")])
+    look.run()
+    write_jsonl(traces / "agent-x.jsonl", [reply("m2", isSidechain=True, agentId="x")])
+    session, read, _ = look(reply("m1")["sessionId"])
+    assert (session["steps"], names(read)) == (2, ["a.jsonl", "agent-x.jsonl"])
+
+
+def test_a_new_file_that_goes_on_in_a_cached_one_has_all_read(look, traces):
+    save(traces / "sequel.json", trajectory(agent_step("b"), session_id="later"))
+    look.run()
+    first = trajectory(agent_step("a"), session_id="first", continued_trajectory_ref="sequel.json")
+    save(traces / "first.json", first)
+    assert look("first")[0]["steps"] == 2
+
+
+@pytest.mark.parametrize("damage", [shutil.rmtree, lambda at: (at / "manifest").write_text("x")])
+def test_without_a_usable_cache_all_is_read(look, traces, damage):
+    for name in "ab":
+        write_jsonl(traces / f"{name}.jsonl", [simple(name)])
+    look.run()
+    for segment in list(Path("out").glob(".ctxrot/cache/read-*/*")):
+        damage(segment)
+    assert names(look("a")[1]) == ["a.jsonl", "b.jsonl"]
