@@ -45,7 +45,7 @@ def generated(folder: Path, sessions: int) -> None:
 
 
 def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> None:
-    """Plain copies of a folder's JSON traces, with ids, times and text of their own, `size` bytes."""
+    """`size` bytes of copies of a folder's traces, with ids, times and text of their own."""
     templates = {
         path.name.removesuffix(".gz").removesuffix(".zst"): "".join(
             f"{json.dumps(_marked(each), ensure_ascii=False, separators=(',', ':'))}\n"
