@@ -36,17 +36,19 @@ class Overview:
 
     def gathered(self, work: Callable[[Scan], pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame:
         """What `work` makes of each batch of whole sessions, in the order of their keys."""
-        return pl.concat(collected(work(scan).lazy()) for scan in self._batches)
+        scans = [partial(self._between, *each) for each in self._ranges] or [self._whole]
+        return pl.concat(collected(work(scan).lazy()) for scan in scans)
 
     @cached_property
     def usage(self) -> pl.DataFrame:
         return self.gathered(lambda scan: usage_of(scan("steps")))
 
+    # Plain data, since functions that point back here would keep the tables in memory after use.
     @cached_property
-    def _batches(self) -> list[Scan]:
+    def _ranges(self) -> list[tuple[str, str, pl.Series]]:
         """The tables are sorted by key, so a range of keys is a small part of each file."""
         if self.sessions["steps"].sum() < _STEPS_AT_ONCE:
-            return [lambda table: self.sessions.lazy() if table == "sessions" else self.scan(table)]
+            return []
         key = pl.col("session_key")
         ranges = (
             self.sessions.select(key, "steps")
@@ -55,10 +57,10 @@ class Overview:
             .group_by(pl.col("steps").cum_sum() // _STEPS_AT_ONCE, maintain_order=True)
             .agg(pl.col("row").sort(), first=key.first(), last=key.last())
         )
-        return [
-            partial(self._between, *each)
-            for each in zip(ranges["first"], ranges["last"], ranges["row"], strict=True)
-        ]
+        return list(zip(ranges["first"], ranges["last"], ranges["row"], strict=True))
+
+    def _whole(self, table: str) -> pl.LazyFrame:
+        return self.sessions.lazy() if table == "sessions" else self.scan(table)
 
     def _between(self, first: str, last: str, rows: pl.Series, table: str) -> pl.LazyFrame:
         # This one lies in another order, so each batch would go through all of its file.

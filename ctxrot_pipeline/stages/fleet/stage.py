@@ -71,7 +71,6 @@ def assemble(
         for each in ledger.segments
     )
     sessions, unmatched, tally = _chosen(read, ledger, models, outcomes, config)
-    reorder(sessions, time_order(sessions))
 
     def rows(source: Cached, table: str) -> pl.LazyFrame:
         scan = source.scan(table).drop(UNIT)
@@ -110,9 +109,10 @@ def _chosen(
     read: Read, ledger: Cached, models: pl.DataFrame, outcomes: Outcomes, config: RunConfig
 ) -> tuple[pl.DataFrame, list[Problem], Tally]:
     """The sessions that pass the filters, the outcomes' problems, and what takes every session."""
-    everyone, unmatched = with_outcomes(
-        collected(ledger.scan("sessions").drop(UNIT)), outcomes, config.thresholds.success_score
-    )
+    everyone = collected(ledger.scan("sessions").drop(UNIT))
+    # First, since it also puts each column in one piece, which no later join then has to copy.
+    reorder(everyone, time_order(everyone))
+    everyone, unmatched = with_outcomes(everyone, outcomes, config.thresholds.success_score)
     # Filters come after the ledger, so that they never change which session owns a call.
     everyone = with_folder_tags(with_repositories(everyone), config)
     # Titles are a trace's text, which the published tables never hold.
