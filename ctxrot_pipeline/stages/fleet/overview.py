@@ -36,8 +36,8 @@ class Overview:
 
     def gathered(self, work: Callable[[Scan], pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame:
         """What `work` makes of each batch of whole sessions, in the order of their keys."""
-        scans = [partial(self._between, *each) for each in self._ranges] or [self._whole]
-        return pl.concat(collected(work(scan).lazy()) for scan in scans)
+        scans: list[Scan] = [partial(self._between, *each) for each in self._ranges]
+        return pl.concat(collected(work(scan).lazy()) for scan in scans or [self._whole])
 
     @cached_property
     def usage(self) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 Pooling all steps would mistake "hard tasks run longer" for rot.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -20,7 +21,7 @@ from ctxrot_pipeline.stages.fleet.summary import (
     SuccessBand,
     Trend,
 )
-from ctxrot_pipeline.stages.fleet.within import Floats, Panel
+from ctxrot_pipeline.stages.fleet.within import Floats, Panel, slope_of
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 _RISK = 0.025
@@ -33,6 +34,7 @@ _LONGEST_ENDING = 6
 _BANDS = 6
 _SUCCESS_BANDS = 4
 _GROUPS_AT_MOST = 20
+_STEPS_AT_ONCE = 100_000
 _OF_SESSIONS = ("session_key", "in_rot_figures", "agent", "model", "success", "peak_context_tokens")
 _OF_STEPS = (
     *("session_key", "thread", "copied", "context_tokens"),
@@ -119,37 +121,44 @@ def curve_of(steps: pl.DataFrame, thresholds: Thresholds) -> RotCurve:
         overall.rise_high,
         trends["errors"],
         trends["repeats"],
-        _onset(*_arrays(shown, "rising")) if rising else None,
-        _points(*_arrays(steps, "bad")),
+        _onset(shown, "rising") if rising else None,
+        _points(steps),
         trouble=trends["trouble"],
     )
 
 
-def _arrays(steps: pl.DataFrame, signal: str) -> tuple[Panel, Floats, Floats]:
-    numbers = steps.select(pl.col("session_key").rle_id().cast(pl.Int64)).to_series().to_numpy()
-    context, outcome = (
-        steps[name].cast(pl.Float64).to_numpy() for name in ("context_tokens", signal)
-    )
-    return Panel(numbers), context, outcome
+def _in_parts(steps: pl.DataFrame) -> list[pl.DataFrame]:
+    """Of whole sessions. The arithmetic takes many times the memory of the steps that it is on."""
+    ends = steps["session_key"].rle().struct["len"].cast(pl.Int64).cum_sum()
+    cuts = ends.filter((ends // _STEPS_AT_ONCE).is_last_distinct())
+    return [steps[start:end] for start, end in pairwise([0, *cuts])]
+
+
+def _arrays(parts: Iterable[pl.DataFrame], signal: str) -> Iterator[tuple[Panel, Floats, Floats]]:
+    for steps in (each for each in parts if each.height):
+        numbers = steps["session_key"].rle_id().cast(pl.Int64).to_numpy()
+        context, outcome = (
+            steps[name].cast(pl.Float64).to_numpy() for name in ("context_tokens", signal)
+        )
+        yield Panel(numbers), context, outcome
 
 
 def _trend(steps: pl.DataFrame, signal: str, risk: float) -> Trend | None:
-    known = _without_endings(steps.drop_nulls(signal), signal)
-    if known.is_empty():
+    known = (_without_endings(each.drop_nulls(signal), signal) for each in _in_parts(steps))
+    moments, halves = [], np.zeros((2, 3))
+    for panel, context, outcome in _arrays(known, signal):
+        # The root gives long sessions more say without letting the very largest decide alone.
+        centred = panel.centred(size := np.sqrt(context))
+        moments.append(panel.moments(size, outcome))
+        emptier_and_fuller = (centred <= 0, centred > 0)
+        halves += [(h.sum(), centred[h].sum(), outcome[h].sum()) for h in emptier_and_fuller]
+    if (slope := slope_of(moments)) is None:
         return None
-    panel, context, outcome = _arrays(known, signal)
-    # The root gives long sessions more say without letting the very largest decide alone.
-    size = np.sqrt(context)
-    if (slope := panel.slope(size, outcome)) is None:
-        return None
-    centred = panel.centred(size)
-    fuller = centred > 0
-    distance = float(centred[fuller].mean() - centred[~fuller].mean())
+    counts, sizes, events = halves.T
+    distance = np.diff(sizes / counts).item()
     low, high = (distance * (slope.value + sign * slope.margin(risk)) for sign in (-1, 1))
-    rates = (float(outcome[half].mean()) for half in (~fuller, fuller))
-    return Trend(
-        next(rates), next(rates), low, high, bool(low > 1e-9 and outcome.sum() >= _FEWEST_EVENTS)
-    )
+    before, after = (events / counts).tolist()
+    return Trend(before, after, low, high, bool(low > 1e-9 and events.sum() >= _FEWEST_EVENTS))
 
 
 def _without_endings(steps: pl.DataFrame, signal: str) -> pl.DataFrame:
@@ -163,32 +172,36 @@ def _without_endings(steps: pl.DataFrame, signal: str) -> pl.DataFrame:
     return steps.filter(~is_ending.over("session_key"))
 
 
-def _round_sizes(context: Floats, count: int) -> list[int]:
-    quantiles = np.quantile(context, np.arange(1, count) / count)
+def _round_sizes(context: pl.Series, count: int) -> list[int]:
+    quantiles = np.quantile(context.to_numpy(), np.arange(1, count) / count)
     return sorted({int(float(f"{size:.2g}")) for size in quantiles})
 
 
-def _onset(panel: Panel, context: Floats, outcome: Floats) -> int | None:
+def _onset(steps: pl.DataFrame, signal: str) -> int | None:
     """The size at which one step up explains the most."""
-    fits = {
-        size: panel.slope((context >= size) * 1.0, outcome) for size in _round_sizes(context, 20)
-    }
-    rises = {size: fit.explained for size, fit in fits.items() if fit and fit.value > 0}
+    parts, rises = _in_parts(steps), {}
+    for size in _round_sizes(steps["context_tokens"], 20):
+        arrays = _arrays(parts, signal)
+        fit = slope_of([panel.moments((x >= size) * 1.0, y) for panel, x, y in arrays])
+        if fit and fit.value > 0:
+            rises[size] = fit.explained
     return max(rises, key=lambda size: rises[size], default=None)
 
 
-def _points(panel: Panel, context: Floats, outcome: Floats) -> list[CurvePoint]:
+def _points(compared: pl.DataFrame) -> list[CurvePoint]:
     """Each band's rate with the sessions' own levels taken out, as in the verdict."""
-    edges = [0, *_round_sizes(context, _BANDS), int(context.max()) + 1]
-    bands = [
-        inside
-        for low, high in pairwise(edges)
-        if (inside := (context >= low) & (context < high)).any()
-    ]
+    sizes = compared["context_tokens"]
+    medians = {
+        (low, high): median
+        for low, high in pairwise([0, *_round_sizes(sizes, _BANDS), np.inf])
+        if isinstance(median := sizes.filter((sizes >= low) & (sizes < high)).median(), float)
+    }
     # The regression needs no more than each session's steps and bad ones in each band.
-    steps, bad = (
-        np.column_stack([panel.sums(band * each) for band in bands]) for each in (1.0, outcome)
-    )
+    sums = []
+    for panel, context, outcome in _arrays(_in_parts(compared), "bad"):
+        bands = [(context >= low) & (context < high) for low, high in medians]
+        sums.append([np.column_stack([panel.sums(b * y) for b in bands]) for y in (1.0, outcome)])
+    steps, bad = np.concatenate(sums, axis=1)
     shares = steps / steps.sum(axis=1, keepdims=True)
     excess = bad - shares * bad.sum(axis=1, keepdims=True)
     centred = np.diag(steps.sum(axis=0)) - steps.T @ shares
@@ -196,16 +209,20 @@ def _points(panel: Panel, context: Floats, outcome: Floats) -> list[CurvePoint]:
     effects = inverse @ excess.sum(axis=0)
     residuals = excess - steps * (effects - (shares @ effects)[:, None])
     # Effects are measured from their mean over all steps, where the rate is the fleet's own.
-    from_mean = np.eye(len(bands)) - np.array([band.mean() for band in bands])
+    counts = steps.sum(axis=0)
+    from_mean = np.eye(len(medians)) - counts / counts.sum()
     pulls = residuals @ inverse @ from_mean.T
-    rates, margins = outcome.mean() + from_mean @ effects, 1.96 * np.sqrt((pulls**2).sum(axis=0))
+    rates = bad.sum() / counts.sum() + from_mean @ effects
+    margins = 1.96 * np.sqrt((pulls**2).sum(axis=0))
     return [
         CurvePoint(
-            int(np.median(context[band])),
-            int(band.sum()),
+            int(median),
+            int(count),
             *(float(np.clip(rate + shift, 0, 1)) for shift in (0, -margin, margin)),
         )
-        for band, rate, margin in zip(bands, rates, margins, strict=True)
+        for median, count, rate, margin in zip(
+            medians.values(), counts, rates, margins, strict=True
+        )
     ]
 
 

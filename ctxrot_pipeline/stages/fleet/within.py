@@ -1,5 +1,6 @@
 """Regression within sessions: each has its own level, and the uncertainty is over sessions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,20 +40,27 @@ class Panel:
     def centred(self, values: Floats) -> Floats:
         return values - (self.sums(values) / np.maximum(self._sizes, 1))[self._sessions]
 
-    def slope(self, cause: Floats, outcome: Floats) -> Slope | None:
-        """Its error comes from leaving each session out in turn. None if too few carry weight."""
+    def moments(self, cause: Floats, outcome: Floats) -> Floats:
+        """All that a slope needs, in a row for each session, so that panels can come in parts."""
         centred = self.centred(cause)
-        weights, products = self.sums(centred**2), self.sums(centred * outcome)
-        if weights.size < _HEAVIEST or (most := np.sort(weights)[-_HEAVIEST]) < 1e-9:
-            return None
-        damping = most / np.maximum(weights, most)
-        weights, products = weights * damping, products * damping
-        total = float(weights.sum())
-        effective = total**2 / float((weights**2).sum())
-        value = float(products.sum()) / total
-        shifts = (products - value * weights) / (total - weights)
-        # Sessions that happen to agree are still no surer than independent steps would be.
         spread = self.sums(self.centred(outcome) ** 2) / np.maximum(self._sizes - 1, 1)
-        least = float((damping * weights * spread).sum()) / total**2
-        error = float(np.sqrt(max((shifts**2).sum() * (1 - 1 / effective), least)))
-        return Slope(value, error, effective - 1, value**2 * total)
+        return np.column_stack([self.sums(centred**2), self.sums(centred * outcome), spread])
+
+
+def slope_of(moments: Sequence[Floats]) -> Slope | None:
+    """Its error comes from leaving each session out in turn. None if too few carry weight."""
+    if sum(map(len, moments)) < _HEAVIEST:
+        return None
+    weights, products, spread = np.concatenate(moments).T
+    if (most := np.sort(weights)[-_HEAVIEST]) < 1e-9:
+        return None
+    damping = most / np.maximum(weights, most)
+    weights, products = weights * damping, products * damping
+    total = float(weights.sum())
+    effective = total**2 / float((weights**2).sum())
+    value = float(products.sum()) / total
+    shifts = (products - value * weights) / (total - weights)
+    # Sessions that happen to agree are still no surer than independent steps would be.
+    least = float((damping * weights * spread).sum()) / total**2
+    error = float(np.sqrt(max((shifts**2).sum() * (1 - 1 / effective), least)))
+    return Slope(value, error, effective - 1, value**2 * total)

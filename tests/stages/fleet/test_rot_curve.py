@@ -1,8 +1,11 @@
+import msgspec
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from benchmarks.simulated_fleets import simulated_steps
 from ctxrot_pipeline.config import Thresholds
+from ctxrot_pipeline.stages.fleet import rot_curve
 from ctxrot_pipeline.stages.fleet.intervals import t_quantile, wilson_interval
 from ctxrot_pipeline.stages.fleet.rot_curve import compared_steps, curve_of
 from tests.builders import call, worked
@@ -15,6 +18,17 @@ def curve(steps):
 def test_hard_tasks_are_not_taken_for_rot_and_real_rot_is_found():
     assert [curve(simulated_steps(seed, 1)).verdict for seed in range(100)].count("rot") <= 5
     assert [curve(simulated_steps(seed, 2)).verdict for seed in range(20)].count("rot") >= 16
+
+
+def test_a_curve_is_the_same_however_its_steps_are_divided(monkeypatch):
+    def figures():
+        found = curve(simulated_steps(0, 3))
+        return pl.json_normalize(msgspec.to_builtins(found)).explode("points").unnest("points")
+
+    whole = figures()
+    monkeypatch.setattr(rot_curve, "_STEPS_AT_ONCE", 7)
+    assert whole["from_tokens"].null_count() == 0
+    assert_frame_equal(figures(), whole, rel_tol=1e-9, abs_tol=1e-12)
 
 
 def test_giving_up_after_errors_is_not_taken_for_rot():
