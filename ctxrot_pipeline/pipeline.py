@@ -78,9 +78,12 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
             deep = executor.run("deep", partial(diagnose_flagged, config, consent, files))
         summary = replace(summary, deep=deep, batches=BatchCounts(*stages.batches.values()))
         memo = Memo(space.cache / "report", versions.report)
-        report = executor.run(
-            "report", partial(write_reports, summary, ledger, config, files, memo)
-        )
+        # The pages get new workers, as the old ones would hold their memory through all the above.
+        with releasing(executor):
+            take_part(executor)
+            report = executor.run(
+                "report", partial(write_reports, summary, ledger, config, files, memo, executor)
+            )
         shared = shared_names(space.staged)
         executor.run("publish", partial(publish, space, config.report.links))
         if config.publish:

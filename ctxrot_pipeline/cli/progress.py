@@ -22,6 +22,7 @@ _ACTIVITIES = {
     "summarise": "Adding up",
     "judge": "Comparing with earlier runs",
     "report": "Drawing the report",
+    "pages": "Drawing the report",
     "keep": "Keeping copies",
     "publish": "Publishing",
     "upload": "Uploading",

@@ -19,6 +19,7 @@ from ctxrot_pipeline.runtime.executors import POLL_SECONDS
 from ctxrot_pipeline.runtime.workers import Result
 from ctxrot_pipeline.traces.sources.copies import kept_folder, mirror_folder
 
+_STAGES = ("read", "analyse", "replay")
 _CONNECT_SECONDS = _FIRST_WORKER_SECONDS = 10
 # Long enough for a worker that died to be started again.
 _WITHOUT_WORKERS_SECONDS = 60
@@ -51,12 +52,14 @@ def dask_executor(config: RunConfig) -> Iterator["DaskExecutor"]:
 
 class DaskExecutor(PrefectExecutor):
     def __init__(self, runner: Any, config: RunConfig) -> None:
-        super().__init__()
+        super().__init__(config.workers)
         self._runner, self._config = runner, config
         self._checked: set[str] = set()
 
     def run_all(self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         """A few at a time, each released when done: Dask would redo those of a dead worker."""
+        if stage not in _STAGES:
+            return super().run_all(stage, jobs)
         waiting = list(enumerate(jobs))[::-1]
         running: dict[int, Any] = {}
         results: dict[int, Result] = {}
@@ -138,7 +141,7 @@ def _objection(inputs: Sequence[Path], probe: Path, code: list[int]) -> str | No
 
 
 def _code() -> list[int]:
-    return [code_version(stage) for stage in ("read", "analyse", "replay")]
+    return [code_version(stage) for stage in _STAGES]
 
 
 def _no_workers(config: RunConfig) -> str:

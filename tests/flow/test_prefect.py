@@ -78,7 +78,7 @@ def test_the_flow_gives_the_same_tables_with_a_task_per_stage_and_batch(server, 
     assert_same_tables(Output(tmp_path / "flow"), local)
 
     stages = {"discover", "tokenizer", "assemble", "summarise", "report", "publish"}
-    stages |= {"read-batch-1", "read-batch-2", "analyse-batch-1"}
+    stages |= {"read-batch-1", "read-batch-2", "analyse-batch-1", "pages-batch-1"}
     (run,) = ask(server, "/flow_runs/filter", {"sort": "START_TIME_DESC", "limit": 1})
 
     def completed_tasks():

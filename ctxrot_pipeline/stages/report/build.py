@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ctxrot_pipeline.runtime.executors import Executor
 from ctxrot_pipeline.stages.report import changes, headline
 from ctxrot_pipeline.stages.report.advice import advice_items, outlook
 from ctxrot_pipeline.stages.report.listing import session_listing
@@ -60,9 +61,9 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]]
 }
 
 
-def build_report(run: Run) -> tuple[Report, Explorer]:
+def build_report(run: Run, executor: Executor) -> tuple[Report, Explorer]:
     rows = by_interest(run)
-    pages = session_pages(run, rows)
+    pages = session_pages(run, rows, executor)
     comparison = run.summary.comparison
     chapters = (
         Chapter(title, [section for build in builders for section in _listed(build(run))])

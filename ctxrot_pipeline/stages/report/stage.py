@@ -6,6 +6,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import collected, reorder
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import Cached
+from ctxrot_pipeline.runtime.executors import Executor
 from ctxrot_pipeline.stages.fleet.history import earlier_runs
 from ctxrot_pipeline.stages.fleet.overview import Overview
 from ctxrot_pipeline.stages.fleet.summary import Summary
@@ -18,7 +19,12 @@ from ctxrot_pipeline.stages.report.ranking import described, ranking
 
 
 def write_reports(
-    summary: Summary, ledger: Cached, config: RunConfig, files: TableFiles, memo: Memo
+    summary: Summary,
+    ledger: Cached,
+    config: RunConfig,
+    files: TableFiles,
+    memo: Memo,
+    executor: Executor,
 ) -> Report:
     workspace = files.workspace
     tables = Overview.read(workspace.tables)
@@ -39,7 +45,7 @@ def write_reports(
         msgspec.convert(bill, Bill),
         files.aliases,
     )
-    report, explorer = build_report(run)
+    report, explorer = build_report(run, executor)
     write_report(report, explorer, workspace.staged)
     memo.save()
     return report

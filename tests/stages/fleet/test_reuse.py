@@ -42,7 +42,9 @@ def test_the_bill_is_taken_over_with_the_tables_and_only_with_them(run, traces, 
     bills, divide = [], Bill.of
     monkeypatch.setattr(Bill, "of", lambda *each: bills.append(divide(*each)) or bills[-1])
     shown, build = [], stage.build_report
-    monkeypatch.setattr(stage, "build_report", lambda run: shown.append(run.bill) or build(run))
+    monkeypatch.setattr(
+        stage, "build_report", lambda run, executor: shown.append(run.bill) or build(run, executor)
+    )
     run(looping("stuck"))
     run()
     write_jsonl(traces / "more.jsonl", [simple("more")])

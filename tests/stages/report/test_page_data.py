@@ -10,12 +10,14 @@ import sys
 import polars as pl
 import pytest
 
-from ctxrot_pipeline.config import ReportSettings
+from ctxrot_pipeline.config import ReportSettings, RunConfig
+from ctxrot_pipeline.pipeline import pipeline
+from ctxrot_pipeline.runtime.executors import LocalExecutor
 from ctxrot_pipeline.stages.analyse.metrics.spend import CONTEXT_PARTS
-from ctxrot_pipeline.stages.report.pages import story
+from ctxrot_pipeline.stages.report.pages import making, story
 from tests.builders import looping, record, simple, step
 from tests.stages.analyse.test_trouble import FAILING, does, edits, turn
-from tests.support import Output, write_jsonl
+from tests.support import SAMPLES, Output, run_fleet, write_jsonl
 
 
 def unpacked(text):
@@ -87,6 +89,16 @@ def test_only_the_page_of_a_changed_session_is_made_again(run, traces, monkeypat
     assert sorted(made) == ["grows", "kept"]
     run(record(*(step("More.", (100 * n, 5)) for n in (1, 2, 3)), id="grows"))
     assert made[2:] == ["grows"]
+
+
+def test_workers_make_the_same_pages_as_one_process(tmp_path, monkeypatch):
+    whole = pages_of(run_fleet(SAMPLES, tmp_path / "one"))
+    monkeypatch.setattr(making, "_STEPS_AT_ONCE", 1500)
+    batches = {}
+    executor = LocalExecutor(lambda stage, done, total: batches.update({stage: total}), workers=2)
+    pipeline(RunConfig((SAMPLES,), tmp_path / "two", tokenizer="chars"), executor)
+    assert batches["pages"] >= 3
+    assert pages_of(Output(tmp_path / "two")) == whole
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the address space")

@@ -1,33 +1,33 @@
 """Which sessions get a page, and making only those that the last run didn't."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
 from ctxrot_pipeline.config import MEGABYTE
 from ctxrot_pipeline.core.tables import joined
 from ctxrot_pipeline.runtime.cache.memo import digest
-from ctxrot_pipeline.runtime.workers import packed
+from ctxrot_pipeline.runtime.executors import Executor
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.stages.fleet.overview import sessions_in_full
 from ctxrot_pipeline.stages.fleet.summary import Example
-from ctxrot_pipeline.stages.read.texts import affordable, session_texts
+from ctxrot_pipeline.stages.read.texts import affordable
 from ctxrot_pipeline.stages.report.commands import input_words
 from ctxrot_pipeline.stages.report.model import Run
-from ctxrot_pipeline.stages.report.packing import packed_json
 from ctxrot_pipeline.stages.report.pages import story
-from ctxrot_pipeline.stages.report.pages.excerpts import Excerpts, cited_call
-from ctxrot_pipeline.stages.report.pages.timeline import Timelines
+from ctxrot_pipeline.stages.report.pages.batch import TABLES_SHOWN, PageMaker, examples_of
+from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 
 MOST_PAGES, MOST_STEPS = 10_000, 500_000
 MOST_WITH_TEXT = 150
 _STEPS_AT_ONCE = 20_000
 # A session's own row and page take as much memory as this many steps.
 _STEPS_LIKE_A_SESSION = 3
+# Reading and redacting a session's text takes as long as this many.
+_STEPS_LIKE_TEXT = 400
 _STEPS_WITH_TEXT, _STEPS_WITH_TEXT_IF_ASKED_FOR = 60, 2_000
-_TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings")
-_CHANGED = "its source has changed or gone since it was read"
 
 
 @dataclass(frozen=True)
@@ -44,41 +44,44 @@ def limit_in_words() -> str:
     )
 
 
-def session_pages(run: Run, order: pl.Series) -> Pages:
+def session_pages(run: Run, order: pl.Series, executor: Executor) -> Pages:
     """For the first of these rows of the sessions."""
     steps_before = pl.col("steps").cum_sum() - pl.col("steps")
     sessions = run.sessions[order.head(MOST_PAGES)].filter(steps_before < MOST_STEPS)
     sessions = _with_text_allowed(run, _with_fingerprints(run, sessions))
-    prints = dict(sessions.select("session_key", "fingerprint").iter_rows())
-    examples = [item.example for item in run.summary.advice if item.example and item.example.call]
-    known = {
-        key: run.memo.get(("page", own, _examples_of(examples, key))) for key, own in prints.items()
+    names = {
+        key: ("page", fingerprint, examples_of(run.summary, key))
+        for key, fingerprint in sessions.select("session_key", "fingerprint").iter_rows()
     }
-    missing = sessions.filter(
-        pl.Series([page is None for page in known.values()], dtype=pl.Boolean)
-    )
-    unsettled = set()
-    # Those with text come together, as they may share sources. The others are in the tables' order.
-    missing = missing.sort(
-        pl.when(pl.col("no_text").is_not_null()).then("session_key"), maintain_order=True
-    )
-    sized = ((row, row["steps"] + _STEPS_LIKE_A_SESSION) for row in missing.iter_rows(named=True))
-    for rows in packed(sized, _STEPS_AT_ONCE):
-        for key, page, is_final in _made(run, rows, examples):
-            known[key] = page
-            unsettled |= set() if is_final else {key}
-    for key in known.keys() - unsettled:
-        run.memo.put(("page", prints[key], _examples_of(examples, key)), known[key])
+    known = {key: run.memo.get(name) for key, name in names.items()}
+    is_missing = pl.Series([page is None for page in known.values()], dtype=pl.Boolean)
+    maker = PageMaker(run.tables.folder, run.tables.diagnoses, run.summary, run.config, run.aliases)
+    jobs = [partial(maker.pages_of, each) for each in _batches(sessions.filter(is_missing))]
+    for made in chain.from_iterable(executor.run_all("pages", jobs)):
+        known[made.key] = made.page, made.cited
+        if not made.may_be_used_again:
+            del names[made.key]
+    for key, name in names.items():
+        run.memo.put(name, known[key])
     cited = {
         example: call
-        for key in known.keys() & {example.session_key for example in examples}
-        for example, call in zip(_examples_of(examples, key), known[key][1], strict=True)
+        for key, (_, calls) in known.items()
+        for example, call in zip(examples_of(run.summary, key), calls, strict=True)
     }
     return Pages({key: page for key, (page, _) in known.items()}, cited)
 
 
-def _examples_of(examples: list[Example], key: str) -> list[Example]:
-    return [example for example in examples if example.session_key == key]
+def _batches(sessions: pl.DataFrame) -> list[pl.DataFrame]:
+    """Those with text lie together by source. The others are in the tables' order."""
+    has_text, file = pl.col("no_text").is_null(), pl.col("source_file")
+    # A store is read session by session, but any other file would be read by each batch anew.
+    is_read_alone = file.is_first_distinct() | (pl.col("format") == ctxrot_store.FORMAT)
+    size = pl.col("steps") + _STEPS_LIKE_A_SESSION + (has_text & is_read_alone) * _STEPS_LIKE_TEXT
+    return (
+        sessions.sort(~has_text, pl.when(has_text).then(file), "session_key")
+        .with_columns(batch=(size.cum_sum() - size) // _STEPS_AT_ONCE)
+        .partition_by("batch")
+    )
 
 
 def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
@@ -102,7 +105,7 @@ def _row_hashes(run: Run, keys: pl.Series) -> list[int]:
     # Halves of hashes, so that their sum can't overflow.
     half = pl.struct(pl.all()).hash() // 2**32
     sessions = keys.to_frame()
-    for name in _TABLES_SHOWN:
+    for name in TABLES_SHOWN:
         hashed = run.tables.scan(name).filter(is_wanted).select("session_key", half=half)
         sums = hashed.group_by("session_key").agg(pl.col("half").sum().alias(f"of_{name}"))
         sessions = joined(sessions, sums.collect(engine="streaming"), "session_key")
@@ -141,34 +144,3 @@ def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
         .then(_STEPS_WITH_TEXT_IF_ASKED_FOR)
         .otherwise(_STEPS_WITH_TEXT),
     ).with_columns(fingerprint=pl.struct("fingerprint", "no_text", "text_steps").hash())
-
-
-def _made(
-    run: Run, sessions: list[story.Row], examples: list[Example]
-) -> Iterator[tuple[str, tuple[str, list[str | None]], bool]]:
-    """Each key, with its page and its cited calls, and whether they may be used again."""
-    keys = [each["session_key"] for each in sessions]
-    tables = sessions_in_full(
-        run.tables.folder, keys, (*_TABLES_SHOWN, "sessions", "file_accesses")
-    )
-    readable = [each["session_key"] for each in sessions if not each["no_text"]]
-    texts = session_texts(run.aliases.undone(tables), readable, run.config) if readable else {}
-    timelines, redactor = Timelines(tables, run.config), run.config.redaction.redactor()
-    stories = story.Stories(run, tables)
-    for session in sessions:
-        key = session["session_key"]
-        own, text = _examples_of(examples, key), texts.get(key)
-        page = stories.of(session)
-        page.steps, page.calls = timelines.of(key)
-        cited: list[str | None] = [None] * len(own)
-        is_lost = text is not None and not text.places and session["steps"] > 0
-        if text and text.places:
-            excerpts = Excerpts(text, timelines.outline(key), redactor)
-            evidence = list(map(excerpts.evidence, stories.findings(key)))
-            page.text = excerpts.around(
-                evidence, [each.step for each in own], session["text_steps"]
-            )
-            page.evidence = evidence
-            cited = [cited_call(text, each, redactor) for each in own]
-        page.no_text = _CHANGED if is_lost else session["no_text"]
-        yield key, (packed_json(page), cited), not is_lost

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import polars as pl
+
+from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import AnalysedTables
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
-from ctxrot_pipeline.stages.report.model import Figure, Note, Run
+from ctxrot_pipeline.stages.fleet.summary import Summary
+from ctxrot_pipeline.stages.report.model import Figure, Note
 from ctxrot_pipeline.stages.report.numbers import (
     cost_of,
     dollars,
@@ -29,6 +33,7 @@ Row = dict[str, Any]
 SESSION_COLUMNS = (
     *("session_key", "session_id", "title", "project", "repository", "branch", "agent", "model"),
     *("started_at", "success", "score", "has_content", "source_file", "source_line", "input"),
+    "format",
     *("steps", "compactions", "user_turns", "peak_context_tokens", "peak_window_fill"),
     *("cost_usd", "cost_estimated", "unpriced_calls", "floor_calls", "estimated_calls"),
     *("cache_hit_rate", "wasted_usd", "wasted_tokens", "findings", "rot_score", "severity"),
@@ -76,10 +81,12 @@ class Page:
 
 
 class Stories:
-    def __init__(self, run: Run, tables: AnalysedTables) -> None:
-        self._run, self._kinds = run, kinds(run.config)
-        self._zone = ZoneInfo(run.summary.timezone)
-        diagnosed = run.tables.diagnoses.drop_nulls("severity")
+    def __init__(
+        self, tables: AnalysedTables, diagnoses: pl.DataFrame, summary: Summary, config: RunConfig
+    ) -> None:
+        self._inputs, self._kinds = summary.inputs, kinds(config)
+        self._zone = ZoneInfo(summary.timezone)
+        diagnosed = diagnoses.drop_nulls("severity")
         self._diagnoses = {row["session_key"]: row for row in diagnosed.to_dicts()}
         self._findings: dict[str, list[Row]] = defaultdict(list)
         ranked = ranked_findings(tables.findings, tables.sessions)
@@ -108,7 +115,7 @@ class Stories:
             session["findings"],
             _diagnosis(self._diagnoses[key]) if key in self._diagnoses else None,
             name,
-            place(session["source_file"], session["source_line"], self._run.summary.inputs),
+            place(session["source_file"], session["source_line"], self._inputs),
             f"ctxrot-pipeline tui --input {session['input']} --session {key}",
         )
 
@@ -127,7 +134,7 @@ class Stories:
             " · ".join(filter(None, costs)),
             evidence(row),
             row["remedy"],
-            source(row, self._run.summary.inputs),
+            source(row, self._inputs),
             row["flags"],
             row["flags"] or kind.is_trouble,
         )
