@@ -262,6 +262,19 @@ def test_an_overflow_is_compacted_and_tried_once_more_and_other_errors_are_not()
         assert len(sent) == attempts
 
 
+def test_amanage_sends_what_manage_does():
+    async def summarize(request):
+        return "In short."
+
+    messages = [SYSTEM, user("Task"), *history(*["ok"] * 6)[2:]]
+    plain = digitorn("digitorn-summarize", summarize=lambda request: "In short.")
+    awaited = digitorn("digitorn-summarize", summarize=summarize)
+    for end in range(2, 15, 2):
+        managed = asyncio.run(awaited.amanage(messages[:end]))
+        assert managed == plain.manage(messages[:end])
+    assert "In short." in managed[1]["content"]
+
+
 def test_async_calls_keep_their_conversations_apart_and_summarise_each_once():
     asked = []
 
