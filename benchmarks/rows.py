@@ -115,9 +115,9 @@ def _validate(bench: Bench) -> Row:
 
 
 def _growth(bench: Bench) -> Row:
+    """Below 2 GB, buffers and session pages have not reached their limits, and grow too."""
     return "Like swe-bench", {
-        f"{size * bench.scale:g} GB": bench.run(bench.copies("swe-bench", size))
-        for size in (0.5, 2)
+        f"{size * bench.scale:g} GB": bench.run(bench.copies("swe-bench", size)) for size in (2, 6)
     }
 
 
