@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from ctxrot_pipeline.core.urls import url_of
 from ctxrot_pipeline.flow.executor import PrefectExecutor, as_task
 from ctxrot_pipeline.runtime.cache.versions import code_version
 from ctxrot_pipeline.runtime.executors import POLL_SECONDS
-from ctxrot_pipeline.runtime.workers import Result
+from ctxrot_pipeline.runtime.workers import Result, collecting_seldom
 from ctxrot_pipeline.traces.sources.copies import kept_folder, mirror_folder
 
 _STAGES = ("read", "analyse", "replay")
@@ -71,9 +72,9 @@ class DaskExecutor(PrefectExecutor):
                 raise UsageError(f"{_no_workers(self._config)} The finished batches are kept.")
             while waiting and len(running) < _IN_FLIGHT_A_THREAD * sum(threads.values()):
                 number, job = waiting.pop()
-                running[number] = self._runner.submit(
-                    as_task(stage, f"{stage}-batch-{number + 1}", job), {}
-                )
+                name = f"{stage}-batch-{number + 1}"
+                task = as_task(stage, name, partial(collecting_seldom, job))
+                running[number] = self._runner.submit(task, {})
             time.sleep(POLL_SECONDS)
             for number in [n for n, future in running.items() if future.wrapped_future.done()]:
                 results[number] = _released(running.pop(number))

@@ -30,6 +30,7 @@ _SETTINGS = {
 }
 _THREAD_SETTINGS = ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_USUAL_THRESHOLDS = gc.get_threshold()
 _PARENT_CHECK_SECONDS = 0.5
 _THIS_PROCESS = object()
 
@@ -122,6 +123,15 @@ def packed(sized: Iterable[tuple[Item, int]], capacity: int) -> Iterator[list[It
 def collect_seldom() -> None:
     """For our own processes. Parsed JSON has no cycles, yet searching it for them is slow."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def collecting_seldom(job: Callable[[], Result]) -> Result:
+    """The same for one job, in a process that is someone else's."""
+    collect_seldom()
+    try:
+        return job()
+    finally:
+        gc.set_threshold(*_USUAL_THRESHOLDS)
 
 
 def _serve(parent: int) -> None:
