@@ -12,6 +12,7 @@ from ctxrot_pipeline.core.display import without_surrogates
 from ctxrot_pipeline.core.problems import NOT_FINITE, Code, Location, Problem, Severity
 
 _decode = msgspec.json.Decoder().decode
+_NOWHERE = Location("")
 
 
 class Record(msgspec.Struct):
@@ -37,12 +38,15 @@ def parse_record(data: bytes, location: Location, max_depth: int) -> Record:
             record = _parse_leniently(data, location)
     except RecursionError:
         return too_deep(location, max_depth)
-    return too_deep(location, max_depth) if _deeper_than(record.value, max_depth) else record
+    # Each level takes two brackets.
+    if len(data) > 2 * max_depth and _deeper_than(record.value, max_depth):
+        return too_deep(location, max_depth)
+    return record
 
 
 def parse_embedded(text: str, max_depth: int = 100) -> Any:
     """The JSON inside a string field, or the string itself where it holds none."""
-    record = parse_record(text.encode(), Location(""), max_depth)
+    record = parse_record(text.encode(), _NOWHERE, max_depth)
     return text if record.broken else record.value
 
 
