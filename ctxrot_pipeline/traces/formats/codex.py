@@ -38,8 +38,9 @@ _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compact
 _ITEMS = ("message", *CALL_ITEMS, *RESULT_ITEMS)
 # What Codex itself tells the model in a user's message.
 _OWN_CONTEXT = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions")
+# With ^ in place of the line break, a search would try the whole pattern at every character.
 _EXIT_STATUS = re.compile(
-    r'^(?:Process exited with code|Exit code:) (-?\d+)|"exit_code": ?(-?\d+)', re.MULTILINE
+    r'\n(?:Process exited with code|Exit code:) (-?\d+)|"exit_code": ?(-?\d+)'
 )
 # A fork replays its parent's lines all at once, and a real call takes longer.
 _LONGEST_PAUSE_IN_A_REPLAY = timedelta(seconds=1)
@@ -248,9 +249,8 @@ def _add_result(result: ToolResult, calls: dict[str | None, ToolCall], history: 
         return
     text = result.text or ""
     # The status comes before a command's own output, or after it in JSON.
-    status = _EXIT_STATUS.search(
-        text[-200:] if text.startswith('{"output"') else text.partition("\nOutput:")[0]
-    )
+    around = text[-200:] if text.startswith('{"output"') else text.partition("\nOutput:")[0]
+    status = _EXIT_STATUS.search(f"\n{around}")
     call.output, call.error = result.text, status and int(status[1] or status[2]) != 0
     history.add_result(call, images=result.images)
 
