@@ -1,8 +1,7 @@
 """Collecting a table's columns from the objects that hold its rows' values."""
 
-from collections import defaultdict
 from datetime import UTC, datetime, timedelta
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import polars as pl
@@ -10,45 +9,45 @@ import polars as pl
 from ctxrot_pipeline.core.tables import Columns
 from ctxrot_pipeline.core.times import as_utc
 
-# Rows wait as objects until there are this many, and these may hold whole records of a trace.
-_ROWS_AT_ONCE = 256
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 class ColumnBuffer:
-    """A row is a dict, and one object of each of `kinds` whose slots fill the other columns."""
+    """A row is a dict, and one object of each of `kinds` whose slots fill the other columns.
+
+    Every dict has the same keys in the same order, and every object fills at least two columns.
+    """
 
     def __init__(self, columns: Columns, *kinds: Any) -> None:
-        self._columns, self._waiting = columns, list[tuple[Any, ...]]()
-        self._holder = {
-            name: place for place, kind in enumerate(kinds, start=1) for name in kind.__slots__
-        }
-        self._values: dict[str, list[Any]] = defaultdict(list)
+        self._columns, self._kinds = columns, kinds
+        self._names: list[str] = []
+        self._getters: list[attrgetter[tuple[Any, ...]]] = []
+        # Row after row, so that no Python loop runs over single cells.
+        self._cells: list[Any] = []
 
-    def add(self, *row: Any) -> None:
-        self._waiting.append(row)
-        if len(self._waiting) == _ROWS_AT_ONCE:
-            self._take_apart()
+    def add(self, row: dict[str, Any], *holders: Any) -> None:
+        if not self._names:
+            self._lay_out(list(row))
+        cells = self._cells
+        cells += row.values()
+        for place, getter in enumerate(self._getters):
+            cells += getter(holders[place])
 
     def frame(self) -> pl.DataFrame:
         """Empties the buffer."""
-        self._take_apart()
+        width = len(self._names)
+        values = {name: self._cells[place::width] for place, name in enumerate(self._names)}
+        self._cells.clear()
         return pl.DataFrame(
-            [
-                _series(name, self._values.pop(name, []), kind)
-                for name, kind in self._columns.items()
-            ]
+            [_series(name, values.pop(name, []), kind) for name, kind in self._columns.items()]
         )
 
-    def _take_apart(self) -> None:
-        """Column by column, which keeps the loop over the rows out of Python."""
-        parts = list(zip(*self._waiting, strict=True))
-        for name in self._columns if parts else ():
-            if name in parts[0][0]:
-                self._values[name] += map(itemgetter(name), parts[0])
-            else:
-                self._values[name] += map(attrgetter(name), parts[self._holder[name]])
-        self._waiting.clear()
+    def _lay_out(self, keys: list[str]) -> None:
+        self._names = keys
+        for kind in self._kinds:
+            own = [n for n in kind.__slots__ if n in self._columns and n not in self._names]
+            self._names += own
+            self._getters.append(attrgetter(*own))
 
 
 def _series(name: str, values: list[Any], kind: Any) -> pl.Series:
