@@ -4,7 +4,7 @@ import re
 
 from ctxrot_pipeline.traces.sources.json_values import parse_embedded
 
-_NUMBERING = re.compile(r"\W*\d+[.)] ")
+_NUMBERING = re.compile(r"^\W*+\d++[.)] ")
 _FEWEST_LINES = 5
 _LEAST_DISTINCT = 0.8
 _SHORTEST = 1000
@@ -18,9 +18,9 @@ def is_structured(text: str) -> bool:
     if bare[:1] in "[{" and not isinstance(parse_embedded(bare), str):
         return True
     lines = [
-        line[number.end() :] if (number := _NUMBERING.match(line)) else line
+        line if content[0].isalpha() else _NUMBERING.sub("", line)
         for line in text.splitlines()
-        if len(line.strip()) > 3
+        if len(content := line.strip()) > 3
     ]
     is_spread = max(map(len, lines), default=0) < len(text) / 2
     return is_spread and len(set(lines)) >= max(_FEWEST_LINES, _LEAST_DISTINCT * len(lines))
