@@ -5,8 +5,11 @@ Texts are numbered from 0 as `text_id`, thread after thread and in order within 
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ctxrot_pipeline.config import Limits
+
+_Numbers = NDArray[np.int64]
 
 # Bounds the memory of one pass to a few tens of megabytes.
 _PAIRS_PER_PASS = 500_000
@@ -79,36 +82,28 @@ def best_earlier_overlap(
     ).to_series()
     # In this order, the earlier texts that hold a row's gram are the rows just above it.
     run = gram.rle_id().cast(pl.Int64) * _LOW_BITS
-    spans = grams.select(
-        text_id,
-        start=(run + text_id).search_sorted(run + pl.lit(earliest).gather(text_id)).cast(pl.Int64),
-        end=pl.int_range(pl.len(), dtype=pl.Int64),
-    ).filter(pl.col("start") < pl.col("end"))
-    passes = (
-        spans.group_by("text_id")
-        .agg(pairs=(pl.col("end") - pl.col("start")).sum())
-        .select(text_id, number=pl.col("pairs").cum_sum() // _PAIRS_PER_PASS)
-    )
-    parts = spans.join(passes, on="text_id").partition_by("number") or [spans]
-    return pl.concat(_best_of(part, grams["text_id"], sizes) for part in parts)
+    start = (run + text_id).search_sorted(run + pl.lit(earliest).gather(text_id))
+    end = pl.int_range(pl.len(), dtype=pl.Int64)
+    spans = grams.select(text_id, end=end, count=end - start).filter(pl.col("count") > 0)
+    pairs = np.bincount(spans["text_id"], spans["count"], minlength=texts.height)
+    passes = pl.Series(pairs.cumsum() // _PAIRS_PER_PASS, dtype=pl.Int64)
+    best, size = np.zeros(texts.height), sizes.to_numpy()
+    for part in spans.with_columns(number=passes.gather(spans["text_id"])).partition_by("number"):
+        own, other, shared = _shared_counts(part, grams["text_id"].to_numpy())
+        np.maximum.at(best, own, shared / (size[own] + size[other] - shared))
+    return texts.select(text_id, best=best).filter(pl.col("best") > 0)
 
 
 def is_past_exact_limit(limits: Limits) -> pl.Expr:
     return pl.col("text_id") - pl.col("thread_start") >= limits.exact_cumulative_texts
 
 
-def _best_of(spans: pl.DataFrame, holders: pl.Series, sizes: pl.Series) -> pl.DataFrame:
-    rows = spans.select("text_id", row=pl.int_ranges("start", "end")).explode("row")
-    pair = pl.col("pair")
-    return (
-        rows.select(pair=pl.col("text_id") * _LOW_BITS + holders.gather(rows["row"]))
-        .group_by("pair")
-        .agg(shared=pl.len())
-        .with_columns(text_id=pair // _LOW_BITS, other_id=pair % _LOW_BITS)
-        .with_columns(jaccard=_jaccard(sizes))
-        .group_by("text_id")
-        .agg(best=pl.col("jaccard").max())
-    )
+def _shared_counts(spans: pl.DataFrame, holders: _Numbers) -> tuple[_Numbers, _Numbers, _Numbers]:
+    """The pairs of texts that these spans bring together, and how often each."""
+    own, end, count = (spans[name].to_numpy() for name in ("text_id", "end", "count"))
+    rows = np.arange(count.sum()) + np.repeat(end - count.cumsum(), count)
+    pairs, shared = np.unique(np.repeat(own * _LOW_BITS, count) + holders[rows], return_counts=True)
+    return pairs // _LOW_BITS, pairs % _LOW_BITS, shared
 
 
 def _jaccard(sizes: pl.Series) -> pl.Expr:
