@@ -1,3 +1,4 @@
+import multiprocessing
 import subprocess
 import sys
 from datetime import date
@@ -9,7 +10,7 @@ from ctxrot_pipeline import CtxRotStore, UsageError, analyze_session, run_pipeli
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.pipeline import pipeline
 from tests.builders import MODEL, STARTED, lm_call, native, simple, tool_row, user, write_store
-from tests.support import SAMPLES, write_jsonl
+from tests.support import SAMPLES, batched_fleet, write_jsonl
 
 
 @pytest.fixture
@@ -135,6 +136,17 @@ def test_names_are_loaded_lazily():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
     assert all(getattr(ctxrot_pipeline, name) for name in ctxrot_pipeline.__all__)
     assert not hasattr(ctxrot_pipeline, "nothing")
+
+
+def _sessions_in(traces, output, config_file):
+    result = run_pipeline(traces, output, tokenizer="chars", config_file=config_file, workers=2)
+    return result.summary.batches.read, result.sessions.height
+
+
+def test_it_runs_in_a_worker_of_the_callers_own_pool(traces, tmp_path):
+    config_file = batched_fleet(traces, batches=3)[3]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(_sessions_in, (traces, tmp_path / "out", config_file)) == (3, 120)
 
 
 def test_the_pipeline_runs_on_an_executor_of_the_callers_own(traces, tmp_path):

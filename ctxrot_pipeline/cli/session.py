@@ -3,7 +3,7 @@
 import json
 import time
 from contextlib import suppress
-from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxrot_pipeline.cli.flags import with_settings
@@ -34,8 +34,8 @@ def analyze(
     report: ReportOption = None,
 ) -> None:
     """Show one session's repetition, growth and tools, step by step."""
-    config = replace(with_store(config, db), output=report or config.output)
-    tables = measured(config, session)
+    config = with_store(config, db)
+    tables = measured(config, session, report)
     from ctxrot_pipeline.cli import session_view
     from ctxrot_pipeline.stages.fleet.in_memory import analysis_result
 
@@ -56,7 +56,7 @@ def summary(
     report: ReportOption = None,
 ) -> None:
     """Print one session's figures."""
-    tables = measured(replace(with_store(config, db), output=report or config.output), session)
+    tables = measured(with_store(config, db), session, report)
     from ctxrot_pipeline.cli import session_view
 
     if as_json:
@@ -86,11 +86,11 @@ def tail(config: RunConfig, db: DbOption = None, session: SessionOption = None) 
             time.sleep(_POLL_SECONDS)
 
 
-def measured(config: RunConfig, wanted: str | None) -> "AnalysedTables":
+def measured(config: RunConfig, wanted: str | None, report: Path | None = None) -> "AnalysedTables":
     from ctxrot_pipeline.stages.fleet.in_memory import analysed, counter_for, measure_sessions
     from ctxrot_pipeline.stages.read.narrowing import index_holding
 
-    index = index_holding(wanted, config)
+    index = index_holding(wanted, config, report)
     tables = analysed(measure_sessions(index.pieces(index.find(wanted)), config), config)
     warn_of_errors(index)
     if reason := counter_for(config.tokenizer).fallback_reason:

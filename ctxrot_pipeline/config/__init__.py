@@ -268,7 +268,7 @@ class RunConfig:
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = setting(
         None, "Processes that take batches; else one a core, up to 8.", "--workers"
     )
-    dask: str | None = setting(None, "A Dask scheduler, whose workers take them instead.", "--dask")
+    dask: str | None = setting(None, "A Dask scheduler, whose workers read and analyse.", "--dask")
     schedule: Schedule = Schedule()
     plugins: tuple[Any, ...] = ()
     phrases: Phrases = Phrases()

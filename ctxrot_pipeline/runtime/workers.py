@@ -1,6 +1,7 @@
 """Processes for the batches of one run, since parsing holds the GIL."""
 
 import gc
+import multiprocessing
 import os
 import queue
 import signal
@@ -49,7 +50,9 @@ class Workers:
     def runner_for(self, jobs: int) -> JobRunner:
         """It returns when the job is done, so call it from `count` threads."""
         are_worthwhile = self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS)
-        return self._in_a_process if are_worthwhile else in_this_process
+        # The worker of a caller's own pool may have no children.
+        may_start = not multiprocessing.current_process().daemon
+        return self._in_a_process if are_worthwhile and may_start else in_this_process
 
     def prepared(self, preparation: Callable[[], object]) -> JobRunner:
         """Starts one now on the preparation, whose result nobody waits for."""

@@ -35,6 +35,7 @@ def look(traces, tmp_path, monkeypatch):
 
     monkeypatch.setattr(PartReader, "sessions", watched)
     looked.run = lambda: cli("run", *options, "-o", "out", "--workers", 1)
+    looked.options = options
     return looked
 
 
@@ -50,7 +51,7 @@ def test_only_its_own_and_changed_files_are_read_and_all_errors_are_told(look, t
     look.run()
     _, read, warnings = look("a-")
     assert names(read) == ["a.jsonl"]
-    assert "1 error" in warnings
+    assert "1 error, such as traces/c.jsonl:2" in warnings
     write_jsonl(traces / "b.jsonl", [looping("a-1")])
     session, read, _ = look("a-")
     assert (names(read), session["source_file"]) == (["a.jsonl", "b.jsonl"], "traces/b.jsonl")
@@ -78,6 +79,30 @@ def test_a_new_file_that_goes_on_in_a_cached_one_has_all_read(look, traces):
     first = trajectory(agent_step("a"), session_id="first", continued_trajectory_ref="sequel.json")
     save(traces / "first.json", first)
     assert look("first")[0]["steps"] == 2
+
+
+def test_a_new_file_that_a_cached_one_goes_on_in_is_no_session_of_its_own(look, traces):
+    first = trajectory(agent_step("a"), session_id="first", continued_trajectory_ref="sequel.json")
+    save(traces / "first.json", first)
+    look.run()
+    save(traces / "sequel.json", trajectory(agent_step("b"), session_id="later"))
+    assert look("first")[0]["steps"] == 2
+    result = cli("summary", *look.options, "-s", "later", "--report", "out")
+    assert (result.exit_code, "No session" in result.stderr) == (2, True)
+
+
+def test_a_linked_folder_is_skipped_too(look, traces, tmp_path):
+    write_jsonl(traces / "a.jsonl", [simple("a")])
+    (tmp_path / "far").mkdir()
+    write_jsonl(tmp_path / "far" / "b.jsonl", [simple("b")])
+    (traces / "link").symlink_to(tmp_path / "far")
+    look.run()
+    assert names(look("a")[1]) == ["a.jsonl"]
+
+
+def test_a_misspelt_report_is_refused(look):
+    result = cli("summary", *look.options, "-s", "a", "--report", "nope")
+    assert (result.exit_code, "no output folder at nope" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("damage", [shutil.rmtree, lambda at: (at / "manifest").write_text("x")])

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from ctxrot_pipeline.traces.sources.sqlite import log_of
@@ -24,22 +23,12 @@ def stamp_of(path: Path) -> Stamp:
     return stamp
 
 
-def is_unchanged_since(path: Path, moment: datetime) -> bool:
-    """False where the clock's ticks are too coarse to tell."""
-    changed = max(stamp_of(path)[3::4], default=None)
-    return changed is not None and changed + _tick(changed) < moment.timestamp() * _SECOND
-
-
 def wait_until_settled(stamp: Stamp) -> None:
     """From then on, any change to the file also changes its stamp."""
     changed = max(stamp[3::4], default=0)
-    tick = _tick(changed)
+    tick = _FINE_TICK if changed % _SECOND else _COARSE_TICK
     if 0 < (left := changed + tick - time.time_ns()) <= tick:
         time.sleep(left / _SECOND)
-
-
-def _tick(changed: int) -> int:
-    return _FINE_TICK if changed % _SECOND else _COARSE_TICK
 
 
 def _of(path: Path | str) -> Stamp:

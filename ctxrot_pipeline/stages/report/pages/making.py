@@ -25,8 +25,8 @@ MOST_WITH_TEXT = 150
 _STEPS_AT_ONCE = 20_000
 # A session's own row and page take as much memory as this many steps.
 _STEPS_LIKE_A_SESSION = 3
-# Reading and redacting a session's text takes as long as this many.
-_STEPS_LIKE_TEXT = 400
+# Reading and redacting one step's text takes as long as this many steps do without.
+_STEPS_LIKE_TEXT = 8
 _STEPS_WITH_TEXT, _STEPS_WITH_TEXT_IF_ASKED_FOR = 60, 2_000
 
 
@@ -76,7 +76,8 @@ def _batches(sessions: pl.DataFrame) -> list[pl.DataFrame]:
     has_text, file = pl.col("no_text").is_null(), pl.col("source_file")
     # A store is read session by session, but any other file would be read by each batch anew.
     is_read_alone = file.is_first_distinct() | (pl.col("format") == ctxrot_store.FORMAT)
-    size = pl.col("steps") + _STEPS_LIKE_A_SESSION + (has_text & is_read_alone) * _STEPS_LIKE_TEXT
+    quoted = pl.min_horizontal("steps", "text_steps") * (has_text & is_read_alone)
+    size = pl.col("steps") + _STEPS_LIKE_A_SESSION + quoted * _STEPS_LIKE_TEXT
     return (
         sessions.sort(~has_text, pl.when(has_text).then(file), "session_key")
         .with_columns(batch=(size.cum_sum() - size) // _STEPS_AT_ONCE)
