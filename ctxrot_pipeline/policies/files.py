@@ -7,8 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ctxrot_pipeline.config import PolicyChoice, RunConfig, require_known_version
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.text import decoded
@@ -77,6 +75,9 @@ def load_policy(source: object) -> PolicyChoice:
             f"{source} is neither a policy ({', '.join(policy_names())}) nor a file that can be "
             f"read: {error.strerror}."
         ) from None
+    # Only now, since most runs have no policy file.
+    import yaml
+
     label = path.name if path.name not in (*policy_names(), RECORDED) else f"./{path.name}"
     try:
         if len(data) > _LARGEST_FILE:
