@@ -1,7 +1,6 @@
 """Processes for the batches of one run, since parsing holds the GIL."""
 
 import gc
-import multiprocessing
 import os
 import queue
 import signal
@@ -50,9 +49,7 @@ class Workers:
     def runner_for(self, jobs: int) -> JobRunner:
         """It returns when the job is done, so call it from `count` threads."""
         are_worthwhile = self.count > 1 and jobs >= (2 if self._pools else _WORTHWHILE_JOBS)
-        # The worker of a caller's own pool may have no children.
-        may_start = not multiprocessing.current_process().daemon
-        return self._in_a_process if are_worthwhile and may_start else in_this_process
+        return self._in_a_process if are_worthwhile and _may_have_children() else in_this_process
 
     def prepared(self, preparation: Callable[[], object]) -> JobRunner:
         """Starts one now on the preparation, whose result nobody waits for."""
@@ -135,6 +132,14 @@ def collecting_seldom(job: Callable[[], Result]) -> Result:
         return job()
     finally:
         gc.set_threshold(*_USUAL_THRESHOLDS)
+
+
+def _may_have_children() -> bool:
+    """The worker of a caller's own pool may not."""
+    # Only now, since every command loads this module.
+    from multiprocessing import current_process
+
+    return not current_process().daemon
 
 
 def _serve(parent: int) -> None:

@@ -145,7 +145,8 @@ def as_it_lies(cache: Path) -> Cached:
 
 def _opened(folder: Path, wanted: set[int] | None = None) -> Segment | None:
     manifest = unsealed(folder / _MANIFEST, _Manifest)
-    if manifest and (units := {n for n in manifest.lasting if wanted is None or n in wanted}):
+    lasting = set(manifest.lasting if manifest else ())
+    if manifest and (units := lasting if wanted is None else lasting & wanted):
         with suppress(OSError):
             if all(
                 xxhash.xxh3_64_intdigest((folder / name).read_bytes()) == checksum
