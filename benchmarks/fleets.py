@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.synthetic import write_fleet
-from ctxrot_pipeline.traces.sources.files import open_trace
+from ctxrot_pipeline.inputs.files import open_trace
 
 _MARK = "@@copy@@"
 _ID_KEYS = {

@@ -12,8 +12,8 @@ import polars as pl
 
 from ctxrot_pipeline.api import run_pipeline
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.stages.fleet.comparison import METRICS, compare, mean_of, values_of
-from ctxrot_pipeline.stages.fleet.gate import regressions
+from ctxrot_pipeline.stages.compare.comparison import METRICS, compare, mean_of, values_of
+from ctxrot_pipeline.stages.compare.gate import regressions
 
 _SPLITS, _EXTRA_ROUNDS = 200, 4
 

@@ -14,7 +14,6 @@ from msgspec import UNSET, UnsetType
 from ctxrot_pipeline.config import DEFAULT_BUDGET_USD, DEFAULT_OUTPUT, RunConfig
 from ctxrot_pipeline.config.resolving import only_given, resolve, table_values
 from ctxrot_pipeline.core.tables import FleetTables
-from ctxrot_pipeline.digest import addresses, with_digest
 from ctxrot_pipeline.pipeline import pipeline
 from ctxrot_pipeline.recorder.store import CtxRotStore
 from ctxrot_pipeline.recorder.writer import flush_writers
@@ -26,6 +25,7 @@ from ctxrot_pipeline.stages.deep.errors import AnalysisError
 from ctxrot_pipeline.stages.fleet.in_memory import analysed, analysis_result, measure_sessions
 from ctxrot_pipeline.stages.fleet.summary import Summary
 from ctxrot_pipeline.stages.read.lookup import store_session
+from ctxrot_pipeline.views.digest import addresses, with_digest
 
 PathLike = str | os.PathLike[str]
 

@@ -12,9 +12,12 @@ from ctxrot_pipeline.core.errors import NothingToReportError, UsageError
 from ctxrot_pipeline.core.times import as_utc, time_zone
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
+from ctxrot_pipeline.inputs.copies import kept_folder
+from ctxrot_pipeline.inputs.files import is_stream, require_paths
 from ctxrot_pipeline.llm.tokens import TokenCounter, prepare_counter
 from ctxrot_pipeline.policies.files import with_loaded_policies
 from ctxrot_pipeline.policies.levers import require_known
+from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.buckets import require_driver
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import Cached, Work
@@ -24,10 +27,9 @@ from ctxrot_pipeline.runtime.publishing import keep_summary, publish, require_fr
 from ctxrot_pipeline.runtime.uploading import shared_names, upload
 from ctxrot_pipeline.runtime.workspace import Workspace, open_workspace
 from ctxrot_pipeline.stages.analyse.stage import analysing_work, record_groups
+from ctxrot_pipeline.stages.compare.gate import require_valid
+from ctxrot_pipeline.stages.compare.stage import compared_and_gated
 from ctxrot_pipeline.stages.deep.consent import Consent
-from ctxrot_pipeline.stages.fleet.aliases import Aliases
-from ctxrot_pipeline.stages.fleet.gate import require_valid
-from ctxrot_pipeline.stages.fleet.judging import compared_and_gated
 from ctxrot_pipeline.stages.fleet.outcomes import Outcomes, read_outcomes
 from ctxrot_pipeline.stages.fleet.reuse import LastFleet, fleet_key
 from ctxrot_pipeline.stages.fleet.stage import assemble, require_sessions
@@ -37,20 +39,8 @@ from ctxrot_pipeline.stages.read.gathering import gather
 from ctxrot_pipeline.stages.read.stage import Read, keep_sources, reading_work, within_reach
 from ctxrot_pipeline.stages.read.survey import survey
 from ctxrot_pipeline.stages.replay.stage import replaying_work
-from ctxrot_pipeline.stages.report.model import Report
-from ctxrot_pipeline.stages.report.stage import write_reports
-from ctxrot_pipeline.traces.sources.copies import kept_folder
-from ctxrot_pipeline.traces.sources.files import is_stream, require_paths
-
-
-@dataclass(frozen=True)
-class RunResult:
-    output: Path
-    report: Report
-
-    @property
-    def summary(self) -> Summary:
-        return self.report.summary
+from ctxrot_pipeline.views.fleet.model import RunResult
+from ctxrot_pipeline.views.writing import write_reports
 
 
 def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = None) -> RunResult:
@@ -71,7 +61,7 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
         with releasing(executor):
             stages = _CachedStages(executor, space, versions, counter, config)
             read, ledger, replays = stages.in_order()
-        files, deep = TableFiles(space, config.report, Aliases(config), space.run_id), None
+        files, deep = TableFiles(space, config.report, StandIns(config), space.run_id), None
         figures = stages.figures(read, ledger, replays, outcomes, files)
         summary = executor.run("judge", partial(compared_and_gated, figures, config, space))
         if config.deep.enabled:
@@ -130,14 +120,18 @@ class _CachedStages:
         # A deep analysis adds to the tables, and so to their aliases.
         if config.deep.enabled or not (figures := run("reuse", last.taken_over)):
             # Only now, since it loads the price list and NumPy.
+            from ctxrot_pipeline.stages.advice.stage import with_advice
+            from ctxrot_pipeline.stages.fleet.overview import Overview
             from ctxrot_pipeline.stages.fleet.summarise import summarise
 
             tally = run(
                 "assemble", partial(assemble, read, ledger, replays, outcomes, config, files)
             )
+            tables = Overview.read(self.space.tables)
             figures = run(
-                "summarise", partial(summarise, tally, ledger, counter, config, self.space)
+                "summarise", partial(summarise, tally, tables, counter, config, self.space.run_id)
             )
+            figures = run("advise", partial(with_advice, figures, tables, ledger, config))
         last.remember(figures)
         return figures
 

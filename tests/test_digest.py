@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from ctxrot_pipeline import run_pipeline
-from ctxrot_pipeline.digest.wording import inert
+from ctxrot_pipeline.views.digest.wording import inert
 from tests.builders import HOSTILE, looping, record, shell, simple, step, worked
 from tests.support import ROOT, Output, cli, write_jsonl
 

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from ctxrot_pipeline.config import Redaction, ReportSettings
-from ctxrot_pipeline.core.redaction import REDACTED
-from ctxrot_pipeline.stages.report import files
+from ctxrot_pipeline.privacy.redaction import REDACTED
+from ctxrot_pipeline.views.html import rendering as files
 from tests.builders import assistant, call, user, worked
 from tests.planting import MARK, Planter, published_texts, records_in, sightings
 from tests.support import SAMPLES, cli, run_fleet, write_jsonl

@@ -10,8 +10,8 @@ from typing import Any
 from benchmarks.redaction.foreign import foreign_tokens
 from benchmarks.redaction.planted import Planted, planted
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.redaction import REDACTED, Redactor
-from ctxrot_pipeline.core.redaction.shapes import EMAIL
+from ctxrot_pipeline.privacy.redaction import REDACTED, Redactor
+from ctxrot_pipeline.privacy.redaction.shapes import EMAIL
 from ctxrot_pipeline.stages.read.lookup import SessionIndex
 
 _DRAWS = 5

@@ -12,6 +12,7 @@ from ctxrot_pipeline.cli.compare import compare
 from ctxrot_pipeline.cli.dashboard import dashboard
 from ctxrot_pipeline.cli.deep_analyze import deep_analyze
 from ctxrot_pipeline.cli.doctor import doctor
+from ctxrot_pipeline.cli.exits import exits_on_usage_error
 from ctxrot_pipeline.cli.export import export
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
 from ctxrot_pipeline.cli.replay import replay
@@ -19,7 +20,6 @@ from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
 from ctxrot_pipeline.cli.serve import serve
 from ctxrot_pipeline.cli.session import analyze, summary, tail
-from ctxrot_pipeline.cli.terminal import exits_on_usage_error
 from ctxrot_pipeline.cli.tui import tui
 from ctxrot_pipeline.cli.validate import validate
 from ctxrot_pipeline.core.errors import UsageError

@@ -6,12 +6,13 @@ from typing import Annotated
 import msgspec
 import typer
 
+from ctxrot_pipeline.cli.exits import CHECK_FAILED
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.options import JsonOption
-from ctxrot_pipeline.cli.terminal import CHECK_FAILED, print_table, say
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.times import parse_bound, time_zone
+from ctxrot_pipeline.views.terminal.printing import print_table, say
 
 
 @with_settings("gate.fail_on_regression", "gate.allow_little_data", "replay.what_if", "timezone")
@@ -29,9 +30,9 @@ def compare(
     ] = None,
 ) -> None:
     """Show what moved between two runs, or within one, with intervals over sessions."""
-    from ctxrot_pipeline.cli.compare_view import print_groups, print_split
-    from ctxrot_pipeline.stages.fleet import before_after, by_tag, comparison, gate as checks
-    from ctxrot_pipeline.stages.report import changes
+    from ctxrot_pipeline.stages.compare import before_after, by_tag, comparison, gate as checks
+    from ctxrot_pipeline.views.fleet import changes
+    from ctxrot_pipeline.views.terminal.comparison import print_groups, print_split
 
     if [current, at, by].count(None) != 2:
         raise UsageError("Name two output folders, or one with either --at DATE or --by TAG.")

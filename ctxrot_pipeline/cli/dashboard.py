@@ -21,7 +21,7 @@ def dashboard(
     """Build the HTML report for a store, and open it."""
     config, output = with_store(config, db), config.output
     from ctxrot_pipeline.stages.read.narrowing import index_holding
-    from ctxrot_pipeline.stages.report.model import session_anchor
+    from ctxrot_pipeline.views.fleet.model import session_anchor
 
     focus = None if session is None else index_holding(session, config).find(session).key
     result = execute(replace(config, focus=focus))

@@ -6,11 +6,12 @@ from typing import Any
 import typer
 
 from ctxrot_pipeline.cli import spending
+from ctxrot_pipeline.cli.exits import CHECK_FAILED
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.options import DbOption, JsonOption, SessionOption, with_store
 from ctxrot_pipeline.cli.session import measured
-from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.views.terminal.printing import say
 
 _DEEP = "query max_iters max_calls api_base env_file verbose rpm tpm time_limit dry_run"
 
@@ -29,11 +30,11 @@ def deep_analyze(
     yes: spending.Yes = False,
 ) -> None:
     """Have a model diagnose one session from a sandbox. This sends it text, and costs money."""
+    from ctxrot_pipeline.inputs.files import require_paths
     from ctxrot_pipeline.runtime.workspace import DIAGNOSES_FOLDER
     from ctxrot_pipeline.stages.deep.consent import Consent
     from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions, require_ready, result_of
-    from ctxrot_pipeline.stages.report.sections.diagnoses import cost
-    from ctxrot_pipeline.traces.sources.files import require_paths
+    from ctxrot_pipeline.views.fleet.sections.diagnoses import cost
 
     config = with_store(config, db)
     require_paths(config.inputs)
@@ -62,7 +63,7 @@ def deep_analyze(
 
 
 def _print(result: dict[str, Any]) -> None:
-    from ctxrot_pipeline.stages.report.sections.diagnoses import cost, doubts, opinion
+    from ctxrot_pipeline.views.fleet.sections.diagnoses import cost, doubts, opinion
 
     say((f"Written by {result['model']}, which can be wrong.", "dim"))
     for line in result["report"].expandtabs().splitlines():

@@ -4,9 +4,9 @@ import os
 import platform
 
 from ctxrot_pipeline.cli.flags import with_settings
-from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.version import __version__
+from ctxrot_pipeline.views.terminal.printing import say
 
 
 @with_settings("tokenizer")

@@ -10,13 +10,13 @@ import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.options import DbOption, warn_of_errors, with_store
-from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import ExportFormat, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.redaction import Redactor
 from ctxrot_pipeline.core.times import parse_bound
 from ctxrot_pipeline.core.unpacking import READ_ERRORS, open_packed, open_unpacked
+from ctxrot_pipeline.privacy.redaction import Redactor
+from ctxrot_pipeline.views.terminal.printing import say
 
 _PRIVACY_WARNING = (
     "Warning: the export holds raw prompts, completions and tool input and output wherever they "
@@ -95,7 +95,7 @@ def export(
 
 def _is_a_trace(output: Path, inputs: tuple[Path, ...]) -> bool:
     """Any store, any input named, and any file in an input folder but an earlier export."""
-    from ctxrot_pipeline.traces.sources.sqlite import is_plain_database
+    from ctxrot_pipeline.inputs.sqlite import is_plain_database
     from ctxrot_pipeline.traces.store.rows import EXPORT_METADATA_KEY
 
     if is_plain_database(output) or any(p.exists() and output.samefile(p) for p in inputs):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_STORE, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.views.terminal.printing import say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.read.lookup import SessionIndex

@@ -20,6 +20,7 @@ _ACTIVITIES = {
     "deep": "Analysing flagged sessions",
     "reuse": "Checking the cache",
     "summarise": "Adding up",
+    "advise": "Working out the advice",
     "judge": "Comparing with earlier runs",
     "report": "Drawing the report",
     "pages": "Drawing the report",

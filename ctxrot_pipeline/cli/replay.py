@@ -10,14 +10,14 @@ import typer
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.cli.run import execute
-from ctxrot_pipeline.cli.terminal import console, print_table, say
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.views.terminal.printing import console, print_table, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.fleet.summary import Replay
-    from ctxrot_pipeline.stages.report.model import Advice
+    from ctxrot_pipeline.views.fleet.model import Advice
 
 _WIDE = 132
 _ON_WIDE_TERMINALS = ("Sessions", "Context tokens", "Compactions", "Cost")
@@ -62,7 +62,7 @@ def replay(
 
 
 def _print_fleet(summary: "Replay", advised: list["Advice"]) -> None:
-    from ctxrot_pipeline.stages.report.sections import policies
+    from ctxrot_pipeline.views.fleet.sections import policies
 
     is_narrow = console().is_terminal and console().width < _WIDE
     shown = [not is_narrow or column.title not in _ON_WIDE_TERMINALS for column in policies.COLUMNS]
@@ -94,7 +94,7 @@ def _print_fleet(summary: "Replay", advised: list["Advice"]) -> None:
 
 def _print_threads(folder: Path, key: str) -> None:
     from ctxrot_pipeline.core.tables import read_table
-    from ctxrot_pipeline.stages.report.numbers import dollars, whole
+    from ctxrot_pipeline.views.numbers import dollars, whole
 
     counts = ("context_tokens", "peak_context_tokens", "overflows", "compactions")
     rows = [

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from ctxrot_pipeline.cli.options import DbOption
-from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import DEFAULT_STORE
 from ctxrot_pipeline.core.display import counted, printable
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.views.terminal.printing import say
 
 
 def reset(

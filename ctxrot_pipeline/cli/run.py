@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ctxrot_pipeline.cli import spending
+from ctxrot_pipeline.cli.exits import CHECK_FAILED
 from ctxrot_pipeline.cli.flags import every_flag, with_settings
 from ctxrot_pipeline.cli.options import NotifyOption
-from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.unpacking import path_text
+from ctxrot_pipeline.views.terminal.printing import say
 
 if TYPE_CHECKING:
-    from ctxrot_pipeline.pipeline import RunResult
     from ctxrot_pipeline.stages.deep.plan import Plan
+    from ctxrot_pipeline.views.fleet.model import RunResult
 
 _TOP_ADVICE = 3
 
@@ -44,7 +45,7 @@ def run(
         raise UsageError("Prefect stores parameters as plain text; put the key in the environment.")
     if spending.is_attended():
         config = spending.with_default_budget(config)
-    from ctxrot_pipeline.digest import addresses, with_digest
+    from ctxrot_pipeline.views.digest import addresses, with_digest
 
     job = partial(execute, config, prefect, api_key, spending.approval(yes), quiet)
     result = with_digest(job, config, addresses(notify or None), _warn)
@@ -65,7 +66,7 @@ def _warn(text: str) -> None:
 
 
 def _with_usual_places(config: RunConfig, quiet: bool) -> RunConfig:
-    from ctxrot_pipeline.traces.sources.usual_places import usual_places
+    from ctxrot_pipeline.inputs.usual_places import usual_places
 
     if config.deep.enabled:
         raise UsageError("A deep analysis sends traces to a model, so name them with --input.")

@@ -10,8 +10,8 @@ import typer
 from ctxrot_pipeline.cli.flags import every_flag, with_settings
 from ctxrot_pipeline.cli.options import NotifyOption
 from ctxrot_pipeline.cli.spending import require_deep_for_dry_run
-from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.views.terminal.printing import say
 
 
 @with_settings(*every_flag(but=("fresh", "deep.verbose")), whole_run=True)
@@ -30,11 +30,11 @@ def serve(
     notify: NotifyOption = None,
 ) -> None:
     """Write the fleet report on a schedule, until stopped."""
-    from ctxrot_pipeline import digest
-    from ctxrot_pipeline.digest.sending import require_addresses
     from ctxrot_pipeline.pipeline import checked
     from ctxrot_pipeline.stages.deep.consent import Consent
     from ctxrot_pipeline.stages.deep.diagnose import require_ready
+    from ctxrot_pipeline.views import digest
+    from ctxrot_pipeline.views.digest.sending import require_addresses
 
     require_deep_for_dry_run(config)
     config = checked(config)

@@ -15,8 +15,8 @@ from ctxrot_pipeline.cli.options import (
     warn_of_errors,
     with_store,
 )
-from ctxrot_pipeline.cli.terminal import console, say
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.views.terminal.printing import console, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.core.tables import AnalysedTables
@@ -36,8 +36,8 @@ def analyze(
     """Show one session's repetition, growth and tools, step by step."""
     config = with_store(config, db)
     tables = measured(config, session, report)
-    from ctxrot_pipeline.cli import session_view
     from ctxrot_pipeline.stages.fleet.in_memory import analysis_result
+    from ctxrot_pipeline.views.terminal import session as session_view
 
     if as_json:
         print(json.dumps(analysis_result(tables), indent=2))
@@ -57,7 +57,7 @@ def summary(
 ) -> None:
     """Print one session's figures."""
     tables = measured(with_store(config, db), session, report)
-    from ctxrot_pipeline.cli import session_view
+    from ctxrot_pipeline.views.terminal import session as session_view
 
     if as_json:
         row = tables.sessions.row(0, named=True)
@@ -71,8 +71,8 @@ def tail(config: RunConfig, db: DbOption = None, session: SessionOption = None) 
     """Follow calls as they are recorded, until Ctrl-C or, with --session, until it ends."""
     config = with_store(config, db)
     with suppress(KeyboardInterrupt):
-        from ctxrot_pipeline.cli import session_view
-        from ctxrot_pipeline.cli.following import Follower
+        from ctxrot_pipeline.views.terminal import session as session_view
+        from ctxrot_pipeline.views.terminal.following import Follower
 
         follower = Follower(config, session)
         say((f"Following {', '.join(map(str, config.inputs))}. Ctrl-C stops.", "dim"), error=True)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxrot_pipeline.cli.terminal import say
 from ctxrot_pipeline.config import DEFAULT_BUDGET_USD, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.views.terminal.printing import say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.deep.plan import Plan
@@ -52,7 +52,7 @@ def approval(yes: bool) -> Callable[["Plan"], bool]:
 
 
 def estimate(plan: "Plan") -> str:
-    from ctxrot_pipeline.stages.report.numbers import dollars
+    from ctxrot_pipeline.views.numbers import dollars
 
     settings, tokens = plan.settings, sum(case.likely_tokens for case in plan.to_send)
     limits = [

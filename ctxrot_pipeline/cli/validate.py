@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ctxrot_pipeline.cli.exits import CHECK_FAILED
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.options import JsonOption
-from ctxrot_pipeline.cli.terminal import CHECK_FAILED, say
 from ctxrot_pipeline.config import Profile, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.problems import Location, Severity
+from ctxrot_pipeline.views.terminal.printing import say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.traces.validation.result import FaultGroup, ValidationResult

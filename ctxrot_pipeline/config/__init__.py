@@ -21,8 +21,8 @@ from ctxrot_pipeline.config.declaring import (
 from ctxrot_pipeline.config.phrases import Phrases as Phrases
 from ctxrot_pipeline.config.thresholds import Thresholds as Thresholds
 from ctxrot_pipeline.config.tool_map import ToolMap
-from ctxrot_pipeline.core.redaction import Redactor
 from ctxrot_pipeline.core.unpacking import Allowance
+from ctxrot_pipeline.privacy.redaction import Redactor
 
 CONFIG_VERSION = 1
 MEGABYTE = 1024 * 1024

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.redaction import Redactor
+from ctxrot_pipeline.privacy.redaction import Redactor
 
 # Each group of entry points, with what belongs in it. Those classes name their `plugin_group`.
 _GROUPS = {"readers": "RecordReader or TranscriptReader", "findings": "Kind", "policies": "Policy"}

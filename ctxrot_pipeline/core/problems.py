@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
 
-from ctxrot_pipeline.core.redaction import Redactor
+from ctxrot_pipeline.privacy.redaction import Redactor
 
 # NaN and Infinity are parsed as this, which is a number to a schema but never a usable one.
 NOT_FINITE = sys.float_info.max

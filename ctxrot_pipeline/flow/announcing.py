@@ -13,12 +13,12 @@ from prefect.events import emit_event
 from ctxrot_pipeline.config import Budget
 from ctxrot_pipeline.core.tables import read_table
 from ctxrot_pipeline.core.unpacking import path_text
-from ctxrot_pipeline.pipeline import RunResult
-from ctxrot_pipeline.stages.fleet.history import earlier_runs
+from ctxrot_pipeline.stages.compare.history import earlier_runs
 from ctxrot_pipeline.stages.fleet.summary import WeeklyBudget
-from ctxrot_pipeline.stages.report.files import markdown_literal
-from ctxrot_pipeline.stages.report.headline import budget_risk, cost_alert
-from ctxrot_pipeline.stages.report.ranking import ranked
+from ctxrot_pipeline.views.fleet.headline import budget_risk, cost_alert
+from ctxrot_pipeline.views.fleet.model import RunResult
+from ctxrot_pipeline.views.fleet.ranking import ranked
+from ctxrot_pipeline.views.html.rendering import markdown_literal
 
 _FLAGGED_LISTED = 200
 # The server has no copy of the charts, so their descriptions stand in.

@@ -15,10 +15,10 @@ from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
 from ctxrot_pipeline.flow.executor import PrefectExecutor, as_task
+from ctxrot_pipeline.inputs.copies import kept_folder, mirror_folder
 from ctxrot_pipeline.runtime.cache.versions import code_version
 from ctxrot_pipeline.runtime.executors import POLL_SECONDS
 from ctxrot_pipeline.runtime.workers import Result, collecting_seldom
-from ctxrot_pipeline.traces.sources.copies import kept_folder, mirror_folder
 
 _STAGES = ("read", "analyse", "replay")
 _CONNECT_SECONDS = _FIRST_WORKER_SECONDS = 10

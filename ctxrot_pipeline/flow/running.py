@@ -12,15 +12,16 @@ from prefect import get_run_logger
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.resolving import changed_values, resolve, table_values
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.digest import addresses, with_digest
-from ctxrot_pipeline.digest.sending import send
-from ctxrot_pipeline.digest.wording import UNREADABLE_SETTINGS
 from ctxrot_pipeline.flow.announcing import announce, undelivered
 from ctxrot_pipeline.flow.cluster import dask_executor
 from ctxrot_pipeline.flow.crashes import clear_earlier_runs
 from ctxrot_pipeline.flow.executor import PrefectExecutor
-from ctxrot_pipeline.pipeline import RunResult, checked, pipeline
+from ctxrot_pipeline.pipeline import checked, pipeline
 from ctxrot_pipeline.stages.deep.consent import Consent
+from ctxrot_pipeline.views.digest import addresses, with_digest
+from ctxrot_pipeline.views.digest.sending import send
+from ctxrot_pipeline.views.digest.wording import UNREADABLE_SETTINGS
+from ctxrot_pipeline.views.fleet.model import RunResult
 
 # Not a parameter, since the server stores those.
 _consent: ContextVar[Consent | None] = ContextVar("consent", default=None)

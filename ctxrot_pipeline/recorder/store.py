@@ -11,8 +11,8 @@ from typing import Self
 from ctxrot_pipeline.config import DEFAULT_STORE
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.times import is_within, parse_bound, parse_time
+from ctxrot_pipeline.inputs.sqlite import LOCK_WAIT_SECONDS, Query, Result, read_database
 from ctxrot_pipeline.recorder.writer import flush_writers
-from ctxrot_pipeline.traces.sources.sqlite import LOCK_WAIT_SECONDS, Query, Result, read_database
 from ctxrot_pipeline.traces.store import layout
 from ctxrot_pipeline.traces.store.rows import (
     Row,

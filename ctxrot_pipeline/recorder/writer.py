@@ -13,8 +13,8 @@ from typing import Any
 
 from ctxrot_pipeline.config import RecorderLimits
 from ctxrot_pipeline.core.display import without_surrogates
+from ctxrot_pipeline.inputs.sqlite import is_locked
 from ctxrot_pipeline.recorder.connection import StoreConnection
-from ctxrot_pipeline.traces.sources.sqlite import is_locked
 from ctxrot_pipeline.traces.store.layout import open_for_writing
 
 Statement = tuple[str, Sequence[Any]]

@@ -5,8 +5,8 @@ import os
 import msgspec
 
 from ctxrot_pipeline.config import ExportFormat
-from ctxrot_pipeline.core.redaction import Redactor
-from ctxrot_pipeline.core.redaction.homes import without_homes
+from ctxrot_pipeline.privacy.redaction import Redactor
+from ctxrot_pipeline.privacy.redaction.homes import without_homes
 from ctxrot_pipeline.traces.formats.ctxrot.writer import native_record
 from ctxrot_pipeline.traces.formats.opentraces.writer import opentraces_record
 from ctxrot_pipeline.traces.model import Session

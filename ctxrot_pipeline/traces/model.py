@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import xxhash
 
 from ctxrot_pipeline.core.problems import Location
-from ctxrot_pipeline.traces.pieces import Piece
+from ctxrot_pipeline.inputs.pieces import Piece
 
 _in_one_spelling = json.JSONEncoder(sort_keys=True, ensure_ascii=False, check_circular=False).encode
 

@@ -10,14 +10,14 @@ import pytest
 from textual.events import Key
 from textual.message_pump import active_app
 
-from ctxrot_pipeline.cli.tui.app import Browser
-from ctxrot_pipeline.cli.tui.cache_folder import own_workspace
-from ctxrot_pipeline.cli.tui.loading import Loader
-from ctxrot_pipeline.cli.tui.pager import wrapped
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import printable
 from ctxrot_pipeline.pipeline import checked
 from ctxrot_pipeline.runtime.workspace import open_workspace
+from ctxrot_pipeline.views.tui.app import Browser
+from ctxrot_pipeline.views.tui.cache_folder import own_workspace
+from ctxrot_pipeline.views.tui.loading import Loader
+from ctxrot_pipeline.views.tui.pager import wrapped
 from tests.builders import HOSTILE, insert_session, lm_call, looping, native, tool_row, write_store
 from tests.support import cli, write_jsonl
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from benchmarks.redaction.planted import planted
-from ctxrot_pipeline.core.redaction import REDACTED, Redactor
-from ctxrot_pipeline.core.redaction.homes import without_homes
+from ctxrot_pipeline.privacy.redaction import REDACTED, Redactor
+from ctxrot_pipeline.privacy.redaction.homes import without_homes
 from tests.builders import record, step
 from tests.stages.deep.support import SECRET, looping
 from tests.support import cli, run_fleet, write_jsonl

@@ -11,11 +11,11 @@ import pytest
 
 from ctxrot_pipeline.config import Budget, Filters, Limits, ReplaySettings, RunConfig, Thresholds
 from ctxrot_pipeline.config.tool_map import ToolMap
+from ctxrot_pipeline.inputs.line_ranges import LineRange
 from ctxrot_pipeline.runtime.cache import versions
 from ctxrot_pipeline.stages.fleet import table_files
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import StoreRange
-from ctxrot_pipeline.traces.sources.line_ranges import LineRange
 from tests.builders import insert_session, looping, record, shell, simple, step, worked, write_store
 from tests.session_pages import excerpts_of
 from tests.support import SAMPLES, assert_same_tables, run_fleet, write_jsonl
@@ -208,7 +208,7 @@ def test_a_setting_redoes_just_the_stages_that_depend_on_it(run):
     ("changed", "redone"),
     [
         ("cli/run.py", []),
-        ("stages/report/charts.py", ["report"]),
+        ("views/fleet/charts.py", ["report"]),
         ("stages/replay/engine.py", ["replay", "fleet", "report"]),
         ("stages/analyse/findings/loops.py", ["analyse", "replay", "fleet", "report"]),
         ("stages/read/groups.py", ["read", "analyse", "replay", "fleet", "report"]),

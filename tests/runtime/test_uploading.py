@@ -24,7 +24,7 @@ def report(tmp_path):
 
 
 def test_a_report_within_its_input_is_published_and_never_read(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("ctxrot_pipeline.stages.report.files.PAGES_INSIDE_BYTES", 0)
+    monkeypatch.setattr("ctxrot_pipeline.views.html.rendering.PAGES_INSIDE_BYTES", 0)
     out, url = tmp_path / "out", f"{bucket.url}/report"
     (file := tmp_path / "c.toml").write_text(f'input = "{bucket.url}"\npublish = "{url}"')
     options = ["--config", file, "-o", out, "--tokenizer", "chars"]

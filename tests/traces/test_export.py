@@ -6,8 +6,8 @@ from opentraces_schema import TraceRecord
 from polars.testing import assert_frame_equal
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.redaction import REDACTED
 from ctxrot_pipeline.core.unpacking import is_compressed, open_unpacked
+from ctxrot_pipeline.privacy.redaction import REDACTED
 from ctxrot_pipeline.stages.read.lookup import SessionIndex
 from tests.builders import lm_call, native, record, step, tool_row, write_store
 from tests.support import FIXTURES, SAMPLES, cli, measured, run_fleet, write_jsonl

@@ -9,9 +9,9 @@ import zstandard
 
 from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.core.times import parse_time
+from ctxrot_pipeline.inputs import json_documents
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import WholeFile
-from ctxrot_pipeline.traces.sources import json_documents
 from tests.builders import record, simple, step
 from tests.support import assert_same_tables, fleet_figures, run_fleet, write_jsonl
 

@@ -1,8 +1,8 @@
 import pytest
 
 from ctxrot_pipeline.core.problems import Location
-from ctxrot_pipeline.traces.sources.json_records import in_groups
-from ctxrot_pipeline.traces.sources.json_values import Record, parse_record
+from ctxrot_pipeline.inputs.json_records import in_groups
+from ctxrot_pipeline.inputs.json_values import Record, parse_record
 
 PLACE = Location("a.jsonl", 1)
 

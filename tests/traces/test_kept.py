@@ -14,11 +14,11 @@ from importlib import import_module
 import pytest
 
 from ctxrot_pipeline import UsageError
-from ctxrot_pipeline.cli.tui.app import Browser
-from ctxrot_pipeline.cli.tui.step_text import StepTexts
 from ctxrot_pipeline.config import Thresholds
+from ctxrot_pipeline.inputs.copies import copy_in, kept_folder
 from ctxrot_pipeline.runtime.workspace import user_cache
-from ctxrot_pipeline.traces.sources.copies import copy_in, kept_folder
+from ctxrot_pipeline.views.tui.app import Browser
+from ctxrot_pipeline.views.tui.step_text import StepTexts
 from tests.builders import insert_session, lm_call, looping, native, simple, user, write_store
 from tests.cli.test_tui import InThisProcess
 from tests.session_pages import excerpts_of, page_of
@@ -149,7 +149,7 @@ def test_a_pages_command_opens_a_session_of_a_bucket_or_a_kept_copy(bucket, tmp_
     copy_in(kept_folder(out.folder), f"{bucket.url}/stays.jsonl").unlink()
     # By name, since `cli.tui` is also the command.
     monkeypatch.setattr(import_module("ctxrot_pipeline.cli.tui"), "_is_in_a_terminal", lambda: True)
-    background = import_module("ctxrot_pipeline.cli.tui.background")
+    background = import_module("ctxrot_pipeline.views.tui.background")
     monkeypatch.setattr(background, "Background", lambda _: InThisProcess())
     monkeypatch.setattr(Browser, "run", browse)
     for key, name in out.sessions["session_key", "session_id"].rows():

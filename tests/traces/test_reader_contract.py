@@ -10,11 +10,11 @@ import zstandard
 from polars.testing import assert_frame_equal
 
 from ctxrot_pipeline.config import Limits, RunConfig
+from ctxrot_pipeline.inputs.files import open_trace
+from ctxrot_pipeline.inputs.json_records import read_records
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import WholeFile
 from ctxrot_pipeline.traces.formats.registry import READERS
-from ctxrot_pipeline.traces.sources.files import open_trace
-from ctxrot_pipeline.traces.sources.json_records import read_records
 from tests.builders import simple
 from tests.mutations import mutated
 from tests.support import SAMPLES, measured, run_fleet, write_jsonl

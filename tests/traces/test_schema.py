@@ -11,7 +11,7 @@ from opentraces_schema import TraceRecord
 from ctxrot_pipeline.config import Profile
 from ctxrot_pipeline.core.problems import Location, Severity
 from ctxrot_pipeline.core.schema_files import load_schema
-from ctxrot_pipeline.traces.sources.json_values import parse_record
+from ctxrot_pipeline.inputs.json_values import parse_record
 from ctxrot_pipeline.traces.validation.records import check_for_producer
 from tests.mutations import REMOVE, REPLACEMENTS, mutated, paths, replaced
 from tests.support import FIXTURES, ROOT

@@ -16,8 +16,24 @@ from ctxrot_pipeline.runtime.cache.memo import digest
 
 _PACKAGE = Path(__file__).parents[2]
 # A stage may import these packages and the stages before it, and import-linter allows no more.
-_BENEATH_THE_STAGES = ("core", "config", "llm", "runtime", "policies", "traces")
-_STAGES = ("read", "analyse", "replay", "fleet", "deep", "report")
+_FOUNDATIONS = (
+    "core",
+    "config",
+    "llm",
+    "runtime",
+    "policies",
+    "inputs",
+    "traces",
+    "privacy",
+)
+# Each folder comes after all that it may import.
+_STAGES = {
+    "read": ("stages/read",),
+    "analyse": ("stages/analyse",),
+    "replay": ("stages/replay",),
+    "fleet": ("stages/fleet", "stages/advice", "stages/compare"),
+    "report": ("stages/deep", "views"),
+}
 _LIBRARIES = {
     "read": ("polars", "tokie", "rapidfuzz", "msgspec", "jsonschema-rs", "jsonschema"),
     "analyse": ("genai-prices", "tzdata"),
@@ -89,8 +105,12 @@ def stage_versions(config: RunConfig, vocabulary: Path | None) -> Versions:
 @cache
 def code_version(stage: str) -> int:
     """A digest of all the source that the stage can run, and of its libraries' versions."""
-    stages = (f"stages/{name}" for name in _STAGES[: _STAGES.index(stage) + 1])
-    folders = (_PACKAGE / name for name in (*_BENEATH_THE_STAGES, *stages))
+    names = list(_FOUNDATIONS)
+    for name, own in _STAGES.items():
+        names += own
+        if name == stage:
+            break
+    folders = (_PACKAGE / name for name in names)
     return digest(
         list(map(_source_digest, folders)),
         [version(library) for library in _LIBRARIES[stage]],

@@ -81,7 +81,7 @@ def missing_batches(
 def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) -> Segment:
     # Imported here, since a run that finds all in its cache need not load the price list.
     from ctxrot_pipeline.stages.analyse.metrics.continuity import lessons
-    from ctxrot_pipeline.stages.analyse.verdict import ledger_of, with_findings
+    from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
 
     # The ledger settles ties by key, which must therefore follow the reading order.
     batch = batch.with_columns(number=pl.int_range(pl.len()).cast(pl.String).str.zfill(12))

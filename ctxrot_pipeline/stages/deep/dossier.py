@@ -12,8 +12,8 @@ import polars as pl
 from rapidfuzz import fuzz
 
 from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.core.redaction import Redactor
 from ctxrot_pipeline.core.tables import REPETITION_SCORES, AnalysedTables
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.read.session_text import SessionText
 from ctxrot_pipeline.traces.model import Step, reply_text
 

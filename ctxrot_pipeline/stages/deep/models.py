@@ -15,7 +15,7 @@ import dspy
 
 from ctxrot_pipeline.config import DeepSettings
 from ctxrot_pipeline.core.display import without_surrogates
-from ctxrot_pipeline.core.redaction import Redactor
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.deep.access import Endpoint
 from ctxrot_pipeline.stages.deep.errors import AnalysisError, BudgetError
 from ctxrot_pipeline.stages.deep.failures import failure_of

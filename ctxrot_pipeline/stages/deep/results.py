@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from ctxrot_pipeline.core.redaction import Redactor
 from ctxrot_pipeline.core.tables import DIAGNOSES, frame
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.deep.brief import CAUSE_KINDS
 from ctxrot_pipeline.stages.deep.plan import Case, Plan
 from ctxrot_pipeline.stages.deep.throttle import Throttle

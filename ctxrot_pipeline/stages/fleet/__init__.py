@@ -1,1 +1,1 @@
-"""Stage 4: all that needs every session, such as totals, comparisons and the gate."""
+"""Stage 4: all that needs every session, such as filters, totals and the rot curve."""

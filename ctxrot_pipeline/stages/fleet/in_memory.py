@@ -11,7 +11,7 @@ from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.core.tables import REPETITION_SCORES, AnalysedTables, Tables
 from ctxrot_pipeline.llm.tokens import TokenCounter, prepare_counter
 from ctxrot_pipeline.stages.analyse.metrics.sessions import in_time_order
-from ctxrot_pipeline.stages.analyse.verdict import ledger_of, with_findings
+from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
 from ctxrot_pipeline.stages.fleet.budget import with_budget
 from ctxrot_pipeline.stages.fleet.outlook import with_outlook
 from ctxrot_pipeline.stages.read.batch import measure

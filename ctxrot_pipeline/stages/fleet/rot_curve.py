@@ -14,6 +14,7 @@ from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.tables import collected, running_number, unified
 from ctxrot_pipeline.stages.fleet.intervals import wilson_interval
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
+from ctxrot_pipeline.stages.fleet.session_regression import Floats, Panel, slope_of
 from ctxrot_pipeline.stages.fleet.summary import (
     CurvePoint,
     GroupCurve,
@@ -21,7 +22,6 @@ from ctxrot_pipeline.stages.fleet.summary import (
     SuccessBand,
     Trend,
 )
-from ctxrot_pipeline.stages.fleet.within import Floats, Panel, slope_of
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 _RISK = 0.025

@@ -28,6 +28,7 @@ from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
 from ctxrot_pipeline.stages.analyse.metrics.continuity import projects
 from ctxrot_pipeline.stages.analyse.metrics.sessions import time_order
+from ctxrot_pipeline.stages.compare.windows import windows
 from ctxrot_pipeline.stages.fleet.budget import BUDGET_STEP_COLUMNS, with_budget
 from ctxrot_pipeline.stages.fleet.filters import filtered
 from ctxrot_pipeline.stages.fleet.folder_tags import with_folder_tags
@@ -36,7 +37,6 @@ from ctxrot_pipeline.stages.fleet.outlook import with_outlook
 from ctxrot_pipeline.stages.fleet.places import with_repositories
 from ctxrot_pipeline.stages.fleet.summary import RecordCounts, Windows
 from ctxrot_pipeline.stages.fleet.table_files import TableFiles
-from ctxrot_pipeline.stages.fleet.window import windows
 from ctxrot_pipeline.stages.read.stage import Read
 
 _OF_THE_LEDGER = (

@@ -1,17 +1,12 @@
 """Adding up a run."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from ctxrot_pipeline.config import NAMED_TOKENIZERS, RunConfig
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.version import __version__
 from ctxrot_pipeline.llm.tokens import TokenCounter
-from ctxrot_pipeline.runtime.cache.segments import Cached
-from ctxrot_pipeline.runtime.workspace import Workspace
 from ctxrot_pipeline.stages.fleet import totals
-from ctxrot_pipeline.stages.fleet.advice.choosing import chosen_advice
-from ctxrot_pipeline.stages.fleet.advice.policies import replay_summary
 from ctxrot_pipeline.stages.fleet.budget import latest_week
 from ctxrot_pipeline.stages.fleet.overview import Overview
 from ctxrot_pipeline.stages.fleet.rot_curve import rot_curve
@@ -20,10 +15,9 @@ from ctxrot_pipeline.stages.fleet.summary import FORMAT_VERSION, Summary, Tokeni
 
 
 def summarise(
-    tally: Tally, ledger: Cached, counter: TokenCounter, config: RunConfig, workspace: Workspace
+    tally: Tally, tables: Overview, counter: TokenCounter, config: RunConfig, run_id: str
 ) -> Summary:
-    tables = Overview.read(workspace.tables)
-    summary = Summary(
+    return Summary(
         FORMAT_VERSION,
         f"ctxrot-pipeline {__version__}",
         datetime.now(UTC).replace(microsecond=0),
@@ -40,13 +34,9 @@ def summarise(
         totals.waste_by_kind(tables.findings),
         totals.fleet_health(tables.sessions, tables.projects),
         latest_week(tables.sessions, tables.scan("steps"), config.budget),
-        replay_summary(tables, config),
-        run_id=workspace.run_id,
+        run_id=run_id,
         windows=tally.windows,
     )
-    # From the ledger, since the tables may have been written without their paths.
-    advice, together = chosen_advice(tables, ledger, summary.replay, config)
-    return replace(summary, advice=advice, advice_together=together)
 
 
 def _inputs(config: RunConfig) -> list[str]:

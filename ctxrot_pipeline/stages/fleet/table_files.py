@@ -11,9 +11,9 @@ import polars as pl
 
 from ctxrot_pipeline.config import ReportSettings
 from ctxrot_pipeline.core.tables import Frame, collected, scan_table
+from ctxrot_pipeline.privacy.no_content import without_content, write_csv
+from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.workspace import Workspace, remove
-from ctxrot_pipeline.stages.fleet.aliases import Aliases
-from ctxrot_pipeline.stages.fleet.sharing import without_content, write_csv
 
 # Of a narrow table. Of a wider one, as many cells.
 _ROWS_SORTED_AT_ONCE, _NARROW = 300_000, 16
@@ -30,7 +30,7 @@ _KEY_PREFIXES = 16**4
 class TableFiles:
     workspace: Workspace
     settings: ReportSettings
-    aliases: Aliases
+    aliases: StandIns
     # The id of the run that made the tables. It stays when a later run takes them over.
     made_by: str
 

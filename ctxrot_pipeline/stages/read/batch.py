@@ -10,6 +10,7 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.problems import Code, Problem
 from ctxrot_pipeline.core.tables import Tables, joined, problems_frame
+from ctxrot_pipeline.inputs.stamps import wait_until_settled
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Segment, SegmentWriter
 from ctxrot_pipeline.stages.read.groups import links
@@ -24,7 +25,6 @@ from ctxrot_pipeline.stages.read.scores.context import (
 from ctxrot_pipeline.stages.read.scores.repetition import with_repetition
 from ctxrot_pipeline.stages.read.scores.reuse import reuses
 from ctxrot_pipeline.stages.read.survey import Slice
-from ctxrot_pipeline.traces.sources.stamps import wait_until_settled
 
 # These can pass, or be mended, while the file stays as it is.
 _PASSING_FAULTS = (Code.UNREADABLE_FILE, Code.DAMAGED_STORE, Code.READER_FAILURE)

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.core.problems import Location
+from ctxrot_pipeline.inputs.json_values import Record
+from ctxrot_pipeline.inputs.sqlite import read_database
 from ctxrot_pipeline.traces.reader import Database
-from ctxrot_pipeline.traces.sources.json_values import Record
-from ctxrot_pipeline.traces.sources.sqlite import read_database
 
 _RECORDS_AT_ONCE = 50
 

@@ -9,10 +9,10 @@ from ctxrot_pipeline.core.errors import NothingToReportError
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
-from ctxrot_pipeline.traces.sources.copies import Places, Source, kept_folder, mirror_folder
-from ctxrot_pipeline.traces.sources.files import find_files, require_paths
-from ctxrot_pipeline.traces.sources.kept import outliving, outliving_as_they_lie
-from ctxrot_pipeline.traces.sources.mirror import mirrored
+from ctxrot_pipeline.inputs.copies import Places, Source, kept_folder, mirror_folder
+from ctxrot_pipeline.inputs.files import find_files, require_paths
+from ctxrot_pipeline.inputs.kept import outliving, outliving_as_they_lie
+from ctxrot_pipeline.inputs.mirror import mirrored
 
 Found = Source | Problem
 

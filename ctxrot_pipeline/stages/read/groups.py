@@ -8,8 +8,8 @@ import msgspec
 import polars as pl
 
 from ctxrot_pipeline.core.tables import Tables
+from ctxrot_pipeline.inputs.pieces import Piece, plain_file
 from ctxrot_pipeline.traces.model import CLAUDE_CODE
-from ctxrot_pipeline.traces.pieces import Piece, plain_file
 
 
 def links(tables: Tables) -> pl.DataFrame:

@@ -17,18 +17,18 @@ from ctxrot_pipeline.core.problems import Location, Problem, Severity, nothing_r
 from ctxrot_pipeline.core.times import is_within, parse_time
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
+from ctxrot_pipeline.inputs.copies import Source
+from ctxrot_pipeline.inputs.files import find_files, require_paths
+from ctxrot_pipeline.inputs.mirror import mirrored
+from ctxrot_pipeline.inputs.pieces import Piece, follow_claims, missing_files
+from ctxrot_pipeline.inputs.sqlite import is_plain_database
+from ctxrot_pipeline.inputs.stamps import stamp_of
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import Part, StoreRange, parts_of
 from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import STORE_RANK
 from ctxrot_pipeline.traces.formats.ctxrot.native import precedence
 from ctxrot_pipeline.traces.model import Session, key_of_id
-from ctxrot_pipeline.traces.pieces import Piece, follow_claims, missing_files
-from ctxrot_pipeline.traces.sources.copies import Source
-from ctxrot_pipeline.traces.sources.files import find_files, require_paths
-from ctxrot_pipeline.traces.sources.mirror import mirrored
-from ctxrot_pipeline.traces.sources.sqlite import is_plain_database
-from ctxrot_pipeline.traces.sources.stamps import stamp_of
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 _STATE_NAMES = {

@@ -15,6 +15,8 @@ from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.problems import Problem, Severity
 from ctxrot_pipeline.core.tables import collected, problems_in
 from ctxrot_pipeline.core.unpacking import path_text
+from ctxrot_pipeline.inputs.copies import Source
+from ctxrot_pipeline.inputs.pieces import Piece, plain_file
 from ctxrot_pipeline.llm.tokens import prepare_counter, saved_counter
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.segments import UNIT, as_it_lies
@@ -24,8 +26,6 @@ from ctxrot_pipeline.stages.read.groups import grouped
 from ctxrot_pipeline.stages.read.lookup import SessionIndex
 from ctxrot_pipeline.stages.read.plan import Part
 from ctxrot_pipeline.stages.read.survey import slices_of
-from ctxrot_pipeline.traces.pieces import Piece, plain_file
-from ctxrot_pipeline.traces.sources.copies import Source
 
 
 def index_holding(

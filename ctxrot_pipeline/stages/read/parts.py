@@ -12,6 +12,18 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.plugins import failure, plugins
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.unpacking import BUFFER_BYTES, READ_ERRORS, path_text
+from ctxrot_pipeline.inputs import files
+from ctxrot_pipeline.inputs.contents import contents, missing_log
+from ctxrot_pipeline.inputs.json_records import (
+    JSON_SUFFIXES,
+    in_groups,
+    read_lines,
+    read_records,
+    starts_like_json,
+)
+from ctxrot_pipeline.inputs.json_values import Record
+from ctxrot_pipeline.inputs.line_ranges import LineRange
+from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, lacks_its_log, read_database, tables_in
 from ctxrot_pipeline.stages.read.databases import database_records
 from ctxrot_pipeline.stages.read.plan import Part, StoreRange
 from ctxrot_pipeline.stages.read.problem_log import ProblemLog
@@ -25,23 +37,6 @@ from ctxrot_pipeline.traces.reader import (
     RecordReader,
     TranscriptReader,
     UnusableRecordError,
-)
-from ctxrot_pipeline.traces.sources import files
-from ctxrot_pipeline.traces.sources.contents import contents, missing_log
-from ctxrot_pipeline.traces.sources.json_records import (
-    JSON_SUFFIXES,
-    in_groups,
-    read_lines,
-    read_records,
-    starts_like_json,
-)
-from ctxrot_pipeline.traces.sources.json_values import Record
-from ctxrot_pipeline.traces.sources.line_ranges import LineRange
-from ctxrot_pipeline.traces.sources.sqlite import (
-    LAST_ROWID,
-    lacks_its_log,
-    read_database,
-    tables_in,
 )
 from ctxrot_pipeline.traces.store import layout
 from ctxrot_pipeline.traces.validation.records import check_for_run

@@ -13,14 +13,14 @@ from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.core.plugins import plugins
 from ctxrot_pipeline.core.problems import Problem
 from ctxrot_pipeline.core.unpacking import READ_ERRORS, chunked, chunks_of
+from ctxrot_pipeline.inputs.archives import is_zip
+from ctxrot_pipeline.inputs.files import SQLITE_MAGIC, as_utf8, is_packed
+from ctxrot_pipeline.inputs.json_records import is_line_oriented, read_lines
+from ctxrot_pipeline.inputs.line_ranges import LineRange, line_ranges
+from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, is_in_use
 from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 from ctxrot_pipeline.traces.formats.registry import reader_for
 from ctxrot_pipeline.traces.reader import RecordReader
-from ctxrot_pipeline.traces.sources.archives import is_zip
-from ctxrot_pipeline.traces.sources.files import SQLITE_MAGIC, as_utf8, is_packed
-from ctxrot_pipeline.traces.sources.json_records import is_line_oriented, read_lines
-from ctxrot_pipeline.traces.sources.line_ranges import LineRange, line_ranges
-from ctxrot_pipeline.traces.sources.sqlite import LAST_ROWID, is_in_use
 
 _ASSUMED_COMPRESSION = 6
 _SCAN_BYTES = 1 << 20

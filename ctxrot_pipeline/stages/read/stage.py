@@ -8,12 +8,12 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.inputs.kept import keep_copies
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached, Segment, Work, reusable
 from ctxrot_pipeline.runtime.workers import packed
 from ctxrot_pipeline.runtime.workspace import write_atomically
 from ctxrot_pipeline.stages.read.survey import Slice
-from ctxrot_pipeline.traces.sources.kept import keep_copies
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import msgspec
 import xxhash
 
 from ctxrot_pipeline.config import Limits
+from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, read_database
 from ctxrot_pipeline.runtime.cache.memo import digest
-from ctxrot_pipeline.traces.sources.sqlite import LAST_ROWID, read_database
 from ctxrot_pipeline.traces.store import layout
 
 _WIDEST = 1024

@@ -11,15 +11,15 @@ from pathlib import Path
 from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.core.problems import Problem
 from ctxrot_pipeline.core.unpacking import READ_ERRORS
+from ctxrot_pipeline.inputs.copies import Source
+from ctxrot_pipeline.inputs.files import open_range
+from ctxrot_pipeline.inputs.json_records import JSON_SUFFIXES
+from ctxrot_pipeline.inputs.line_ranges import LineRange, checksum_of, line_ranges
+from ctxrot_pipeline.inputs.stamps import Stamp, stamp_of, wait_until_settled
 from ctxrot_pipeline.runtime.cache.memo import Memo, digest
 from ctxrot_pipeline.stages.read.gathering import Found
 from ctxrot_pipeline.stages.read.plan import Part, StoreRange, WholeFile, layout_of, parts_of
 from ctxrot_pipeline.stages.read.store_blocks import store_blocks
-from ctxrot_pipeline.traces.sources.copies import Source
-from ctxrot_pipeline.traces.sources.files import open_range
-from ctxrot_pipeline.traces.sources.json_records import JSON_SUFFIXES
-from ctxrot_pipeline.traces.sources.line_ranges import LineRange, checksum_of, line_ranges
-from ctxrot_pipeline.traces.sources.stamps import Stamp, stamp_of, wait_until_settled
 
 # The numbers of a `LineRange` or a `Block`, ending in its checksum.
 Cut = tuple[int, ...]

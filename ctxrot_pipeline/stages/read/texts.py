@@ -9,11 +9,11 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.problems import Location
 from ctxrot_pipeline.core.tables import Tables
+from ctxrot_pipeline.inputs.copies import source_of
 from ctxrot_pipeline.stages.read.lookup import store_parts
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import Part, parts_of, single_lines
 from ctxrot_pipeline.stages.read.session_text import SessionText
-from ctxrot_pipeline.traces.sources.copies import source_of
 
 
 def affordable(tables: Tables, keys: Sequence[str], config: RunConfig) -> list[str]:

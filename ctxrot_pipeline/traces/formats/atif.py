@@ -7,6 +7,7 @@ from typing import Any
 
 from ctxrot_pipeline.core.problems import Code, Severity
 from ctxrot_pipeline.core.urls import url_of
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.model import (
     CLAUDE_CODE,
     MAIN_THREAD,
@@ -24,7 +25,6 @@ from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.shared_totals import share_out
 from ctxrot_pipeline.traces.parsing.split_replies import merge_into
 from ctxrot_pipeline.traces.parsing.usage import Dialect, settled
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import RecordReader, UnusableRecordError
 
 FORMAT = "atif"

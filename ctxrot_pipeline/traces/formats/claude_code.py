@@ -13,6 +13,7 @@ import msgspec
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Location
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
     CLAUDE_CODE,
@@ -30,7 +31,6 @@ from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.providers import provider_usage
 from ctxrot_pipeline.traces.parsing.server_edits import apply_server_edits
 from ctxrot_pipeline.traces.parsing.split_replies import SYNTHETIC_MODEL, merge_into
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import TranscriptReader
 
 FORMAT = CLAUDE_CODE

@@ -8,6 +8,7 @@ from typing import Any
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Location, Severity
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
     MAIN_THREAD,
@@ -29,7 +30,6 @@ from ctxrot_pipeline.traces.parsing.conversation import id_from_place
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.providers import OPENAI, special_tier
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import TranscriptReader
 
 FORMAT = "codex"

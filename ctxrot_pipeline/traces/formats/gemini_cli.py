@@ -8,6 +8,7 @@ from typing import Any
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Location
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, session_key
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, parse_content
@@ -15,7 +16,6 @@ from ctxrot_pipeline.traces.parsing.conversation import id_from_place
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.usage import Dialect, warn_of_unknown_call
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import TranscriptReader
 from ctxrot_pipeline.traces.spans.messages import as_text, chat_messages
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Severity
+from ctxrot_pipeline.inputs.json_values import parse_embedded
+from ctxrot_pipeline.inputs.sqlite import tables_in
 from ctxrot_pipeline.traces.formats.otel.reader import as_hex
 from ctxrot_pipeline.traces.model import Session, Usage
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
@@ -18,8 +20,6 @@ from ctxrot_pipeline.traces.parsing.providers import (
 from ctxrot_pipeline.traces.parsing.shared_totals import share_out
 from ctxrot_pipeline.traces.parsing.usage import check_session_total
 from ctxrot_pipeline.traces.reader import Database, TranscriptReader
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
-from ctxrot_pipeline.traces.sources.sqlite import tables_in
 from ctxrot_pipeline.traces.spans.messages import structured
 from ctxrot_pipeline.traces.spans.model import Span, outcome
 from ctxrot_pipeline.traces.spans.sessions import sessions_of

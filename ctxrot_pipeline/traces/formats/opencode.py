@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from ctxrot_pipeline.core.problems import Code, Severity, describe
+from ctxrot_pipeline.inputs.json_values import parse_embedded
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
     MAIN_THREAD,
@@ -21,9 +23,7 @@ from ctxrot_pipeline.traces.parsing.chat_content import images_in
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.usage import Dialect, check_session_total, warn_of_unknown_call
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import Database, RecordReader
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
 
 FORMAT = "opencode"
 

@@ -9,9 +9,9 @@ import msgspec
 import xxhash
 
 from ctxrot_pipeline.core.problems import Code
+from ctxrot_pipeline.inputs.json_values import parse_embedded
 from ctxrot_pipeline.traces.model import Image, Images, Role, ToolCall
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
 
 ROLES: dict[str, Role] = {
     "system": "system",

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from ctxrot_pipeline.inputs.json_values import parse_embedded
 from ctxrot_pipeline.traces.parsing.chat_content import CALL_ITEMS, RESULT_ITEMS, ROLES
 from ctxrot_pipeline.traces.parsing.fields import first_of
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
 
 Json = dict[str, Any]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Location
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import (
     ORIGINAL_RANK,
     adapt_tool_call,
@@ -16,7 +17,6 @@ from ctxrot_pipeline.traces.model import MAIN_THREAD, Session, Step, ToolCall, U
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, ToolResult, parse_message
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import TranscriptReader
 from ctxrot_pipeline.traces.spans.messages import Json, as_text, chat_messages, structured
 from ctxrot_pipeline.traces.spans.model import Span

@@ -4,7 +4,7 @@ import sqlite3
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ctxrot_pipeline.traces.sources.sqlite import tables_in
+from ctxrot_pipeline.inputs.sqlite import tables_in
 
 VERSION = 2
 

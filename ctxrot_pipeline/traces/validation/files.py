@@ -11,9 +11,7 @@ from ctxrot_pipeline.config import Limits, Profile
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.unpacking import READ_ERRORS, chunked, chunks_of, path_text, unpack
-from ctxrot_pipeline.runtime.executors import LocalExecutor, releasing
-from ctxrot_pipeline.runtime.workers import packed
-from ctxrot_pipeline.traces.sources.files import (
+from ctxrot_pipeline.inputs.files import (
     SQLITE_MAGIC,
     as_utf8,
     find_files,
@@ -24,15 +22,17 @@ from ctxrot_pipeline.traces.sources.files import (
     require_paths,
     unreadable,
 )
-from ctxrot_pipeline.traces.sources.json_records import (
+from ctxrot_pipeline.inputs.json_records import (
     JSON_SUFFIXES,
     is_line_oriented,
     read_lines,
     read_records,
     starts_like_json,
 )
-from ctxrot_pipeline.traces.sources.json_values import Record
-from ctxrot_pipeline.traces.sources.line_ranges import LineRange, line_ranges
+from ctxrot_pipeline.inputs.json_values import Record
+from ctxrot_pipeline.inputs.line_ranges import LineRange, line_ranges
+from ctxrot_pipeline.runtime.executors import LocalExecutor, releasing
+from ctxrot_pipeline.runtime.workers import packed
 from ctxrot_pipeline.traces.validation.records import check_for_producer
 from ctxrot_pipeline.traces.validation.result import ValidationResult
 

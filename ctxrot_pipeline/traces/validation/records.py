@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ctxrot_pipeline.config import Profile
 from ctxrot_pipeline.core.problems import Code, Problem, Severity
-from ctxrot_pipeline.traces.sources.json_values import Record
+from ctxrot_pipeline.inputs.json_values import Record
 from ctxrot_pipeline.traces.validation.consistency import consistency_problems
 from ctxrot_pipeline.traces.validation.schema import is_valid, schema_problems
 

@@ -6,8 +6,8 @@ import dspy
 import pytest
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.redaction import Redactor
 from ctxrot_pipeline.core.tables import AnalysedTables
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.deep import checks
 from ctxrot_pipeline.stages.deep.dossier import Dossier
 from ctxrot_pipeline.stages.read.texts import session_texts

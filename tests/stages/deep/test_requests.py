@@ -8,7 +8,7 @@ import dspy
 import pytest
 
 from ctxrot_pipeline.config import DeepSettings, ModelSettings, RunConfig
-from ctxrot_pipeline.core.redaction import Redactor
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.deep import models
 from ctxrot_pipeline.stages.deep.access import endpoints
 from ctxrot_pipeline.stages.deep.errors import AnalysisError, StopError

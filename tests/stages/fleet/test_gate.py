@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.stages.fleet.comparison import compare
-from ctxrot_pipeline.stages.fleet.gate import regressions
+from ctxrot_pipeline.stages.compare.comparison import compare
+from ctxrot_pipeline.stages.compare.gate import regressions
 from tests.builders import record, shell, simple, step, worked
 from tests.support import Output, cli, write_jsonl
 

@@ -5,8 +5,8 @@ import pytest
 
 from ctxrot_pipeline import pipeline
 from ctxrot_pipeline.config import Filters, GateSettings, ReportSettings
-from ctxrot_pipeline.stages.report import stage
-from ctxrot_pipeline.stages.report.bill import Bill
+from ctxrot_pipeline.views import writing as stage
+from ctxrot_pipeline.views.fleet.bill import Bill
 from tests.builders import call, looping, simple, worked
 from tests.session_pages import excerpts_of
 from tests.support import SAMPLES, assert_same_tables, run_fleet, write_jsonl

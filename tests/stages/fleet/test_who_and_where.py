@@ -10,9 +10,9 @@ import pytest
 
 from ctxrot_pipeline import run_pipeline
 from tests.builders import lm_call, native, simple
-from tests.stages.report.test_report import pages
 from tests.support import Output, cli, run_fleet, write_jsonl
 from tests.traces.formats.test_claude_code import reply
+from tests.views.test_report import pages
 
 PLACES = {
     "home": ("/srv/shop", "main"),

@@ -12,8 +12,8 @@ from pathlib import PureWindowsPath
 import pytest
 
 from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.traces.sources import sqlite
-from ctxrot_pipeline.traces.sources.sqlite import database_uri
+from ctxrot_pipeline.inputs import sqlite
+from ctxrot_pipeline.inputs.sqlite import database_uri
 from tests.builders import (
     STARTED,
     ctxrot_export,

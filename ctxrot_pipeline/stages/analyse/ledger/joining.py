@@ -17,9 +17,9 @@ from ctxrot_pipeline.core.tables import (
     problems_frame,
     running_number,
 )
+from ctxrot_pipeline.inputs.pieces import Piece, follow_claims, missing_files
 from ctxrot_pipeline.stages.analyse.ledger.numbering import Numbering
 from ctxrot_pipeline.traces.model import MAIN_THREAD
-from ctxrot_pipeline.traces.pieces import Piece, follow_claims, missing_files
 
 _PLACES = {"session_key": pl.String, "key": pl.String, "order": pl.Int64, "as_thread": pl.String}
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
+from ctxrot_pipeline.inputs.json_values import parse_embedded
 
 _NUMBERING = re.compile(r"^\W*+\d++[.)] ")
 _FEWEST_LINES = 5

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ctxrot_pipeline.core.redaction import Redactor
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.read.signs.turns import Signs
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Session
 

@@ -10,8 +10,8 @@ from typing import Any
 import xxhash
 
 from ctxrot_pipeline.config.tool_map import plain_name
+from ctxrot_pipeline.inputs.json_values import parse_embedded
 from ctxrot_pipeline.stages.read.tool_calls.shell_syntax import Command, Pipeline
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
 
 # Each value that isn't empty, by its place among the arguments.
 Leaves = dict[str, str]

@@ -12,6 +12,8 @@ from typing import Annotated, Any, get_args
 import msgspec
 
 from ctxrot_pipeline.core.problems import Code, Severity
+from ctxrot_pipeline.inputs.json_values import parse_embedded
+from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import (
     NATIVE_RANK,
     adapt_tool_call,
@@ -33,9 +35,7 @@ from ctxrot_pipeline.traces.parsing.chat_content import ROLES
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.usage import Dialect
-from ctxrot_pipeline.traces.pieces import Piece
 from ctxrot_pipeline.traces.reader import RecordReader, UnusableRecordError
-from ctxrot_pipeline.traces.sources.json_values import parse_embedded
 from ctxrot_pipeline.traces.store.prompts import prompts_of
 
 FORMAT = "ctxrot-native"

@@ -7,16 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
+from ctxrot_pipeline.inputs.json_values import Record
+from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, is_locked, read_database, readable_rows
 from ctxrot_pipeline.traces.formats.ctxrot import native as ctxrot_native
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import STORE_RANK
 from ctxrot_pipeline.traces.reader import RecordReader
-from ctxrot_pipeline.traces.sources.json_values import Record
-from ctxrot_pipeline.traces.sources.sqlite import (
-    LAST_ROWID,
-    is_locked,
-    read_database,
-    readable_rows,
-)
 from ctxrot_pipeline.traces.store import layout
 from ctxrot_pipeline.traces.store.rows import CALL_ORDER, Row, call_rows
 

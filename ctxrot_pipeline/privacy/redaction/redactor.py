@@ -1,0 +1,142 @@
+"""Blanking secrets in text and in JSON."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from ctxrot_pipeline.privacy.redaction.commands import COMMANDS
+from ctxrot_pipeline.privacy.redaction.pairs import PAIR_HINT, PAIRS, last_word, paired_spans
+from ctxrot_pipeline.privacy.redaction.places import PLACES, WEBHOOK_HINT
+from ctxrot_pipeline.privacy.redaction.randomness import SHORTEST_RANDOM, random_spans
+from ctxrot_pipeline.privacy.redaction.settings import SETTING_HINT, Span, is_secret, secret_spans
+from ctxrot_pipeline.privacy.redaction.shapes import EMAIL, SHAPES, TOKEN, TOKEN_HINT
+
+REDACTED = "[REDACTED]"
+
+_QUOTE = re.compile(r"""\\?"|'""")
+# A shorter one, such as the "none" given to a local server, would blank ordinary words.
+_SHORTEST_LITERAL = 8
+_LONG_WORD = re.compile(r"[\w.+/=-]{15,}+", re.ASCII)
+_NAMES_A_VALUE = ("name", "key", "Name", "Key", "ParameterKey")
+_VALUES = ("value", "Value", "ParameterValue")
+_ID = re.compile(r"(?:^|_)(?:ids?|thread)$|^session_key$")
+# Searched beyond a cut, since half a secret is no longer recognised.
+_MARGIN = 300
+
+
+class Redactor:
+    def __init__(
+        self,
+        patterns: Iterable[str] = (),
+        literals: Iterable[str | None] = (),
+        built_in: bool = True,
+    ) -> None:
+        exact = (re.escape(text) for text in literals if text and len(text) >= _SHORTEST_LITERAL)
+        self._own, self._built_in = [*exact, *patterns], built_in
+
+    @cached_property
+    def patterns(self) -> list[re.Pattern[str]]:
+        """Those that were given, without the built-in rules."""
+        return list(map(re.compile, self._own))
+
+    def text(self, text: str, is_id: bool = False) -> str:
+        """An id is random by nature, so that alone doesn't make it a secret."""
+        for pattern in self.patterns:
+            text = pattern.sub(_blanked, text)
+        if not (text and self._built_in):
+            return text
+        lowered = text.lower()
+        for rule in SHAPES:
+            text = rule.pattern.sub(_blanked, text) if rule.may_match(lowered) else text
+        text = _without(text, _token_spans(text))
+        for rule in (*PLACES, *COMMANDS):
+            text = rule.pattern.sub(_blanked, text) if rule.may_match(lowered) else text
+        text = _without(text, paired_spans(text, lowered))
+        text = _without(text, secret_spans(text))
+        text = text if is_id else _without(text, random_spans(text))
+        # Addresses last, since a password may look like one in part.
+        return EMAIL.sub(REDACTED, text) if "@" in text else text
+
+    def hints(self, is_id: bool = False) -> list[str]:
+        """Patterns for Polars. The built-in rules change only a text that all of them match."""
+        if not self._built_in:
+            return [r"[^\s\S]"]
+        random = "" if is_id else rf"|[\w-]{{{SHORTEST_RANDOM}}}"
+        alone = rf"(?-u:{TOKEN_HINT}|(?i:{WEBHOOK_HINT}){random})"
+        words = (hint for rule in (*SHAPES, *PLACES, *COMMANDS, *PAIRS) for hint in rule.hints)
+        named = "|".join([*map(re.escape, words), SETTING_HINT, PAIR_HINT, "@"])
+        return [rf"[^A-Za-z0-9_./-]|{alone}", rf"(?i:{named})|{alone}"]
+
+    def start(self, text: str, length: int) -> str:
+        """Its first characters, with an ellipsis if there are more."""
+        text = text.strip()
+        redacted = self.text(text[: length + _MARGIN])
+        # Where blanks made it shorter, the margin's own end would show, and that may be cut too.
+        kept = min(length, len(redacted) - _MARGIN // 2) if len(text) > length + _MARGIN else length
+        return redacted[: max(kept, 0)] + "…" * (len(redacted) > kept)
+
+    def value(self, value: Any, is_id: bool = False) -> Any:
+        """Every string of a JSON value. JSON within a string stays JSON."""
+        if isinstance(value, dict):
+            return {
+                self.text(key, is_id=True) if isinstance(key, str) else key: REDACTED
+                if self._is_secret(key, value)
+                else self.value(each, names_an_id(str(key)))
+                for key, each in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return self._as_command([self.value(each, is_id) for each in value])
+        if not isinstance(value, str):
+            return value
+        if value.startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):
+                redacted = self.value(parsed := json.loads(value))
+                return value if redacted == parsed else json.dumps(redacted)
+        return self.text(value, is_id)
+
+    def _is_secret(self, key: Any, members: dict[Any, Any]) -> bool:
+        names = [members.get(each) for each in _NAMES_A_VALUE] if key in _VALUES else [str(key)]
+        return self._built_in and any(
+            is_secret(last_word(name), members[key]) for name in names if isinstance(name, str)
+        )
+
+    def _as_command(self, words: list[Any]) -> list[Any]:
+        """In a list of arguments, it is the flag before a secret that gives it away."""
+        if all(isinstance(word, str) for word in words) and any(w[:1] == "-" for w in words):
+            with suppress(ValueError):
+                return list(json.loads(self.text(json.dumps(words, ensure_ascii=False))))
+        return words
+
+
+def names_an_id(name: str) -> bool:
+    return bool(_ID.search(name))
+
+
+def _token_spans(text: str) -> Iterable[Span]:
+    """Only long words are searched, since the pattern would be slow at every letter of prose."""
+    for word in _LONG_WORD.finditer(text):
+        yield from (token.span() for token in TOKEN.pattern.finditer(text, *word.span()))
+
+
+def _without(text: str, spans: Iterable[Span]) -> str:
+    kept, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            kept.append(text[position:start])
+        position = max(position, end)
+    return REDACTED.join([*kept, text[position:]])
+
+
+def _blanked(match: re.Match[str]) -> str:
+    if not match[0]:
+        return ""
+    if match.groupdict().get("secret") is None:
+        return REDACTED
+    start, end = match.span("secret")
+    quote = _QUOTE.match(match["secret"])
+    marks = quote[0] if quote else ""
+    before, after = match.string[match.start() : start], match.string[end : match.end()]
+    return f"{before}{marks}{REDACTED}{marks}{after}"

@@ -1,0 +1,187 @@
+"""What the published tables show in place of a secret, or of a name that may not be shared."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import TypeVar
+
+import polars as pl
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.tables import Tables, collected
+from ctxrot_pipeline.privacy.redaction import REDACTED
+from ctxrot_pipeline.traces.model import MAIN_THREAD
+
+SomeTables = TypeVar("SomeTables", bound=Tables)
+
+# Every other text column is searched, so that a new one is safe without being listed.
+_OUR_WORDS = {
+    *("session_key", "format", "purpose", "not_checked", "grade", "severity", "flag_reasons"),
+    *("entropy_level", "cadence", "budget_risk", "best_action", "cost_source", "window_source"),
+    *("compaction_source", "scope", "effect", "stopped_by", "role", "part", "kind", "policy"),
+    *("not_replayable", "status", "code"),
+}
+# Within a family, a value has one alias in all tables. Files come first, since ids may name them.
+_FAMILIES = {
+    "file": ("source_file", "file"),
+    "session": ("session_id",),
+    "thread": ("thread", "started_thread"),
+    "pointer": ("source_pointer", "pointer"),
+    "id": ("call_id", "provider_call_id", "example", "model", "priced_as"),
+    **{name: (name,) for name in ("project", "repository", "branch", "tags")},
+    "sentence": ("evidence", "remedy", "message", "reason", "report"),
+}
+_FAMILY_OF = {column: family for family, columns in _FAMILIES.items() for column in columns}
+_OF_IDS = ("file", "session", "thread", "pointer", "id")
+_NUMBERED = ("file", "project", "repository", "branch")
+_NAMED_AFTER_FILES = ("session", "thread")
+_ROWS_AT_ONCE = 250_000
+_SEPARATOR = re.compile(r"[/\\]")
+_POSITION = re.compile(r":\d+$")
+_OPAQUE = re.compile(r"(?:agent-)?(?=.*\d)[0-9a-f-]{7,}")
+# To the end, since a path may have spaces in it.
+_FROM_A_PATH = re.compile(r"""(?<![^\s=:"'(/])(?<!:/)(?:~?/[^/\s]++/|[A-Za-z]:\\)(?s:.*)""")
+_NO_FIELD_NAME = re.compile(r"(?<=/sessions/)[^/]+|(?<=/)(?![\w-]*(?:/|$))[^/]+")
+
+
+class StandIns:
+    """For one run. Values that differ get aliases that differ, so joins and counts still hold."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self._redactor = config.redaction.redactor()
+        self._hints = {is_id: self._redactor.hints(is_id) for is_id in (True, False)}
+        self._hides_names = not config.report.content
+        # By family, each value that was looked at, with what stands for it.
+        self.shown: dict[str, dict[str, str]] = defaultdict(dict)
+        self._uses: Counter[tuple[str, str]] = Counter()
+        self._parts_of_paths: set[str] = set()
+        self._tags: dict[tuple[str, str], str] = {}
+
+    def replacements(self, table: pl.LazyFrame) -> list[pl.Expr]:
+        """One for each column that has something to hide."""
+        columns = _from_traces(table.collect_schema())
+        suspects: dict[str, set[str]] = {name: set() for name in columns}
+        for rows in _slices(table.select(columns)):
+            for name, value in self._suspects(rows):
+                suspects[name].add(value)
+        changes = {
+            name: self._changes(_family(name), suspects[name])
+            for name in sorted(columns, key=lambda name: _family(name) != "file")
+        }
+        return [pl.col(name).replace(shown) for name, shown in changes.items() if shown]
+
+    def undone(self, tables: SomeTables) -> SomeTables:
+        """For reading a session's text from its source again."""
+        names = (each.name for each in fields(tables))
+        return replace(tables, **{name: self.restored(getattr(tables, name)) for name in names})
+
+    def restored(self, table: pl.DataFrame) -> pl.DataFrame:
+        columns = [
+            pl.col(name).replace(originals)
+            for name in _from_traces(table.schema)
+            if (originals := self._originals.get(_family(name)))
+        ]
+        return table.with_columns(columns) if columns else table
+
+    @cached_property
+    def _originals(self) -> dict[str, dict[str, str]]:
+        return {
+            family: {alias: value for value, alias in shown.items() if alias != value}
+            for family, shown in self.shown.items()
+            if family != "sentence"
+        }
+
+    def _suspects(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Polars rules out nearly all of them, in a small part of the time that Python would."""
+        name, value = pl.col("variable"), pl.col("value")
+
+        def is_of(families: tuple[str, ...]) -> pl.Expr:
+            return name.is_in([each for each in rows.columns if _family(each) in families])
+
+        distinct = rows.lazy().select(pl.all().unique().implode())
+        values = collected(distinct.unpivot().explode("value").drop_nulls())
+        for is_id, hints in self._hints.items():
+            found = values.filter(is_of(_OF_IDS) == is_id)
+            for hint in hints:
+                found = found.filter(value.str.contains(hint)) if found.height else found
+            yield from found.iter_rows()
+        for pattern in self._redactor.patterns:
+            yield from (pair for pair in values.iter_rows() if pattern.search(pair[1]))
+        if self._hides_names:
+            is_name = is_of((*_NUMBERED, *_NAMED_AFTER_FILES, "pointer"))
+            yield from values.filter(is_name | value.str.contains(r"[/\\]")).iter_rows()
+
+    def _changes(self, family: str, values: set[str]) -> dict[str, str]:
+        shown = self.shown[family]
+        for value in sorted(values - shown.keys()):
+            shown[value] = self._alias(family, value)
+        return {value: shown[value] for value in values if shown[value] != value}
+
+    def _alias(self, family: str, value: str) -> str:
+        if family == "thread" and value == MAIN_THREAD:
+            return value
+        if self._hides_names:
+            if family == "file":
+                self._parts_of_paths.update(_names_in(value))
+            if family in _NUMBERED or (family in _NAMED_AFTER_FILES and self._names_a_file(value)):
+                return f"{family} {self._next(family, '')}"
+        if family == "tags":
+            return self._of_tags(value)
+        blanked = self._redactor.text(self._without_paths(family, value), family in _OF_IDS)
+        return blanked if family == "sentence" else self._distinct(family, blanked)
+
+    def _of_tags(self, text: str) -> str:
+        tags, shown = json.loads(text), {}
+        for pair in tags.items():
+            key, value = (self._without_paths("tags", each) for each in pair)
+            ((key, value),) = self._redactor.value({key: value}).items()
+            if pair not in self._tags:
+                self._tags[pair] = self._distinct(f"tag {key}", value)
+            shown[key] = self._tags[pair]
+        return text if shown == tags else json.dumps(shown, ensure_ascii=False, sort_keys=True)
+
+    def _without_paths(self, family: str, value: str) -> str:
+        """A local model or a tag may be a path, and so may a trace's own key in a pointer."""
+        pattern = _NO_FIELD_NAME if family == "pointer" else _FROM_A_PATH
+        return pattern.sub(REDACTED, value) if self._hides_names else value
+
+    def _distinct(self, family: str, blanked: str) -> str:
+        number = self._next(family, blanked) if REDACTED in blanked else 1
+        return blanked.replace(REDACTED, f"{REDACTED}#{number}", 1) if number > 1 else blanked
+
+    def _next(self, family: str, text: str) -> int:
+        self._uses[family, text] += 1
+        return self._uses[family, text]
+
+    def _names_a_file(self, value: str) -> bool:
+        """A trace without an id is named after its file."""
+        parts = _SEPARATOR.split(_POSITION.sub("", value))
+        return any(part in self._parts_of_paths and not _OPAQUE.fullmatch(part) for part in parts)
+
+
+def _from_traces(schema: pl.Schema) -> list[str]:
+    return [name for name, kind in schema.items() if kind == pl.String and name not in _OUR_WORDS]
+
+
+def _family(column: str) -> str:
+    return _FAMILY_OF.get(column, "name")
+
+
+def _slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    start = 0
+    while (rows := collected(table.slice(start, _ROWS_AT_ONCE))).height:
+        yield rows
+        if rows.height < _ROWS_AT_ONCE:
+            return
+        start += _ROWS_AT_ONCE
+
+
+def _names_in(path: str) -> Iterator[str]:
+    """Each folder and file, with and without its endings."""
+    for part in _SEPARATOR.split(path):
+        while part:
+            yield part
+            part = part.rpartition(".")[0]

@@ -1,0 +1,221 @@
+"""Advice that no replay can price: from findings, trouble, and calls that keep failing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.config.tool_map import Effect
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, joined, known_sum
+from ctxrot_pipeline.policies.levers import agent_named, agents, habits
+from ctxrot_pipeline.stages.advice.savings import Fleet, dearest_first
+from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK, EDITED
+from ctxrot_pipeline.stages.analyse.findings.errors import FAILED_RETRY
+from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN, kinds
+from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
+from ctxrot_pipeline.stages.analyse.findings.model import commonest
+from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
+from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
+from ctxrot_pipeline.stages.fleet.summary import Recommendation
+from ctxrot_pipeline.traces.model import MAIN_THREAD
+
+TROUBLE = "trouble"
+
+_FAILING_CALL = "failing_call"
+_RECURS_FROM = 3
+_ABOUT_ONE_CALL = (LOOP.name, POLLING.name, FAILED_RETRY.name)
+_GROUPS_AT_MOST = 20
+_RISK = "The figure is not replayed: it is the most that this could have saved."
+
+
+@dataclass(frozen=True)
+class FindingsAdvice:
+    tables: Overview
+    fleet: Fleet
+    config: RunConfig
+
+    def items(self) -> Iterator[Recommendation]:
+        findings = self._with_agents(self.tables.findings).rename(
+            {"wasted_usd": "saved_usd", "wasted_tokens": "saved_tokens", "first_step": "step"}
+        )
+        yield from self._of_waste(findings.filter(~pl.col("is_trouble")))
+        yield from map(self._of_trouble, _dearest_groups(findings.filter("is_trouble"), "agent"))
+        yield from self._of_failing_calls()
+
+    def _of_waste(self, findings: pl.DataFrame) -> Iterator[Recommendation]:
+        signature, kind = pl.col("signature"), pl.col("kind")
+        sessions = pl.col("session_key").n_unique().over("agent", kind, signature)
+        recurs = kind.is_in(_ABOUT_ONE_CALL) & (sessions >= _RECURS_FROM)
+        # What is left to say of the other built-in kinds, the levers and policies say.
+        is_own_loop = ~pl.col("agent").is_in(list(agents())).fill_null(False)
+        findings = findings.filter(
+            # Where nothing had changed, the provider's cache missed, which no user can mend.
+            (kind != CACHE_BREAK.name) | pl.col("evidence").str.contains(EDITED, literal=True),
+            kind.is_in(list(habits().instructions))
+            | (kind.is_in(list(habits().code)) & is_own_loop)
+            | ~kind.is_in([each.name for each in BUILT_IN]),
+        ).with_columns(recurring=pl.when(recurs).then(signature))
+        for group in _dearest_groups(findings, "agent", "kind", "tool_name", "recurring"):
+            first = group.row(0, named=True)
+            about, tool = kinds(self.config)[first["kind"]], first["tool_name"]
+            subject = f": one {tool} call" if first["recurring"] else f": {tool}"
+            times = "once" if group.height == 1 else counted(group.height, "time")
+            reason = f"{about.meaning.capitalize()}. Found {times} in {_sessions(group)}."
+            title = about.advice + (subject if tool else "")
+            yield self._item(group, about.name, [about.name], title, reason, first["remedy"])
+
+    def _of_trouble(self, episodes: pl.DataFrame) -> Recommendation:
+        by_kind = episodes.group_by("kind", maintain_order=True).agg(
+            pl.col("saved_usd", "saved_tokens").sum()
+        )
+        names = dearest_first(by_kind, "saved_usd", "saved_tokens")["kind"].to_list()[:2]
+        about = kinds(self.config)[names[0]]
+        sentences = [f"{counted(episodes.height, 'episode')} of trouble in {_sessions(episodes)}."]
+        is_own = pl.col("agent").eq_missing(episodes["agent"][0])
+
+        def contexts(scan: Scan) -> pl.LazyFrame:
+            own = scan("sessions").filter(is_own)
+            main = scan("steps").filter(thread=MAIN_THREAD)
+            return main.join(own, on="session_key", how="semi").select("context_tokens")
+
+        starts = self.tables.gathered(
+            lambda scan: scan("steps").join(episodes.lazy(), on=STEP_KEY).select("context_tokens")
+        )
+        if start := starts.to_series().quantile(0.5):
+            usual = self.tables.gathered(contexts).to_series()
+            sentences.append(
+                f"They begin at a median of {start:,.0f} tokens of context, "
+                f"against {usual.quantile(0.5) or 0:,.0f} for all calls."
+            )
+        sentences += self._culprits(episodes)
+        return self._item(episodes, TROUBLE, names, about.advice, " ".join(sentences), about.remedy)
+
+    def _culprits(self, episodes: pl.DataFrame) -> Iterator[str]:
+        """The command that fails, and the file that is edited, in most of the episodes."""
+        within = (
+            episodes.with_row_index("episode")
+            .filter(pl.col("kind") != REVERSAL.name)
+            .select("episode", "session_key", step=pl.int_ranges("step", pl.col("last_step") + 1))
+            .explode("step")
+            .lazy()
+        )
+        failed = ("tool_calls", pl.col("failed"), pl.coalesce("program", "tool_name"))
+        is_edit = pl.col("effect") == Effect.WRITE.value
+        edited = ("file_accesses", is_edit, pl.col("path").str.extract(r"([^/]+)$"))
+
+        def pairs(table: str, counts: pl.Expr, name: pl.Expr) -> pl.DataFrame:
+            return self.tables.gathered(
+                lambda scan: (
+                    scan(table)
+                    .filter(counts)
+                    .join(within, on=STEP_KEY)
+                    .select("episode", name=name)
+                    .drop_nulls()
+                    .unique()
+                )
+            )
+
+        for source, verb in ((failed, "A call of {} fails"), (edited, "The file {} is edited")):
+            top = pairs(*source).filter(pl.col("name") == commonest("name"))
+            if top.height >= 2:
+                yield f"{verb.format(top['name'][0])} in {top.height:,} of them."
+
+    def _of_failing_calls(self) -> Iterator[Recommendation]:
+        """One failure is no finding within a session, but the same in many is a broken set-up."""
+        tables, same = self.tables, ("agent", "action_hash", "result_hash")
+        is_found = pl.col("action_hash").is_in(tables.findings["signature"].drop_nulls().implode())
+
+        def failures(scan: Scan) -> pl.LazyFrame:
+            steps = scan("steps").filter(~pl.col("copied"))
+            return (
+                scan("tool_calls")
+                .with_columns(in_step=pl.len().over(STEP_KEY))
+                .filter(pl.col("failed"), ~is_found, pl.col("result_hash").is_not_null())
+                .select(*CALL_KEY, "tool_name", "action_hash", "result_hash", "in_step")
+                .join(
+                    steps.select(*STEP_KEY, "context_tokens", "cost_usd"),
+                    on=STEP_KEY,
+                    maintain_order="left",
+                )
+            )
+
+        calls = (
+            tables.gathered(failures)
+            .pipe(self._with_agents)
+            .filter(pl.col("session_key").n_unique().over(same) >= _RECURS_FROM)
+            .with_columns(
+                saved_usd=pl.col("cost_usd") / pl.col("in_step"),
+                saved_tokens=pl.col("context_tokens") // pl.col("in_step"),
+                evidence=pl.lit("It failed."),
+                path=None,
+            )
+        )
+        for group in _dearest_groups(calls, *same):
+            yield self._item(
+                group,
+                _FAILING_CALL,
+                [_FAILING_CALL],
+                f"Mend a call that keeps failing: {group['tool_name'][0]}",
+                f"The same call got the same error in {_sessions(group)}. "
+                "The figure is what the steps that made it cost, and is not counted as waste.",
+                "Make it work in the agent's environment, or say what to use in its place.",
+            )
+
+    def _item(
+        self,
+        rows: pl.DataFrame,
+        setting: str,
+        names: list[str],
+        title: str,
+        reason: str,
+        remedy: str,
+    ) -> Recommendation:
+        first, redacted = rows.row(0, named=True), self.config.redaction.redactor().text
+        lines = [habits().instructions[name] for name in names if name in habits().instructions]
+        if first["agent"] not in agents() and names[0] in habits().code:
+            snippet, where = habits().code[names[0]], f"{remedy} In your agent's code, for example:"
+        elif lines:
+            snippet, where = (
+                "\n".join(lines),
+                f"Add this to {agent_named(first['agent']).instructions}.",
+            )
+        else:
+            snippet, where = "", remedy
+        saved = rows.group_by("session_key").agg(
+            known_sum(pl.col("saved_usd")).alias("saved_usd"), pl.col("saved_tokens").sum()
+        )
+        evidence = redacted(": ".join(filter(None, (first["path"], first["evidence"]))))
+        return Recommendation(
+            **vars(self.fleet.saving(saved.sort("session_key"))),
+            agent=first["agent"],
+            setting=setting,
+            value=names[0] if setting == TROUBLE else first["tool_name"] or "true",
+            snippet=snippet,
+            basis="findings",
+            title=title,
+            reason=redacted(reason),
+            where=where,
+            risk=_RISK,
+            at_most=True,
+            example=self.fleet.example(
+                first["session_key"], first["step"], evidence, first["call"]
+            ),
+        )
+
+    def _with_agents(self, table: pl.DataFrame) -> pl.DataFrame:
+        return joined(table, self.tables.sessions.select("session_key", "agent"), "session_key")
+
+
+def _dearest_groups(rows: pl.DataFrame, *key: str) -> list[pl.DataFrame]:
+    """Each with its dearest row first."""
+    rows = dearest_first(rows, "saved_usd", "saved_tokens")
+    sums = rows.group_by(key, maintain_order=True).agg(pl.col("saved_usd", "saved_tokens").sum())
+    chosen = dearest_first(sums, "saved_usd", "saved_tokens").head(_GROUPS_AT_MOST)
+    kept = rows.join(chosen, on=key, how="semi", nulls_equal=True, maintain_order="left")
+    return kept.partition_by(key, maintain_order=True)
+
+
+def _sessions(rows: pl.DataFrame) -> str:
+    return counted(rows["session_key"].n_unique(), "session")

@@ -1,0 +1,116 @@
+"""Searching each of an agent's levers for a value that saves much and asks little."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.core.tables import collected
+from ctxrot_pipeline.llm.caching import cache_rules
+from ctxrot_pipeline.policies.levers import Lever, WhatIf
+from ctxrot_pipeline.stages.advice.savings import SAVED, Fleet
+from ctxrot_pipeline.stages.fleet.summary import Recommendation, Saving, Trial
+from ctxrot_pipeline.stages.replay.sums import by_session
+from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts, plainest_breach
+from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
+from ctxrot_pipeline.stages.replay.what_if.effects import replayed_threads
+
+# The knee is the most cautious value that saves this much of what the best one does.
+_KNEE = 0.7
+# A cap that cuts more of the results than this would change how the agent works.
+_MOST_CAPPED = 0.15
+
+
+@dataclass(frozen=True)
+class Option:
+    advice: Recommendation
+    change: WhatIf | None = None
+
+
+@dataclass(frozen=True)
+class _Tried:
+    change: WhatIf
+    breaches: int
+    saving: Saving
+    sessions: int
+    summary_calls: int
+
+
+def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[pl.DataFrame]:
+    """What each set of changes saves by session, just as `--what-if` gives it."""
+    found: dict[str, list[pl.DataFrame]] = {str(number): [] for number in range(len(trials))}
+    for threads in replayed_threads(recorded, dict(zip(found, trials, strict=True))):
+        rows = collected(by_session(threads).select("policy", *SAVED, "summary_calls"))
+        for (label,), own in rows.partition_by("policy", as_dict=True, include_key=False).items():
+            found[str(label)].append(own)
+    return [pl.concat(parts) for parts in found.values()]
+
+
+def lever_options(recorded: AgentCalls, fleet: Fleet) -> Iterator[Option]:
+    levers = [each for each in recorded.agent.levers if each.values and _may_apply(each, recorded)]
+    changes = [WhatIf(lever, value) for lever in levers for value in lever.values]
+    # A value that nothing exceeded is no change for this user.
+    breached = [
+        each for each in zip(changes, breach_counts(changes, recorded), strict=True) if each[1]
+    ]
+    saved = replayed(recorded, [[change] for change, _ in breached]) if breached else []
+    tried = [
+        _Tried(change, count, fleet.saving(rows), rows.height, int(rows["summary_calls"].sum()))
+        for (change, count), rows in zip(breached, saved, strict=True)
+    ]
+    for lever in levers:
+        own = {each.change.value: each for each in tried if each.change.lever is lever}
+        if option := _chosen(lever, own, recorded, fleet):
+            yield option
+
+
+def _may_apply(lever: Lever, recorded: AgentCalls) -> bool:
+    """Most fleets of people's own loops are spared the loading of their calls."""
+    if lever.effect == "demos":
+        return not collected(recorded.scan("spend").filter(part="demos").head(1)).is_empty()
+    if lever.effect == "caching":
+        models = recorded.scan("steps").select("priced_as").unique().collect().to_series()
+        return any(cache_rules(model).on_request for model in models)
+    return True
+
+
+def _chosen(
+    lever: Lever, tried: dict[float | str, _Tried], recorded: AgentCalls, fleet: Fleet
+) -> Option | None:
+    allowed = [each for value, each in tried.items() if lever.words or value != lever.values[-1]]
+    if lever.effect == "cap":
+        allowed = [each for each in allowed if each.breaches <= _MOST_CAPPED * recorded.own_results]
+    best = max((each.saving.share for each in allowed), default=0)
+    if best <= 0:
+        return None
+    knee = next(each for each in allowed if each.saving.share >= _KNEE * best)
+    change, value = knee.change, knee.change.value
+    example, sessions = plainest_breach(change, recorded)
+    reason = f"In {counted(sessions, 'session')}, {knee.breaches:,} {COUNTED[lever.effect]}."
+    risk = lever.risk
+    if summaries := knee.summary_calls // recorded.agent.compaction.summary_calls:
+        risk += (
+            f" It makes {counted(summaries, 'compaction')} in {counted(knee.sessions, 'session')}."
+        )
+    shown = f"{value:,}" if isinstance(value, int) else str(value)
+    advice = Recommendation(
+        **vars(knee.saving),
+        agent=recorded.name,
+        setting=lever.setting,
+        value=value,
+        snippet=change.filled(lever.snippet),
+        basis="what_if",
+        title=lever.title.replace("VALUE", shown),
+        reason=reason,
+        where=lever.where + (f" Known to work from {lever.since}." if lever.since else ""),
+        risk=risk,
+        at_most=lever.at_most,
+        example=fleet.example(example.session_key, example.step, example.evidence, example.call),
+        curve=[
+            Trial(each, tried[each].saving.share if each in tried else 0)
+            for each in lever.values
+            if not lever.words
+        ],
+    )
+    return Option(advice, None if lever.at_most else change)

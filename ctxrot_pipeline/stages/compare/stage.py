@@ -1,0 +1,41 @@
+"""Comparing a run's figures with an earlier run's, and holding them to the gate."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import polars as pl
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.tables import collected, scan_table
+from ctxrot_pipeline.runtime.workspace import Workspace
+from ctxrot_pipeline.stages.compare.comparison import COMPARED, compare, sessions_of
+from ctxrot_pipeline.stages.compare.gate import failures
+from ctxrot_pipeline.stages.fleet.summary import Summary
+
+_JUDGED = {*COMPARED, "cost_alert"}
+
+
+def compared_and_gated(figures: Summary, config: RunConfig, workspace: Workspace) -> Summary:
+    sessions = collected(scan_table(workspace.tables, "sessions").select(*_JUDGED))
+    summary = replace(figures, created_at=datetime.now(UTC).replace(microsecond=0))
+    summary = _compared(summary, sessions, config)
+    failed = failures(config.gate, summary, sessions, config.thresholds)
+    return replace(summary, gate_failures=list(failed))
+
+
+def _compared(summary: Summary, sessions: pl.DataFrame, config: RunConfig) -> Summary:
+    last, comparison = None, None
+    with suppress(UsageError):
+        last = sessions_of(config.output, _JUDGED)
+    if config.gate.baseline:
+        comparison = compare(
+            sessions_of(config.gate.baseline, _JUDGED), sessions, config.thresholds
+        )
+    elif last is not None:
+        comparison = compare(last, sessions, config.thresholds, "last_run")
+    alerted = sessions.filter("cost_alert")
+    if last is not None and "cost_alert" in last.columns:
+        alerted = alerted.join(last.filter("cost_alert"), on="session_key", how="anti")
+    return replace(summary, comparison=comparison, new_cost_alerts=alerted.height)

@@ -1,1 +1,0 @@
-"""Stage 6: one model of the report, rendered as HTML and as Markdown."""

@@ -1,0 +1,1 @@
+"""What is said of a fleet and of a session, and the places where it is shown."""

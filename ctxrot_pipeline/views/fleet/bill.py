@@ -1,0 +1,167 @@
+"""The bill by part, by tool, and by file or command. Each level adds up to the one above."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+import polars as pl
+
+from ctxrot_pipeline.core.tables import CALL_KEY, collected
+from ctxrot_pipeline.runtime.cache.memo import digest
+from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
+from ctxrot_pipeline.stages.fleet.summary import Totals
+from ctxrot_pipeline.views.numbers import apportioned, digits, in_units, units_of
+
+PART_TITLES = {
+    "standing": "Standing context",
+    "demos": "Few-shot demos",
+    "summaries": "Summaries",
+    "user": "Users' messages",
+    "replies": "Earlier replies",
+    "tool_results": "Tool results",
+    "output": "Output",
+    "unexplained": "Unexplained",
+}
+OTHERS = "the rest"
+
+_LEVELS = ("part", "name", "subject")
+_CHILDREN = 8
+_SESSIONS_LISTED = 200
+
+
+@dataclass
+class Piece:
+    # Its part, and then its name and its file or command, as far as it has them.
+    path: tuple[str, ...]
+    tokens: int
+    # Dollars in the last decimal place that is shown or, where nothing has a price, tokens.
+    exact: float
+    units: int = 0
+    children: list["Piece"] = field(default_factory=list)
+    # Those that paid most for it, each with what it paid.
+    sessions: list[tuple[str, float]] = field(default_factory=list)
+    session_count: int = 0
+
+    @property
+    def id(self) -> str:
+        """The same in every run, and no text of a trace."""
+        return self.path[0] if len(self.path) == 1 else f"{digest(self.path):016x}"[:10]
+
+    @property
+    def labels(self) -> list[str]:
+        return [PART_TITLES[self.path[0]], *self.path[1:]]
+
+    def below(self) -> Iterator["Piece"]:
+        for child in self.children:
+            yield child
+            yield from child.below()
+
+
+@dataclass(frozen=True)
+class Bill:
+    whole: Piece
+    # Decimal places of its dollars. None where it is in tokens.
+    places: int | None
+
+    @classmethod
+    def of(cls, tables: Overview, totals: Totals) -> Self:
+        tokens = (totals.context_tokens or 0) + (totals.output_tokens or 0)
+        cost = totals.cost_usd or 0
+        places = digits(cost) if cost else None
+        exact, units = (cost * 10**places, units_of(cost)) if places else (tokens, tokens)
+        whole = Piece((), tokens, exact, units)
+        amount = pl.col("usd" if places else "tokens").fill_null(0).cast(pl.Float64)
+
+        def paid(depth: int, scan: Scan) -> pl.LazyFrame:
+            rows = _results(scan) if _LEVELS[depth] == "subject" else scan("spend")
+            return _by_session(rows.with_columns(amount=amount), _LEVELS[: depth + 1])
+
+        levels = [tables.gathered(partial(paid, depth)) for depth in range(len(_LEVELS))]
+        _divide(whole, levels, 10 ** (places or 0))
+        return cls(whole, places)
+
+    def amount(self, units: int, is_some: bool = True) -> str:
+        return in_units(units, self.places, is_some) if self.places else f"{units:,}"
+
+    def share(self, piece: Piece) -> float:
+        return piece.exact / (self.whole.exact or 1)
+
+
+def _results(scan: Scan) -> pl.LazyFrame:
+    """What each session paid for the results of each tool, by file or command."""
+    results = scan("messages").filter(part="tool_results").drop_nulls("from_call")
+    files = scan("file_accesses").drop_nulls("path").unique(CALL_KEY, keep="first")
+    programs = scan("tool_calls").drop_nulls("program").select(*CALL_KEY, "program")
+    folders = scan("sessions").select("session_key", folder=pl.col("working_directory") + "/")
+    is_command = pl.col("program").is_not_null() & pl.col("effect").ne_missing("read")
+    return (
+        results.select(
+            "session_key",
+            "part",
+            "^carried_.*$",
+            name="tool_name",
+            step="from_step",
+            call="from_call",
+        )
+        .join(files.select(*CALL_KEY, "path", "effect"), on=CALL_KEY, how="left")
+        .join(programs, on=CALL_KEY, how="left")
+        .with_columns(subject=pl.when(is_command).then("program").otherwise("path"))
+        .drop_nulls("subject")
+        .join(folders, on="session_key", how="left")
+        # One file is one piece, in whichever checkout it was read.
+        .with_columns(pl.col("subject").str.strip_prefix(pl.col("folder").fill_null("")))
+        .rename({"carried_tokens": "tokens", "carried_usd": "usd"})
+    )
+
+
+def _by_session(rows: pl.LazyFrame, piece: tuple[str, ...]) -> pl.LazyFrame:
+    """Of each piece's sessions, those that paid too little to be listed share a row with no key."""
+    is_listed = pl.int_range(pl.len()).over(piece) < _SESSIONS_LISTED
+    return (
+        rows.drop_nulls(piece)
+        .group_by(*piece, "session_key")
+        .agg(pl.col("tokens").sum(), pl.col("amount").sum().round(12))
+        .sort("amount", "session_key", descending=True)
+        .with_columns(pl.when(is_listed).then("session_key"))
+        .group_by(*piece, "session_key")
+        .agg(pl.col("tokens", "amount").sum(), count=pl.len())
+    )
+
+
+def _divide(parent: Piece, levels: list[pl.DataFrame], scale: int) -> None:
+    """`levels` has the parent's rows of the table that each further level comes from."""
+    level = _LEVELS[len(parent.path)]
+    shares = collected(
+        levels[0]
+        .lazy()
+        .sort("amount", "session_key", descending=True)
+        .group_by(level)
+        .agg(
+            pl.col("tokens").sum().round().cast(pl.Int64),
+            total=pl.col("amount").sum().round(9),
+            keys=pl.col("session_key").drop_nulls().head(_SESSIONS_LISTED),
+            amounts=pl.col("amount")
+            .filter(pl.col("session_key").is_not_null())
+            .head(_SESSIONS_LISTED),
+            count=pl.col("count").sum(),
+        )
+        .sort("total", "tokens", level, descending=True)
+    )
+    for name, tokens, total, keys, amounts, count in shares.head(_CHILDREN).iter_rows():
+        paid = list(zip(keys, amounts, strict=True))
+        parent.children.append(
+            Piece((*parent.path, name), tokens, total * scale, 0, [], paid, count)
+        )
+    named = list(parent.children)
+    rest = parent.exact - sum(child.exact for child in named)
+    tokens = max(parent.tokens - sum(child.tokens for child in named), 0)
+    if named and parent.path and rest > parent.exact * 1e-4:
+        parent.children.append(Piece((*parent.path, OTHERS), tokens, rest))
+    shown = apportioned([child.exact for child in parent.children], parent.units)
+    for child, units in zip(parent.children, shown, strict=True):
+        child.units = units
+    for child in named:
+        own = [rows.filter(pl.col(level) == child.path[-1]) for rows in levels[1:]]
+        if own and not own[0].is_empty():
+            _divide(child, own, scale)

@@ -1,0 +1,89 @@
+"""Assembling the report from a run's summary and tables."""
+
+from collections.abc import Callable, Mapping
+
+from ctxrot_pipeline.stages.fleet.summary import Example
+from ctxrot_pipeline.views.fleet import changes, headline
+from ctxrot_pipeline.views.fleet.advice import advice_items, outlook
+from ctxrot_pipeline.views.fleet.model import Chapter, Report, Run, Section
+from ctxrot_pipeline.views.fleet.sections import (
+    costs,
+    curve,
+    diagnoses,
+    findings,
+    groups,
+    growth,
+    health,
+    policies,
+    predictors,
+    problems,
+    runs,
+    spend,
+    window,
+    worst,
+)
+from ctxrot_pipeline.views.fleet.trouble import what_went_wrong
+
+CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]] = {
+    "Sessions": (worst.worst_sessions,),
+    "Over time": (
+        window.against_the_window_before,
+        window.what_drove_it,
+        costs.by_day,
+        runs.by_run,
+    ),
+    "Where the context goes": (
+        spend.by_part,
+        spend.by_file_and_command,
+        findings.waste_by_kind,
+        groups.by_agent,
+        groups.by_model,
+        groups.by_repository,
+        groups.by_branch,
+        groups.by_project,
+        groups.by_purpose,
+        groups.by_folder,
+        groups.by_tag,
+        predictors.by_predictor,
+        growth.context_growth,
+        curve.rot_curve,
+        curve.success_by_context,
+        health.budget,
+        health.health,
+        health.continuity,
+    ),
+    "Policies": (policies.policies,),
+    "Diagnoses": (diagnoses.diagnoses, diagnoses.recurring_causes),
+    "Data quality": (problems.problems, costs.cost_sources),
+}
+
+
+def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
+    comparison = run.summary.comparison
+    chapters = (
+        Chapter(title, [section for build in builders for section in _listed(build(run))])
+        for title, builders in CHAPTERS.items()
+    )
+    return Report(
+        run.summary,
+        headline.scope(run),
+        headline.verdict(run),
+        headline.rot_verdict(run),
+        headline.figures(run),
+        list(headline.caveats(run)),
+        [chapter for chapter in chapters if chapter.sections],
+        list(headline.alerts(run)),
+        diagnoses.terminal_lines(run),
+        headline.state(run),
+        changes.sentence(comparison) if comparison else None,
+        changes.table(comparison) if comparison else None,
+        advice_items(run, cited),
+        outlook(run.summary, run.config.thresholds.policy_saving_share),
+        what_went_wrong(run),
+        spend.picture(run.bill),
+        window.sentence(run.summary.windows) if run.summary.windows else None,
+    )
+
+
+def _listed(built: Section | list[Section] | None) -> list[Section]:
+    return [built] if isinstance(built, Section) else built or []

@@ -1,0 +1,84 @@
+"""The fleet's charts, as SVG. No trace text goes into them."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+
+import polars as pl
+
+from ctxrot_pipeline.views.fleet.plot import Axis, Plot, Point
+
+# Okabe and Ito's blue and vermilion, which are legible on light and dark pages.
+_LINE, _ALERT = "#2b8cc4", "#d55e00"
+_HEADROOM = 1.05
+
+
+def growth_band(bands: pl.DataFrame) -> str:
+    """`bands` has `step`, `low`, `median` and `high`."""
+    low, median, high = (bands.select("step", name).rows() for name in ("low", "median", "high"))
+    steps = Axis("Step", median[0][0], median[-1][0], "{:,.0f}".format, least_step=1)
+    plot = Plot(steps, Axis("Context tokens", 0, _top(high), _short, least_step=1))
+    plot.band(low, high, _LINE)
+    plot.line(median, _LINE)
+    return plot.svg()
+
+
+def rot_curve(points: pl.DataFrame) -> str:
+    """`points` has `context_tokens`, `low`, `rate` and `high`."""
+    low, rate, high = (points.select("context_tokens", n).rows() for n in ("low", "rate", "high"))
+    tokens = Axis("Context tokens", 0, rate[-1][0] * _HEADROOM, _short, least_step=1)
+    plot = Plot(tokens, Axis("Steps that fail or repeat", 0, _top(high), _percent))
+    plot.band(low, high, _ALERT)
+    plot.line(rate, _ALERT)
+    plot.dots(rate, _ALERT)
+    return plot.svg()
+
+
+def cost_curve(points: Sequence[Point], advised: Sequence[Point]) -> str:
+    """Each point is a setting's value and the spend that it gives, as a share."""
+    points = sorted(points)
+    margin = (points[-1][0] - points[0][0]) * 0.04
+    values = Axis("Value", points[0][0] - margin, points[-1][0] + margin, _short)
+    least = min(cost for _, cost in points)
+    plot = Plot(values, Axis("Spend", least - 0.03, _top(points), _percent), height=170)
+    plot.line(points, _LINE)
+    plot.dots(points, _LINE)
+    plot.dots(advised, _ALERT, radius=6)
+    return plot.svg()
+
+
+def by_day(first: date, totals: Sequence[float], waste: Sequence[float], in_dollars: bool) -> str:
+    """Both have a value for each day from the first on."""
+    days = Axis("", -0.5, len(totals) - 0.5, lambda n: f"{first + timedelta(n):%b %d}", 1)
+    top = _top(list(enumerate(totals)))
+    amounts = Axis("Cost", 0, top, lambda usd: f"${_short(usd)}")
+    plot = Plot(days, amounts if in_dollars else Axis("Context tokens", 0, top, _short, 1))
+    plot.bars(enumerate(totals), _LINE, opacity=0.45)
+    plot.bars(enumerate(waste), _ALERT)
+    return plot.svg()
+
+
+def trend(values: Sequence[tuple[datetime, float]], in_dollars: bool) -> str:
+    """The earliest first. Values that are not dollars are shares."""
+    first = values[0][0].replace(hour=0, minute=0, second=0, microsecond=0)
+    points = [((moment - first) / timedelta(days=1), value) for moment, value in values]
+    days = Axis("", 0, points[-1][0] * _HEADROOM, lambda n: f"{first + timedelta(n):%b %d}", 1)
+    spend = Axis("Spend", 0, _top(points), lambda usd: f"${_short(usd)}")
+    plot = Plot(days, spend if in_dollars else Axis("Flagged", 0, _top(points), _percent), 170)
+    plot.line(points, _LINE if in_dollars else _ALERT)
+    plot.dots(points, _LINE if in_dollars else _ALERT)
+    return plot.svg()
+
+
+def _top(points: Sequence[Point]) -> float:
+    return max(value for _, value in points) * _HEADROOM or 1
+
+
+def _short(value: float) -> str:
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:g}{letter}"
+    return f"{value:g}"
+
+
+def _percent(share: float) -> str:
+    return f"{share * 100:g}%"

@@ -1,0 +1,202 @@
+"""What a report says, with every number already in words, so that its renderings agree."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlencode
+
+import polars as pl
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.privacy.stand_ins import StandIns
+from ctxrot_pipeline.runtime.cache.memo import Memo
+from ctxrot_pipeline.stages.compare.history import EarlierRun
+from ctxrot_pipeline.stages.fleet.overview import Overview
+from ctxrot_pipeline.stages.fleet.summary import Example, Summary
+from ctxrot_pipeline.views.fleet.bill import Bill
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that a section may be built from."""
+
+    summary: Summary
+    tables: Overview
+    # The id of the run that made the tables, which may be an earlier one.
+    tables_made_by: str
+    config: RunConfig
+    # For what is slow to make, and often the same as in the last run.
+    memo: Memo
+    earlier: list[EarlierRun]
+    # The table, with each session's `title` and `floor_calls`, the worst first.
+    sessions: pl.DataFrame
+    bill: Bill
+    # Leads from the names in the tables back to the sources.
+    aliases: StandIns
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    # A "name" or a "message" may come from a trace, and is never trusted as markup.
+    kind: Literal["number", "word", "prose", "name", "message"] = "number"
+    meaning: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[Column]
+    # None is "not available".
+    rows: list[list[str | None]]
+    footnote: str | None = None
+    # For each row: a share to draw as a bar, and where its first cell leads.
+    bars: list[float | None] = field(default_factory=list)
+    links: list[str | None] = field(default_factory=list)
+    total: list[str | None] | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    file_name: str
+    description: str
+    svg: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """A paragraph about one thing. All of it may hold text from a trace or a config file."""
+
+    subject: str
+    text: str
+    code: str | None = None
+    # Where there is one, the code is folded away under it.
+    code_title: str | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    introduction: str
+    table: Table | None = None
+    charts: list[Chart] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    # It has little to say, or is only for looking things up.
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """All its text may hold a trace's names."""
+
+    title: str
+    saves: str
+    extent: str
+    remedy: str
+    example: Example | None
+    config: str
+    risk: str
+    excerpt: str | None
+    # The flag that replays it.
+    flag: str | None
+    chart: Chart | None
+
+
+@dataclass(frozen=True)
+class Link:
+    """Its text may come from a trace."""
+
+    text: str
+    anchor: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Trouble:
+    sentence: str
+    # The worst sessions, and the counts that lead to the rest.
+    sessions: list[Link]
+    counts: list[Link]
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A line in the picture of the bill. It lies within the nearest line above of lesser depth."""
+
+    depth: int
+    part: str
+    label: str
+    amount: str
+    start: float
+    share: float
+    anchor: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    summary: Summary
+    scope: str
+    verdict: str
+    rot_verdict: str
+    figures: list[Figure]
+    # What the figures leave out or only estimate.
+    caveats: list[str]
+    chapters: list[Chapter]
+    alerts: list[str]
+    deep_lines: list[str]
+    state: Literal["healthy", "look", "rotting", "unknown"]
+    change: str | None
+    comparison: Table | None
+    advice: list[Advice]
+    outlook: str
+    trouble: Trouble
+    bill: list[Bar]
+    # The window beside the one before it, in a sentence.
+    window: str | None
+
+    @property
+    def charts(self) -> list[Chart]:
+        of_advice = (item.chart for item in self.advice if item.chart)
+        return [*of_advice, *(chart for section in self.sections for chart in section.charts)]
+
+    @property
+    def sections(self) -> list[Section]:
+        return [section for chapter in self.chapters for section in chapter.sections]
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """What only the page has. The listing and each session's page are packed JSON."""
+
+    listing: str
+    pages: dict[str, str]
+
+
+def session_anchor(session_key: str, step: int | None = None) -> str:
+    return f"session-{session_key}" + ("" if step is None else f"-step-{step}")
+
+
+def list_anchor(**filters: str) -> str:
+    return f"sessions?{urlencode(filters)}" if filters else "sessions"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    output: Path
+    report: Report
+
+    @property
+    def summary(self) -> Summary:
+        return self.report.summary

@@ -1,0 +1,138 @@
+"""Where the cost figures come from, and how they spread over time."""
+
+from datetime import date, timedelta
+
+import polars as pl
+
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.core.tables import STEP_KEY, unified
+from ctxrot_pipeline.stages.fleet.summary import Day
+from ctxrot_pipeline.views.fleet import charts
+from ctxrot_pipeline.views.fleet.model import Chart, Column, Run, Section, Table, list_anchor
+from ctxrot_pipeline.views.numbers import addends, dollars, percent, whole
+
+_DAYS_LISTED, _DAYS_DRAWN = 7, 90
+_SOURCES = {
+    "recorded": "Recorded in the trace",
+    "session_total": "Shared out from a recorded total",
+    "computed": "Computed from usage and prices",
+    "estimated": "Computed from estimated tokens",
+    "cache_hit": "Answered from DSPy's cache",
+    "unpriced": "Unpriced",
+    "failed": "Failed",
+}
+
+
+def cost_sources(run: Run) -> Section | None:
+    totals, sources = run.summary.totals, run.summary.cost_sources
+    if not totals.calls:
+        return None
+    listed = [name for name in _SOURCES if name in sources]
+    costs = addends([sources[name].cost_usd for name in listed], totals.cost_usd)
+    # The total was added up in another order, and could leave a lone source just short of 100%.
+    spent = sum(each.cost_usd or 0 for each in sources.values())
+    rows = [
+        [
+            _SOURCES[name],
+            whole(source.calls),
+            percent(source.calls / totals.calls),
+            cost,
+            percent(source.cost_usd / spent) if source.cost_usd and spent else None,
+        ]
+        for name, source, cost in zip(listed, map(sources.__getitem__, listed), costs, strict=True)
+    ]
+    rates = [
+        f"{dollars(rate)} {unit}"
+        for rate, unit in (
+            (totals.cost_per_turn_usd, "per turn (a priced model call)"),
+            (totals.cost_per_hour_usd, "per hour of session, idle time included"),
+        )
+        if rate is not None
+    ]
+    introduction = f"On average {' and '.join(rates)}." if rates else "No call has a price."
+    if unpriced := _unpriced_models(run):
+        introduction += f" A config file can price the {counted(unpriced, 'model')} without one."
+    columns = [
+        Column("Source", "word"),
+        *map(Column, ("Calls", "Share of calls", "Cost", "Share of cost")),
+    ]
+    table = Table(
+        columns, rows, total=["Total", whole(totals.calls), "", dollars(totals.cost_usd), ""]
+    )
+    return Section("Where the costs come from", introduction, table, folded=True)
+
+
+def by_day(run: Run) -> Section | None:
+    days = run.summary.days
+    if not days:
+        return None
+    waste, flagged = _waste_by_day(run), _flagged_by_day(run)
+    rows = [
+        [
+            str(day.day),
+            whole(day.calls),
+            whole(day.context_tokens),
+            dollars(day.cost_usd, day.unpriced_calls),
+            dollars(waste.get(day.day, (None, None))[0] or (day.cost_usd and 0.0)),
+            whole(flagged.get(day.day, 0)),
+        ]
+        for day in reversed(days[-_DAYS_LISTED:])
+    ]
+    undated = run.summary.totals.calls - sum(day.calls for day in days)
+    notes = [f"{counted(len(days) - len(rows), 'earlier day')} in summary.json."] * (
+        len(days) > len(rows)
+    )
+    notes += [f"No date is known for {counted(undated, 'call')}."] * bool(undated)
+    columns = [
+        Column("Day", "word"),
+        *map(Column, ("Calls", "Context tokens", "Cost", "Waste", "Flagged")),
+    ]
+    introduction = (
+        f"Days are in {run.summary.timezone}. A call counts on its own day, waste on the day that "
+        "its finding began, and a flag on its session's first."
+    )
+    links = [row[0] and list_anchor(since=row[0], until=row[0]) for row in rows]
+    table = Table(columns, rows, " ".join(notes) or None, links=links)
+    shown = [_trend(days, waste, bool(run.summary.totals.cost_usd))] if len(days) > 2 else []
+    return Section("By day", introduction, table, shown, folded=not shown)
+
+
+def _waste_by_day(run: Run) -> dict[date, tuple[float, int]]:
+    findings = run.tables.findings.lazy().rename({"first_step": "step"})
+    dated = run.tables.gathered(
+        lambda scan: findings.join(scan("steps"), on=STEP_KEY).select(
+            "day", "wasted_usd", "wasted_tokens"
+        )
+    )
+    sums = dated.group_by("day").agg(pl.col("wasted_usd", "wasted_tokens").sum())
+    return {day: (usd, tokens) for day, usd, tokens in sums.iter_rows()}
+
+
+def _flagged_by_day(run: Run) -> dict[date, int]:
+    flagged = run.tables.sessions.select("session_key", "flagged").filter("flagged")
+    usage = run.tables.usage.join(flagged, on="session_key", how="semi")
+    firsts = usage.group_by("session_key").agg(pl.col("day").min())
+    return dict(firsts.group_by("day").len().iter_rows())
+
+
+def _trend(days: list[Day], waste: dict[date, tuple[float, int]], in_dollars: bool) -> Chart:
+    totals = {day.day: (day.cost_usd if in_dollars else day.context_tokens) or 0 for day in days}
+    span = min((days[-1].day - days[0].day).days + 1, _DAYS_DRAWN)
+    shown = [days[-1].day - timedelta(back) for back in reversed(range(span))]
+    svg = charts.by_day(
+        shown[0],
+        [totals.get(day, 0) for day in shown],
+        [waste.get(day, (0, 0))[not in_dollars] for day in shown],
+        in_dollars,
+    )
+    subject = "cost" if in_dollars else "context"
+    return Chart(
+        "by-day.svg",
+        f"Each day's {subject} up to {shown[-1]}. The solid, lower part is waste.",
+        svg,
+    )
+
+
+def _unpriced_models(run: Run) -> int:
+    is_unpriced = (pl.col("cost_source") == "unpriced") & pl.col("has_context")
+    return unified(run.tables.usage.filter(is_unpriced)["model"]).drop_nulls().n_unique()

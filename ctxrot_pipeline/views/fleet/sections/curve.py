@@ -1,0 +1,104 @@
+"""The rot curve, and success by peak context."""
+
+from dataclasses import asdict
+
+import polars as pl
+
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.stages.fleet.summary import Trend
+from ctxrot_pipeline.views.fleet import charts
+from ctxrot_pipeline.views.fleet.model import Chart, Column, Run, Section, Table
+from ctxrot_pipeline.views.numbers import percent, whole
+
+_VERDICTS = {"rot": "rises", "none": "no clear rise", "too_little_data": "too little data"}
+
+
+def rot_curve(run: Run) -> Section | None:
+    curve = run.summary.rot_curve
+    if curve.verdict == "too_little_data":
+        return None
+    meaning = (
+        "in the emptier and the fuller part of a session, with the interval of the rise in points"
+    )
+    columns = [
+        Column("Agent", "name"),
+        Column("Model", "name"),
+        Column("Long sessions"),
+        Column("Verdict", "word"),
+        Column("From", meaning="the context size that best parts good steps from bad"),
+        Column("Errors", meaning=f"share of steps {meaning}"),
+        Column("Repeats"),
+    ]
+    rows = [
+        [
+            group.agent,
+            group.model,
+            whole(group.curve.sessions),
+            _VERDICTS[group.curve.verdict],
+            whole(group.curve.from_tokens),
+            _trend(group.curve.errors),
+            _trend(group.curve.repeats),
+        ]
+        for group in curve.groups
+        if group.curve.verdict != "too_little_data"
+    ]
+    unjudged = len(curve.groups) - len(rows)
+    footnote = (
+        f"Too little data for {counted(unjudged, 'pair')} of agent and model." if unjudged else None
+    )
+    first, last = curve.points[0], curve.points[-1]
+    description = (
+        f"{first.rate:.1%} of steps fail or repeat at about {first.context_tokens:,} tokens and "
+        f"{last.rate:.1%} at about {last.context_tokens:,}. The band is a 95% interval."
+    )
+    return Section(
+        "Rot curve",
+        "Steps are compared within their own session, so long, hard tasks don't pass for rot. It "
+        "is still an association: agents also run their tests late."
+        + ("" if rows else f" {footnote}"),
+        Table(columns, rows, footnote) if rows else None,
+        [
+            Chart(
+                "rot-curve.svg",
+                description,
+                charts.rot_curve(pl.DataFrame(map(asdict, curve.points))),
+            )
+        ],
+    )
+
+
+def success_by_context(run: Run) -> Section | None:
+    fleet = run.summary.rot_curve
+    if len(fleet.success) < 2:
+        return None
+    curves = [("all", fleet)] + [
+        (f"{group.agent or 'unknown'}, {group.model or 'unknown'}", group.curve)
+        for group in fleet.groups
+        if len(fleet.groups) > 1
+    ]
+    columns = [
+        Column("Sessions of", "name"),
+        *map(Column, ("Peak context", "Sessions", "Succeeded", "95% interval")),
+    ]
+    rows = [
+        [
+            name,
+            f"{band.least_tokens:,} to {band.most_tokens:,}",
+            whole(band.sessions),
+            percent(band.succeeded / band.sessions),
+            f"{band.low:.0%} to {band.high:.0%}",
+        ]
+        for name, curve in curves
+        for band in curve.success
+    ]
+    introduction = "This is an association: harder tasks both run longer and fail more often."
+    return Section(
+        "Success by peak context", introduction, Table(columns, rows), folded=len(curves) > 1
+    )
+
+
+def _trend(trend: Trend | None) -> str | None:
+    if trend is None:
+        return None
+    rise = f"{trend.rise_low * 100:+.1f} to {trend.rise_high * 100:+.1f}"
+    return f"{trend.low_context_rate:.1%} → {trend.high_context_rate:.1%} ({rise})"

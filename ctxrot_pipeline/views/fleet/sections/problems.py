@@ -1,0 +1,65 @@
+"""What became of the input's records, and what was wrong with them."""
+
+import polars as pl
+
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.core.problems import DOUBTS_ABOUT_USAGE, Severity
+from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
+from ctxrot_pipeline.views.numbers import place, whole, with_short_paths
+
+_LISTED = 25
+
+
+def problems(run: Run) -> Section:
+    records = run.summary.records
+    introduction = (
+        f"{counted(records.read, 'record')} read: {records.accepted:,} accepted, "
+        f"{records.rejected:,} rejected, {records.duplicate:,} duplicate."
+    )
+    # Errors are told apart by their field, since each needs a mend of its own.
+    is_error = pl.col("severity") == Severity.ERROR.value
+    is_doubt = pl.col("code").is_in([code.value for code in DOUBTS_ABOUT_USAGE])
+    field = (
+        pl.when(is_error)
+        .then(pl.col("pointer").str.extract(r"([^/\d]*)$"))
+        .when(is_doubt)
+        .then("message")
+    )
+    groups = (
+        run.tables.problems.group_by("severity", "code", field=field, maintain_order=True)
+        .agg(pl.col("file", "line", "pointer", "message").first(), count=pl.col("count").sum())
+        .sort(
+            pl.col("severity").cast(pl.Enum([level.value for level in Severity])),
+            "count",
+            descending=[False, True],
+            maintain_order=True,
+        )
+    )
+    if groups.is_empty():
+        return Section("Problems", f"{introduction} Nothing was wrong with them.")
+    columns = [
+        Column("Severity", "word"),
+        Column("Code", "name"),
+        Column("Count"),
+        Column("First seen", "name"),
+        Column("Message", "message"),
+    ]
+    rows = [
+        [
+            group["severity"],
+            group["code"],
+            whole(group["count"]),
+            f"{place(group['file'], group['line'], run.summary.inputs)} {group['pointer']}".strip(),
+            with_short_paths(group["message"], run.summary.inputs),
+        ]
+        for group in groups.head(_LISTED).to_dicts()
+    ]
+    more = groups.height - len(rows)
+    not_shown = f"{counted(more, 'more kind')} not shown. " if more else ""
+    return Section(
+        "Problems",
+        f"{introduction} An error is invalid input, a warning is valid but doubtful, and a note "
+        "is a known quirk that was handled.",
+        Table(columns, rows, f"{not_shown}Every occurrence is in problems.parquet."),
+        folded=not (run.summary.problems.errors or run.summary.problems.warnings),
+    )

@@ -1,0 +1,44 @@
+"""What went wrong, for the first screen."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
+from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
+from ctxrot_pipeline.views.fleet.ranking import ranked_findings
+from ctxrot_pipeline.views.numbers import cost_of, steps_named
+
+_SESSIONS, _KINDS = 3, 4
+
+
+def what_went_wrong(run: Run) -> Trouble:
+    worst = run.sessions.filter("flagged").head(_SESSIONS)
+    sentence = "No session is flagged." if run.summary.totals.scored_sessions else "Can't tell."
+    return Trouble(sentence * worst.is_empty(), list(_sessions(run, worst)), list(_counts(run)))
+
+
+def _sessions(run: Run, worst: pl.DataFrame) -> Iterator[Link]:
+    findings, about = ranked_findings(run.tables.findings, worst), kinds(run.config)
+    for session in worst.to_dicts():
+        key = session["session_key"]
+        reasons = (
+            f"{about[each['kind']].title}, {steps_named(each['first_step'], each['last_step'])}"
+            for each in findings.filter(session_key=key).head(1).to_dicts()
+        )
+        detail = " · ".join(filter(None, [*reasons, cost_of(session)]))
+        yield Link(session["title"] or session["session_id"], session_anchor(key), detail)
+
+
+def _counts(run: Run) -> Iterator[Link]:
+    if flagged := run.summary.totals.flagged:
+        yield Link(f"{flagged:,} flagged", list_anchor(flagged="yes"))
+    if failed := run.sessions.filter(success=False).height:
+        yield Link(f"{failed:,} failed", list_anchor(outcome="failure"))
+    reasons = set(" ".join(run.sessions["flag_reasons"].unique()).split())
+    about, found = kinds(run.config), run.summary.findings
+    names = [name for name in found if name in reasons or about[name].is_trouble]
+    for name in sorted(names, key=lambda name: -found[name].sessions)[:_KINDS]:
+        text = f"{about[name].title}: {counted(found[name].sessions, 'session')}"
+        yield Link(text, list_anchor(finding=name))

@@ -1,0 +1,68 @@
+"""Making the pages of a batch of sessions, which a worker can do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.privacy.stand_ins import StandIns
+from ctxrot_pipeline.stages.fleet.overview import sessions_in_full
+from ctxrot_pipeline.stages.fleet.summary import Example, Summary
+from ctxrot_pipeline.stages.read.texts import session_texts
+from ctxrot_pipeline.views.html.packing import packed_json
+from ctxrot_pipeline.views.html.pages.excerpts import Excerpts, cited_call
+from ctxrot_pipeline.views.html.pages.story import Stories
+from ctxrot_pipeline.views.html.pages.timeline import Timelines
+
+TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings")
+
+_CHANGED = "its source has changed or gone since it was read"
+
+
+class Made(NamedTuple):
+    key: str
+    page: str
+    # The call that each of its examples is about.
+    cited: list[str | None]
+    may_be_used_again: bool
+
+
+def examples_of(summary: Summary, key: str) -> list[Example]:
+    """The advice's examples of calls in this session."""
+    examples = (item.example for item in summary.advice)
+    return [each for each in examples if each and each.call and each.session_key == key]
+
+
+@dataclass(frozen=True)
+class PageMaker:
+    folder: Path
+    diagnoses: pl.DataFrame
+    summary: Summary
+    config: RunConfig
+    aliases: StandIns
+
+    def pages_of(self, sessions: pl.DataFrame) -> list[Made]:
+        config, keys = self.config, sessions["session_key"].to_list()
+        tables = sessions_in_full(self.folder, keys, (*TABLES_SHOWN, "sessions", "file_accesses"))
+        readable = sessions.filter(pl.col("no_text").is_null())["session_key"].to_list()
+        texts = session_texts(self.aliases.undone(tables), readable, config) if readable else {}
+        timelines, redactor = Timelines(tables, config), config.redaction.redactor()
+        stories, made = Stories(tables, self.diagnoses, self.summary, config), []
+        for key, session in zip(keys, sessions.iter_rows(named=True), strict=True):
+            examples, text = examples_of(self.summary, key), texts.get(key)
+            page = stories.of(session)
+            page.steps, page.calls = timelines.of(key)
+            cited: list[str | None] = [None] * len(examples)
+            is_lost = text is not None and not text.places and session["steps"] > 0
+            if text and text.places:
+                excerpts = Excerpts(text, timelines.outline(key), redactor)
+                page.evidence = list(map(excerpts.evidence, stories.findings(key)))
+                page.text = excerpts.around(
+                    page.evidence, [each.step for each in examples], session["text_steps"]
+                )
+                cited = [cited_call(text, each, redactor) for each in examples]
+            page.no_text = _CHANGED if is_lost else session["no_text"]
+            made.append(Made(key, packed_json(page), cited, not is_lost))
+        return made

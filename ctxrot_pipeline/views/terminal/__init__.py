@@ -1,0 +1,1 @@
+"""Laying the views out as lines of a terminal."""

@@ -1,0 +1,87 @@
+"""Printing the comparisons within one run."""
+
+from ctxrot_pipeline.stages.compare.before_after import BeforeAfter
+from ctxrot_pipeline.stages.compare.by_tag import Match, TagComparison
+from ctxrot_pipeline.views.fleet import changes
+from ctxrot_pipeline.views.numbers import dollars, percent, whole
+from ctxrot_pipeline.views.terminal.printing import print_table, say
+
+_VERDICTS = {
+    "took_effect": "took effect",
+    "partly": "took effect only in part",
+    "no_effect": "did not take effect, or was not adopted",
+    "cannot_tell": "can't be checked",
+}
+
+
+def print_split(split: BeforeAfter) -> None:
+    sides = (split.before, split.after)
+    totals = [
+        ["Sessions", *(whole(side.sessions) for side in sides), "-", "-"],
+        ["Days", *(whole(side.days) for side in sides), "-", "-"],
+        ["Total spend", *(dollars(side.cost_usd) for side in sides), "-", "-"],
+    ]
+    print_table(
+        ["", "Before", "After", "Interval of the change", "Verdict"],
+        [*totals, *map(changes.row, split.changes)],
+    )
+    say(("For shares, intervals are in points. The work may have changed too.", "dim"))
+    if split.undated_sessions:
+        say((f"Sessions without a date, left out: {split.undated_sessions:,}.", "yellow"))
+    say()
+    per_call = split.changes[0]
+    if split.predicted_at is None or split.predicted_share is None:
+        say("No report from before that date predicted a saving.")
+    else:
+        say(
+            f"The report of {split.predicted_at:%Y-%m-%d} predicted that its advice would save "
+            f"{percent(split.predicted_share)}."
+        )
+    if per_call.before and per_call.after is not None:
+        say(f"The cost per call changed by {per_call.after / per_call.before - 1:+z.0%}.")
+    for check in split.settings:
+        predicted = f" (predicted to save {percent(check.predicted_share)})" * bool(
+            check.predicted_share
+        )
+        say(
+            f"{check.agent}: ",
+            (check.setting, "bold"),
+            f"{predicted} {_VERDICTS[check.verdict]}. {check.evidence}",
+        )
+    if not split.settings:
+        say("To see whether a setting took effect, name it with --what-if KEY=VALUE.")
+
+
+def print_groups(comparison: TagComparison) -> None:
+    first, key = comparison.groups[0].value, comparison.key
+    for match in comparison.matches:
+        say((_conclusion(key, first, match), "bold"))
+        titles = ["Per session", first, match.value, "Interval of the change", "Verdict"]
+        print_table(titles, list(map(changes.row, match.changes)))
+        pairing = (
+            f"Paired over {match.paired_examples:,} examples"
+            if match.paired_examples
+            else "Not paired"
+        )
+        say((f"{pairing}. For shares, intervals are in points.", "dim"))
+        say()
+    for group in comparison.groups:
+        if group.dearest_predictor:
+            say(
+                f"In {group.value}, the predictor that costs most is ",
+                (group.dearest_predictor, "bold"),
+                f" ({percent(group.dearest_share)}).",
+            )
+    if cached := sum(group.cached_calls for group in comparison.groups):
+        say((f"Calls that DSPy's cache answered, priced as if they were sent: {cached:,}.", "dim"))
+
+
+def _conclusion(key: str, first: str, match: Match) -> str:
+    if match.better is None:
+        return f"Neither {first} nor {match.value} is clearly better."
+    name, of_scores = f"{key}={match.better}", match.changes[0].verdict
+    if of_scores == "too_little_data":
+        return f"{name} costs less. There are too few scores to say whether it does as well."
+    if of_scores == "no_clear_change":
+        return f"{name} is better: it costs less, and the scores don't clearly differ."
+    return f"{name} is better: it scores higher."

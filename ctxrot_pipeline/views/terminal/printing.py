@@ -1,0 +1,53 @@
+"""Printing in which no text, from a trace or a path, is ever read as markup or as an escape."""
+
+import io
+import sys
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ctxrot_pipeline.core.display import printable
+
+_UNWRAPPED_WIDTH = 300
+
+
+def console(error: bool = False) -> Console:
+    stream = sys.stderr if error else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        # A pipe on Windows, or a C locale, can't encode every character.
+        stream.reconfigure(errors="backslashreplace")
+    return Console(file=stream, highlight=False, markup=False, emoji=False)
+
+
+def literal(*pieces: str | tuple[str, str]) -> Text:
+    """A piece is a text, or a text and its style."""
+    line = Text()
+    for piece in pieces:
+        text, style = (piece, "") if isinstance(piece, str) else piece
+        line.append(printable(text), style)
+    return line
+
+
+def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
+    console(error).print(literal(*pieces), soft_wrap=True)
+
+
+def plain_table(*titles: str, left: tuple[str, ...]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in titles:
+        is_text = title in left
+        table.add_column(title, justify="left" if is_text else "right", no_wrap=not is_text)
+    return table
+
+
+def print_table(titles: list[str], rows: list[list[str | None]]) -> None:
+    """Columns of words go on the left. In a pipe or a log, no line is wrapped."""
+    table = plain_table(*titles, left=(titles[0], "Policy", "Effect on cost", "Verdict"))
+    for row in rows:
+        table.add_row(*(literal(cell or "n/a") for cell in row))
+    output = console()
+    if not output.is_terminal:
+        output.width = _UNWRAPPED_WIDTH
+    output.print(table)

@@ -1,0 +1,134 @@
+"""The list of sessions, to sort and search."""
+
+from typing import ClassVar
+
+import polars as pl
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import Footer, Input, Static
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.views.terminal.printing import literal
+from ctxrot_pipeline.views.tui.columns import SCORE, SESSIONS
+from ctxrot_pipeline.views.tui.loading import Loaded
+from ctxrot_pipeline.views.tui.rows import Column, Rows
+from ctxrot_pipeline.views.tui.session_screen import SessionScreen
+
+_SEARCHED = (
+    *("session_id", "session_key", "agent", "model", "project", "tags", "format"),
+    *("terminal_state", "flag_reasons", "purpose"),
+)
+
+
+class ListScreen(Screen[None]):
+    AUTO_FOCUS = "Rows"
+    DEFAULT_CSS = """
+    ListScreen #status { max-height: 3; background: $panel; }
+    ListScreen Input { display: none; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        # With priority, or keys that come right behind it would still reach the list.
+        Binding("slash", "search", "Search", priority=True),
+        Binding("s", "next_order", "Sort"),
+        Binding("r", "reverse", "Reverse"),
+        Binding("escape", "clear", show=False),
+    ]
+
+    def __init__(self, config: RunConfig) -> None:
+        super().__init__()
+        self._config, self._loaded = config, Loaded(None)
+        self._order, self._descending = "started_at", True
+        self._rows = Rows(SESSIONS, "sessions")
+        self._status = Static(literal("Looking for traces…"), id="status")
+        self._search = Input(
+            placeholder="Id, agent, model, project, tag, purpose or flag", compact=True
+        )
+
+    def compose(self) -> ComposeResult:
+        yield from (self._status, self._rows, self._search, Footer())
+
+    def say(self, text: str) -> None:
+        self._status.update(literal(text))
+
+    def show(self, loaded: Loaded) -> None:
+        self._loaded = loaded
+        has_scores = loaded.fleet is not None and loaded.fleet.sessions["score"].count() > 0
+        self._rows.columns = (*SESSIONS, SCORE) if has_scores else SESSIONS
+        # At the top, the cursor stays there, so that new sessions come into view.
+        row = self._rows.current if self._rows.cursor else None
+        self._arrange(row["session_key"] if row else None)
+
+    def open(self, key: str) -> None:
+        if tables := self._loaded.fleet and self._loaded.fleet.session(key):
+            self.app.push_screen(SessionScreen(tables, self._config, self._loaded.mirror))
+
+    def search_for(self, words: str) -> None:
+        self._search.display, self._search.value = bool(words), words
+
+    def _arrange(self, keep: str | None = None) -> None:
+        if (fleet := self._loaded.fleet) is None:
+            self._rows.show(pl.DataFrame())
+            self.say("There are no sessions yet. They will appear as they are recorded.")
+            return
+        text = pl.concat_str(_SEARCHED, separator=" ", ignore_nulls=True).str.to_lowercase()
+        words = self._search.value.lower().split()
+        shown = (
+            fleet.sessions.filter(True, *(text.str.contains(each, literal=True) for each in words))
+            .sort(self._order, "session_key", descending=self._descending, nulls_last=True)
+            .with_columns(alert="flagged")
+        )
+        self._rows.marks = {self._order: "▼" if self._descending else "▲"}
+        self._rows.empty = "No session matches. Esc clears the search."
+        self._rows.show(shown, (keep and shown["session_key"].index_of(keep)) or 0)
+        total = f"{shown.height:,} of " * bool(words) + counted(fleet.sessions.height, "session")
+        self._status.update(
+            literal(
+                (total, "bold"),
+                f", {shown['flagged'].sum():,} flagged (!). ",
+                (self._loaded.caveat, "yellow"),
+            )
+        )
+
+    def _sort_by(self, column: Column) -> None:
+        self._order, self._descending = column.name, column.is_number
+        self._arrange()
+
+    def action_next_order(self) -> None:
+        columns = [column for column, _ in self._rows.fitting()]
+        place = next((n for n, each in enumerate(columns) if each.name == self._order), -1)
+        self._sort_by(columns[(place + 1) % len(columns)])
+
+    def action_reverse(self) -> None:
+        self._descending = not self._descending
+        self._arrange()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        # In the search box a slash is text, as in a model's name.
+        return action != "search" or self.focused is not self._search
+
+    def action_search(self) -> None:
+        self._search.display = True
+        self.set_focus(self._search)
+
+    def action_clear(self) -> None:
+        self.search_for("")
+        self._rows.focus()
+
+    def on_input_changed(self) -> None:
+        if self._loaded.fleet:
+            self._arrange()
+
+    def on_input_submitted(self) -> None:
+        self._search.display = bool(self._search.value)
+        self._rows.focus()
+
+    def on_rows_chosen(self, event: Rows.Chosen) -> None:
+        self.open(event.row["session_key"])
+
+    def on_rows_title_clicked(self, event: Rows.TitleClicked) -> None:
+        if event.column.name == self._order:
+            self.action_reverse()
+        else:
+            self._sort_by(event.column)

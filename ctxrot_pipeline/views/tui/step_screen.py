@@ -1,0 +1,84 @@
+"""One step's full text, or the whole context that it read."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Footer, Static
+
+from ctxrot_pipeline.views.numbers import whole
+from ctxrot_pipeline.views.terminal.printing import literal
+from ctxrot_pipeline.views.terminal.session import step_cost
+from ctxrot_pipeline.views.tui.pager import Line, Pager, wrapped
+from ctxrot_pipeline.views.tui.step_text import StepTexts
+
+# A step, whether its whole context is wanted, and the width.
+Request = tuple[int, bool, int]
+
+
+@dataclass
+class TextReady(Message):
+    request: Request
+    lines: list[Line]
+
+
+class StepScreen(Screen[None]):
+    DEFAULT_CSS = "StepScreen #title { height: 1; background: $panel; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "app.pop_screen", "Back"),
+        Binding("left,p", "turn(-1)", show=False, priority=True),
+        Binding("right,n", "turn(1)", "Steps", key_display="← →", priority=True),
+        Binding("c", "context", "Whole context"),
+    ]
+
+    def __init__(self, texts: StepTexts, step: int) -> None:
+        super().__init__()
+        self._texts, self._step, self._whole_context = texts, step, False
+        self._title, self._pager = Static(id="title"), Pager()
+        self._request: Request | None = None
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self._pager, Footer())
+
+    def on_resize(self) -> None:
+        self._ask()
+
+    def action_turn(self, by: int) -> None:
+        if self._step + by in self._texts.tables.steps["step"]:
+            self._step += by
+            self._ask()
+
+    def action_context(self) -> None:
+        self._whole_context = not self._whole_context
+        self._ask()
+
+    def _ask(self) -> None:
+        request = (self._step, self._whole_context, self.size.width - 1)
+        if request == self._request:
+            return
+        self._request, steps = request, self._texts.tables.steps
+        for step in steps.filter(step=self._step).to_dicts():
+            size = whole(step["context_tokens"], step["context_estimated"])
+            facts = (size and f"{size} tokens", step_cost(step), step["thread"], step["model"])
+            name = f"{'Context of step' if self._whole_context else 'Step'} {self._step}"
+            self._title.update(
+                literal((f"{name} of {steps.height}  ", "bold"), ", ".join(filter(None, facts)))
+            )
+        self._pager.show([("Reading…", False)])
+        self.run_worker(partial(self._read, request), thread=True)
+
+    def _read(self, request: Request) -> None:
+        # A key that is held down asks for many steps, of which only the last is wanted.
+        if request == self._request:
+            step, whole_context, width = request
+            lines = wrapped(self._texts.passages(step, whole_context), width)
+            self.post_message(TextReady(request, lines))
+
+    def on_text_ready(self, ready: TextReady) -> None:
+        if ready.request == self._request:
+            self._pager.show(ready.lines)
+            self._pager.scroll_home(animate=False)
