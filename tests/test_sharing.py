@@ -77,8 +77,8 @@ def test_no_published_file_shows_a_planted_secret(planted, tmp_path):
 @pytest.mark.parametrize(("export_format", "part"), [("opentraces", "names"), ("ctxrot", "texts")])
 def test_nor_does_a_redacted_export(planted, export_format, part):
     command = ("export", "-i", planted / part, "--all", "-f", export_format)
-    assert MARK in cli(*command).stdout
-    assert sightings({"export": cli(*command, "--redact").stdout}, MARK) == {}
+    assert MARK in cli(*command, "--no-redact").stdout
+    assert sightings({"export": cli(*command).stdout}, MARK) == {}
 
 
 def test_without_content_no_name_from_the_disk_shows(tmp_path):

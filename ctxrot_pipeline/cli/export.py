@@ -58,8 +58,8 @@ def export(
         ),
     ] = None,
     redact: Annotated[
-        bool, typer.Option("--redact", help="Blank secrets, and the user's name in home paths.")
-    ] = False,
+        bool, typer.Option(help="Blank secrets, and the user's name in home paths.")
+    ] = True,
 ) -> None:
     """Write sessions as JSONL, one to a line. Without a filter, the latest."""
     if only_errored and only_completed:

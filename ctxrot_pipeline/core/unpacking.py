@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from ctxrot_pipeline.core.replacing import replacing
 from ctxrot_pipeline.core.urls import url_of
 
 if sys.version_info >= (3, 14):
@@ -98,8 +99,13 @@ def open_unpacked(path: Path, allowance: Allowance | None = None) -> Iterator[io
 
 @contextmanager
 def open_packed(path: Path) -> Iterator[IO[bytes]]:
-    """For writing, compressed as the name's ending says."""
-    with path.open("wb") as file, _PACKERS.get(path.suffix.lower(), nullcontext)(file) as stream:
+    """Opens a file for writing, compressed as its ending says. It is replaced in one step."""
+    # A pipe or a device, such as /dev/stdout, can only be written to.
+    is_replaceable = path.is_file() or not path.exists()
+    with (
+        replacing(path.resolve()) if is_replaceable else path.open("wb") as file,
+        _PACKERS.get(path.suffix.lower(), nullcontext)(file) as stream,
+    ):
         yield stream
 
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from platformdirs import user_cache_path
 
 from ctxrot_pipeline.config import OWN_FOLDER
 from ctxrot_pipeline.core.errors import NothingToReportError, UsageError
+from ctxrot_pipeline.core.replacing import replacing
 
 SUMMARY_FILE = "summary.json"
 CHARTS_FOLDER = "charts"
@@ -72,15 +72,8 @@ def user_cache() -> Path:
 def write_atomically(path: Path, data: bytes) -> None:
     """After a crash there is the whole file, or what was there before."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with draft.open("wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as stream:
+        stream.write(data)
 
 
 def remove(path: Path) -> None:

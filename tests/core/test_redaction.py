@@ -221,12 +221,12 @@ def test_ordinary_text_stays(text):
 
 
 @pytest.mark.parametrize("export_format", ["opentraces", "ctxrot"])
-def test_an_export_is_redacted_on_request_and_still_reads(traces, tmp_path, export_format):
+def test_an_export_is_redacted_and_still_reads(traces, tmp_path, export_format):
     write_jsonl(traces / "a.jsonl", [looping()])
     (config := tmp_path / "c.toml").write_text("[redaction]\npatterns = ['CASE-(?P<secret>\\d+)']")
     command = ("export", "-i", traces, "-f", export_format, "--config", config)
-    assert SECRET in cli(*command).stdout
-    (path := tmp_path / "e.jsonl").write_text(text := cli(*command, "--redact").stdout)
+    assert SECRET in cli(*command, "--no-redact").stdout
+    (path := tmp_path / "e.jsonl").write_text(text := cli(*command).stdout)
     assert [secret for secret in (SECRET, "hunter2", "ann@", "4711") if secret in text] == []
     assert "CASE-[REDACTED]" in text
     out = run_fleet(path, tmp_path / "out")

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import shutil
 
 import pytest
@@ -37,7 +39,8 @@ def everything(tmp_path_factory):
 def test_every_format_reads_back_to_the_same_figures(everything, tmp_path, export_format):
     traces, original = everything
     path = tmp_path / "export.jsonl"
-    assert cli("export", "-i", traces, "--all", "-f", export_format, "-o", path).exit_code == 0
+    options = ("--all", "--no-redact", "-f", export_format, "-o", path)
+    assert cli("export", "-i", traces, *options).exit_code == 0
     again = run_fleet(path, tmp_path / "out")
     assert again.problems.is_empty()
     for name in ("sessions", "steps", "tool_calls", "tools"):
@@ -50,12 +53,11 @@ def test_opentraces_output_is_valid_and_consistent_under_the_strict_schema(every
     for line in result.stdout.splitlines():
         TraceRecord.model_validate_json(line, strict=True)
     assert json.loads(cli("validate", "-", "--json", stdin=result.stdout).stdout)["problems"] == []
-    assert result.stderr.count("Warning: the export holds raw") == 1
 
 
 def test_an_export_beside_its_source_counts_once(everything, traces, tmp_path):
     (traces / "original").symlink_to(everything[0])
-    cli("export", "-i", everything[0], "--all", "-o", traces / "z.jsonl")
+    cli("export", "-i", everything[0], "--all", "--no-redact", "-o", traces / "z.jsonl")
     assert run_fleet(traces, tmp_path / "out").totals == pytest.approx(everything[1].totals)
 
 
@@ -173,8 +175,9 @@ def test_the_ending_of_the_output_compresses_it(store, ending, tmp_path):
 def test_a_redacted_export_names_no_user_and_reads_back_with_the_same_files(traces, tmp_path):
     sample = next(SAMPLES.glob("claude-code/*/c84*.jsonl"))
     (traces / "a.jsonl").write_text(sample.read_text().replace("/srv/", "/Users/ann.marmot/"))
-    assert "marmot" in cli("export", "-i", traces).stdout
-    cli("export", "-i", traces, "--redact", "-o", path := tmp_path / "shared.jsonl")
+    assert "marmot" in (raw := cli("export", "-i", traces, "--no-redact")).stdout
+    assert raw.stderr.count("Warning: the export holds raw") == 1
+    cli("export", "-i", traces, "-o", path := tmp_path / "shared.jsonl")
     assert "marmot" not in path.read_text()
     before, after = (measured(each).file_accesses for each in (traces, path))
     assert "inside" in before["scope"]
@@ -204,5 +207,44 @@ def test_the_remote_branch_and_title_read_back_and_are_redacted(export_format, t
         "environment": {"vcs": {"type": "git", "branch": branch}},
     }
     write_jsonl(traces / "a.jsonl", [record(step("a")) | where])
-    assert read_back() == given
-    assert read_back("--redact") == texts(REDACTED, REDACTED, "USER")
+    assert read_back("--no-redact") == given
+    assert read_back() == read_back("--redact") == texts(REDACTED, REDACTED, "USER")
+
+
+@pytest.mark.parametrize("export_format", ["opentraces", "ctxrot"])
+def test_a_redacted_export_keeps_every_session_call_and_dollar(everything, tmp_path, export_format):
+    traces, original = everything
+    path = tmp_path / "export.jsonl"
+    cli("export", "-i", traces, "--all", "-f", export_format, "-o", path)
+    again = measured(path)
+    figures = ("session_key", "steps", "unpriced_calls")
+    assert sorted(again.sessions.select(figures).rows()) == sorted(
+        original.sessions.select(figures).rows()
+    )
+    assert again.sessions["cost_usd"].sum() == pytest.approx(original.totals["cost_usd"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["all.jsonl", "all.jsonl.gz"])
+def test_a_full_disk_leaves_the_last_export_whole(store, name, monkeypatch):
+    cli("export", "-o", path := store.with_name(name))
+    last = path.read_bytes()
+    lines = [b"{}\n"]
+
+    def until_the_disk_is_full(*_):
+        if not lines:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return lines.pop()
+
+    monkeypatch.setattr("ctxrot_pipeline.traces.export.export_line", until_the_disk_is_full)
+    result = cli("export", "--all", "-o", path)
+    assert (result.exit_code, "No space left" in result.stderr) == (2, True)
+    assert path.read_bytes() == last
+    assert not list(path.parent.glob(f".{name}*"))
+
+
+def test_a_new_export_keeps_the_link_and_the_permissions_of_the_last(store):
+    (target := store.with_name("private.jsonl")).touch(0o600)
+    (link := store.with_name("latest.jsonl")).symlink_to(target)
+    cli("export", "-o", link)
+    assert target.read_bytes() == cli("export").stdout_bytes
+    assert target.stat().st_mode & 0o777 == 0o600
