@@ -71,17 +71,11 @@ def test_only_the_folder_that_says_so_is_invalid(fleet):
 
 
 def test_the_summary_follows_its_schema_and_agrees_with_the_tables(fleet):
-    jsonschema.validate(fleet.summary, load_schema("summary-1"))
-    assert set(fleet.totals) == set(load_schema("summary-1")["properties"]["totals"]["properties"])
+    jsonschema.validate(fleet.summary, load_schema("summary-2"))
+    assert set(fleet.totals) == set(load_schema("summary-2")["properties"]["totals"]["properties"])
     for name in ("context_tokens", "output_tokens", "cost_usd"):
         assert fleet.totals[name] == pytest.approx(fleet.steps[name].sum())
         assert fleet.totals[name] == pytest.approx(fleet.sessions[name].sum())
-
-
-def test_a_stored_summary_still_follows_its_schema():
-    jsonschema.validate(
-        json.loads((FIXTURES / "summary-1.json").read_text()), load_schema("summary-1")
-    )
 
 
 def test_tables_have_the_contracts_columns(fleet):

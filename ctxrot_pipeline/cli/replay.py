@@ -17,7 +17,7 @@ from ctxrot_pipeline.views.terminal.printing import console, print_table, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.fleet.summary import Replay
-    from ctxrot_pipeline.views.fleet.model import Advice
+    from ctxrot_pipeline.views.fleet.model import ShownAdvice
 
 _WIDE = 132
 _ON_WIDE_TERMINALS = ("Sessions", "Context tokens", "Compactions", "Cost")
@@ -46,10 +46,12 @@ def replay(
     config, output = replace(config, replay=replace(config.replay, enabled=True)), config.output
     key = None if session is None else index_holding(session, config).find(session).key
     result = execute(config)
-    if as_json or result.summary.replay is None:
-        print(msgspec.json.format(msgspec.json.encode(result.summary.replay)).decode())
+    replayed = result.summary.replay
+    if as_json or replayed is None:
+        document = replayed and {**vars(replayed), "advice": result.summary.advice}
+        print(msgspec.json.format(msgspec.json.encode(document)).decode())
         return
-    _print_fleet(result.summary.replay, result.report.advice)
+    _print_fleet(replayed, result.report.advice)
     if key:
         _print_threads(result.output, key)
     for caveat in result.report.caveats:
@@ -61,7 +63,7 @@ def replay(
     )
 
 
-def _print_fleet(summary: "Replay", advised: list["Advice"]) -> None:
+def _print_fleet(summary: "Replay", advised: list["ShownAdvice"]) -> None:
     from ctxrot_pipeline.views.fleet.sections import policies
 
     is_narrow = console().is_terminal and console().width < _WIDE
@@ -78,15 +80,10 @@ def _print_fleet(summary: "Replay", advised: list["Advice"]) -> None:
                 "yellow",
             )
         )
-    for advice in policies.loadable(summary):
+    for item in (each for each in advised if each.basis != "findings"):
         say()
-        say((advice.agent or "unknown agent", "bold"), f": {policies.advice_text(advice)}")
-        for line in (advice.config or "").splitlines():
-            say((f"    {line}", "cyan"))
-    for item in (each for each in advised if each.flag):
-        say()
-        say((item.title, "bold"), f" saves {item.saves}. {item.remedy}")
-        for line in item.config.splitlines():
+        say((item.title, "bold"), f" ({item.saves}). {item.where}")
+        for line in item.snippet.splitlines():
             say((f"    {line}", "cyan"))
     say()
     say(policies.CAUTION)

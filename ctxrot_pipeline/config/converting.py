@@ -22,6 +22,8 @@ from ctxrot_pipeline.core.urls import BUCKET_SCHEMES, holds_credentials, url_of
 Values = dict[str, Any]
 PURPOSES = ("run", "evaluation", "judge", "optimisation")
 SETTINGS = declared(RunConfig)
+# Settings of earlier releases. Config files and stored deployments may still state them.
+_RETIRED = {"thresholds.full_context_tokens"}
 _LONGEST_SPAN = timedelta(days=36_500)
 _TAG_NAME = re.compile(r"[^\W_]+([_.-][^\W_]+)*")
 _DESTINATION = re.compile(rf"({'|'.join(BUCKET_SCHEMES)})://[^/]|file:///")
@@ -46,6 +48,7 @@ def _path(_: type, text: Any) -> Path:
 def flattened(table: Mapping[str, Any], known: Collection[str], section: str = "") -> Values:
     """Nested tables as one dict by dotted name, where `known` holds the names that exist."""
     prefix = section and f"{section}."
+    table = {key: value for key, value in table.items() if f"{prefix}{key}" not in _RETIRED}
     keys = {name.removeprefix(prefix).split(".")[0]: 0 for name in known if name.startswith(prefix)}
     require_known(section or "it", table, keys)
     values = {}

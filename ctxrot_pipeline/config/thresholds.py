@@ -44,7 +44,6 @@ class Thresholds:
     flagged_score: Score = setting(25, "The rot score that flags a session with a finding.")
     flagged_polls: Count = setting(10, "Polls that flag a session.")
     flagged_errors: Count = setting(4, "Steps of an error run that flag a session.")
-    full_context_tokens: Count = setting(200_000, "A context that counts as full in any window.")
     compare_min_sessions: Count = setting(20, "Sessions that a comparison needs on each side.")
     policy_risk_share: Share = setting(0.05, "The most risk that an advised policy may have.")
     policy_saving_share: Share = setting(0.02, "The least that an advised policy must save.")

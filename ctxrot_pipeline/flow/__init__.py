@@ -17,14 +17,11 @@ from prefect import flow
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.resolving import only_given, resolve
 from ctxrot_pipeline.flow.cluster import require_dask
-from ctxrot_pipeline.flow.executor import PrefectExecutor
 from ctxrot_pipeline.flow.parameters import inputs_in, parameters_of
 from ctxrot_pipeline.flow.running import attended, run_and_announce, stated
 from ctxrot_pipeline.flow.server import any_server, require_server
 from ctxrot_pipeline.stages.deep.consent import Consent
 from ctxrot_pipeline.views.fleet.model import RunResult
-
-__all__ = ["PrefectExecutor", "fleet_report", "require_server", "run_attended"]
 
 
 # The parameters are checked as flags and files are, and not by Prefect.

@@ -133,7 +133,7 @@ def test_only_new_files_and_appended_lines_are_read(run, traces, parts_read):
     write_jsonl(traces / "old.jsonl", [simple("old")])
     run(limits=SMALL)
     parts_read.clear()
-    assert run(limits=SMALL).summary["batches"] == {"read": 0, "diagnose": 0, "replay": 0}
+    assert run(limits=SMALL).summary["batches"] == {"read": 0, "analyse": 0, "replay": 0}
     end, line = large.stat().st_size, json.dumps(simple("late")) + "\n"
     append(large, line[:50])
     assert run(limits=SMALL).records["rejected"] == 1

@@ -7,24 +7,27 @@ from ctxrot_pipeline.policies.levers import WhatIf, agents
 from ctxrot_pipeline.runtime.cache.segments import Cached
 from ctxrot_pipeline.stages.advice.findings import TROUBLE, FindingsAdvice
 from ctxrot_pipeline.stages.advice.levers import Option, lever_options, replayed
-from ctxrot_pipeline.stages.advice.policies import AGENTS_AT_MOST, policy_item, saved_by
-from ctxrot_pipeline.stages.advice.savings import SAVED, Fleet
+from ctxrot_pipeline.stages.advice.policies import PolicyAdviser
+from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
 from ctxrot_pipeline.stages.fleet.overview import Overview
-from ctxrot_pipeline.stages.fleet.summary import Recommendation, Replay, Saving
+from ctxrot_pipeline.stages.fleet.summary import Advice, Saving
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls, by_agent, parts_of
 
 _LISTED = 5
+_AGENTS_AT_MOST = 20
 
 
 def chosen_advice(
-    tables: Overview, ledger: Cached, replay: Replay | None, config: RunConfig
-) -> tuple[list[Recommendation], Saving | None]:
-    fleet, least = Fleet(tables.sessions), config.thresholds.policy_saving_share
-    largest = by_agent(tables.sessions, parts_of(ledger), config)[:AGENTS_AT_MOST] if replay else []
-    recordings = {each.name: each for each in largest}
-    options = list(map(Option, FindingsAdvice(tables, fleet, config).items()))
-    for recorded in largest if replay else ():
-        options += _of_agent(recorded, tables, fleet, replay, least)
+    tables: Overview, ledger: Cached, policies: PolicyAdviser | None, config: RunConfig
+) -> tuple[list[Advice], Saving | None]:
+    """Without `policies`, the replay is off, and the advice comes from findings alone."""
+    spending, least = Spending(tables.sessions), config.thresholds.policy_saving_share
+    options = list(map(Option, FindingsAdvice(tables, spending, config).items()))
+    largest = []
+    if policies:
+        largest = by_agent(tables.sessions, parts_of(ledger), config)[:_AGENTS_AT_MOST]
+        for recorded in largest:
+            options += _of_agent(recorded, spending, policies, least)
     ranked = sorted(
         (each for each in options if each.advice.share >= least and each.advice.share), key=_rank
     )
@@ -33,37 +36,38 @@ def chosen_advice(
     others = [each for each in ranked if each not in trouble]
     listed = sorted([*trouble, *others[: _LISTED - len(trouble)]], key=_rank)
     saved = [
-        saved_by(str(each.advice.value), each.advice.agent, tables)
+        policies.saved_by(each.advice.setting, each.advice.agent)
         for each in listed
-        if each.advice.basis == "policy"
+        if policies and each.advice.basis == "policy"
     ]
-    for name, recorded in recordings.items():
-        if changes := [each.change for each in listed if each.change and each.advice.agent == name]:
+    for recorded in largest:
+        own = (each.change for each in listed if each.advice.agent == recorded.name)
+        if changes := list(filter(None, own)):
             saved += replayed(recorded, [changes])
-    together = fleet.saving(pl.concat(each.select(SAVED) for each in saved)) if saved else None
+    together = spending.saving(pl.concat(each.select(SAVED) for each in saved)) if saved else None
     return [each.advice for each in listed], together
 
 
 def _of_agent(
-    recorded: AgentCalls, tables: Overview, fleet: Fleet, replay: Replay | None, least: float
+    recorded: AgentCalls, spending: Spending, policies: PolicyAdviser, least: float
 ) -> list[Option]:
     """Levers that still add to the ones before them, or else a policy, whichever saves more."""
     kept: list[Option] = []
     changes: list[WhatIf] = []
     joint = 0.0
-    for option in sorted(lever_options(recorded, fleet), key=_rank):
+    for option in sorted(lever_options(recorded, spending), key=_rank):
         if option.advice.at_most:
             kept.append(option)
         elif option.change and option.advice.share >= least:
             share = (
-                fleet.saving(*replayed(recorded, [[*changes, option.change]])).share
+                spending.saving(*replayed(recorded, [[*changes, option.change]])).share
                 if changes
                 else option.advice.share
             )
             if share - joint >= least / 2:
                 kept, changes, joint = [*kept, option], [*changes, option.change], share
-    own = [each for each in replay.advice if each.agent == recorded.name] if replay else []
-    policy = policy_item(own[0], tables, fleet) if own and recorded.name not in agents() else None
+    # A ready-made agent manages its own context, and can't load a policy.
+    policy = None if recorded.name in agents() else policies.advice(recorded.name, spending)
     # A policy was replayed with the cache and the demos as they were, so the two don't add up.
     return [Option(policy)] if policy and policy.share > joint else kept
 

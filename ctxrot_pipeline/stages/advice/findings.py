@@ -10,7 +10,7 @@ from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, joined, known_sum
 from ctxrot_pipeline.policies.levers import agent_named, agents, habits
-from ctxrot_pipeline.stages.advice.savings import Fleet, dearest_first
+from ctxrot_pipeline.stages.advice.savings import Spending, dearest_first
 from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK, EDITED
 from ctxrot_pipeline.stages.analyse.findings.errors import FAILED_RETRY
 from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN, kinds
@@ -18,7 +18,7 @@ from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
 from ctxrot_pipeline.stages.analyse.findings.model import commonest
 from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
-from ctxrot_pipeline.stages.fleet.summary import Recommendation
+from ctxrot_pipeline.stages.fleet.summary import Advice
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 TROUBLE = "trouble"
@@ -33,10 +33,10 @@ _RISK = "The figure is not replayed: it is the most that this could have saved."
 @dataclass(frozen=True)
 class FindingsAdvice:
     tables: Overview
-    fleet: Fleet
+    spending: Spending
     config: RunConfig
 
-    def items(self) -> Iterator[Recommendation]:
+    def items(self) -> Iterator[Advice]:
         findings = self._with_agents(self.tables.findings).rename(
             {"wasted_usd": "saved_usd", "wasted_tokens": "saved_tokens", "first_step": "step"}
         )
@@ -44,7 +44,7 @@ class FindingsAdvice:
         yield from map(self._of_trouble, _dearest_groups(findings.filter("is_trouble"), "agent"))
         yield from self._of_failing_calls()
 
-    def _of_waste(self, findings: pl.DataFrame) -> Iterator[Recommendation]:
+    def _of_waste(self, findings: pl.DataFrame) -> Iterator[Advice]:
         signature, kind = pl.col("signature"), pl.col("kind")
         sessions = pl.col("session_key").n_unique().over("agent", kind, signature)
         recurs = kind.is_in(_ABOUT_ONE_CALL) & (sessions >= _RECURS_FROM)
@@ -66,7 +66,7 @@ class FindingsAdvice:
             title = about.advice + (subject if tool else "")
             yield self._item(group, about.name, [about.name], title, reason, first["remedy"])
 
-    def _of_trouble(self, episodes: pl.DataFrame) -> Recommendation:
+    def _of_trouble(self, episodes: pl.DataFrame) -> Advice:
         by_kind = episodes.group_by("kind", maintain_order=True).agg(
             pl.col("saved_usd", "saved_tokens").sum()
         )
@@ -122,7 +122,7 @@ class FindingsAdvice:
             if top.height >= 2:
                 yield f"{verb.format(top['name'][0])} in {top.height:,} of them."
 
-    def _of_failing_calls(self) -> Iterator[Recommendation]:
+    def _of_failing_calls(self) -> Iterator[Advice]:
         """One failure is no finding within a session, but the same in many is a broken set-up."""
         tables, same = self.tables, ("agent", "action_hash", "result_hash")
         is_found = pl.col("action_hash").is_in(tables.findings["signature"].drop_nulls().implode())
@@ -171,7 +171,7 @@ class FindingsAdvice:
         title: str,
         reason: str,
         remedy: str,
-    ) -> Recommendation:
+    ) -> Advice:
         first, redacted = rows.row(0, named=True), self.config.redaction.redactor().text
         lines = [habits().instructions[name] for name in names if name in habits().instructions]
         if first["agent"] not in agents() and names[0] in habits().code:
@@ -187,8 +187,8 @@ class FindingsAdvice:
             known_sum(pl.col("saved_usd")).alias("saved_usd"), pl.col("saved_tokens").sum()
         )
         evidence = redacted(": ".join(filter(None, (first["path"], first["evidence"]))))
-        return Recommendation(
-            **vars(self.fleet.saving(saved.sort("session_key"))),
+        return Advice(
+            **vars(self.spending.saving(saved.sort("session_key"))),
             agent=first["agent"],
             setting=setting,
             value=names[0] if setting == TROUBLE else first["tool_name"] or "true",
@@ -199,7 +199,7 @@ class FindingsAdvice:
             where=where,
             risk=_RISK,
             at_most=True,
-            example=self.fleet.example(
+            example=self.spending.example(
                 first["session_key"], first["step"], evidence, first["call"]
             ),
         )

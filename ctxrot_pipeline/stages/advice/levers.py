@@ -9,8 +9,8 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.llm.caching import cache_rules
 from ctxrot_pipeline.policies.levers import Lever, WhatIf
-from ctxrot_pipeline.stages.advice.savings import SAVED, Fleet
-from ctxrot_pipeline.stages.fleet.summary import Recommendation, Saving, Trial
+from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
+from ctxrot_pipeline.stages.fleet.summary import Advice, Saving, Trial
 from ctxrot_pipeline.stages.replay.sums import by_session
 from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts, plainest_breach
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
@@ -24,7 +24,7 @@ _MOST_CAPPED = 0.15
 
 @dataclass(frozen=True)
 class Option:
-    advice: Recommendation
+    advice: Advice
     change: WhatIf | None = None
 
 
@@ -47,7 +47,7 @@ def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[p
     return [pl.concat(parts) for parts in found.values()]
 
 
-def lever_options(recorded: AgentCalls, fleet: Fleet) -> Iterator[Option]:
+def lever_options(recorded: AgentCalls, spending: Spending) -> Iterator[Option]:
     levers = [each for each in recorded.agent.levers if each.values and _may_apply(each, recorded)]
     changes = [WhatIf(lever, value) for lever in levers for value in lever.values]
     # A value that nothing exceeded is no change for this user.
@@ -56,12 +56,12 @@ def lever_options(recorded: AgentCalls, fleet: Fleet) -> Iterator[Option]:
     ]
     saved = replayed(recorded, [[change] for change, _ in breached]) if breached else []
     tried = [
-        _Tried(change, count, fleet.saving(rows), rows.height, int(rows["summary_calls"].sum()))
+        _Tried(change, count, spending.saving(rows), rows.height, int(rows["summary_calls"].sum()))
         for (change, count), rows in zip(breached, saved, strict=True)
     ]
     for lever in levers:
         own = {each.change.value: each for each in tried if each.change.lever is lever}
-        if option := _chosen(lever, own, recorded, fleet):
+        if option := _chosen(lever, own, recorded, spending):
             yield option
 
 
@@ -76,7 +76,7 @@ def _may_apply(lever: Lever, recorded: AgentCalls) -> bool:
 
 
 def _chosen(
-    lever: Lever, tried: dict[float | str, _Tried], recorded: AgentCalls, fleet: Fleet
+    lever: Lever, tried: dict[float | str, _Tried], recorded: AgentCalls, spending: Spending
 ) -> Option | None:
     allowed = [each for value, each in tried.items() if lever.words or value != lever.values[-1]]
     if lever.effect == "cap":
@@ -94,7 +94,7 @@ def _chosen(
             f" It makes {counted(summaries, 'compaction')} in {counted(knee.sessions, 'session')}."
         )
     shown = f"{value:,}" if isinstance(value, int) else str(value)
-    advice = Recommendation(
+    advice = Advice(
         **vars(knee.saving),
         agent=recorded.name,
         setting=lever.setting,
@@ -106,7 +106,7 @@ def _chosen(
         where=lever.where + (f" Known to work from {lever.since}." if lever.since else ""),
         risk=risk,
         at_most=lever.at_most,
-        example=fleet.example(example.session_key, example.step, example.evidence, example.call),
+        example=spending.example(example.session_key, example.step, example.evidence, example.call),
         curve=[
             Trial(each, tried[each].saving.share if each in tried else 0)
             for each in lever.values

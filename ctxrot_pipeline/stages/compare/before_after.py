@@ -12,7 +12,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.tables import known_sum, ratio, scan_table
 from ctxrot_pipeline.policies.levers import WhatIf, require_known, what_if
-from ctxrot_pipeline.stages.advice.savings import Fleet
+from ctxrot_pipeline.stages.advice.savings import days_spanned
 from ctxrot_pipeline.stages.compare.comparison import (
     Metric,
     change_of,
@@ -124,7 +124,7 @@ def before_and_after(folder: Path, at: datetime, config: RunConfig) -> BeforeAft
 
 def _side(sessions: pl.DataFrame) -> Side:
     cost = sessions.select(known_sum(pl.col("cost_usd"))).item()
-    return Side(sessions.height, Fleet(sessions).days, cost)
+    return Side(sessions.height, days_spanned(sessions), cost)
 
 
 def _by_day(sessions: pl.DataFrame) -> pl.Series:

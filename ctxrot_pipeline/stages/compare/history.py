@@ -9,14 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ctxrot_pipeline.runtime.workspace import HISTORY_FOLDER
-from ctxrot_pipeline.stages.fleet.summary import (
-    Day,
-    Recommendation,
-    Saving,
-    Totals,
-    WeeklyBudget,
-    Windows,
-)
+from ctxrot_pipeline.stages.fleet.summary import Advice, Day, Saving, Totals, WeeklyBudget, Windows
 
 _LATEST = 90
 
@@ -26,7 +19,7 @@ class EarlierRun(msgspec.Struct):
     totals: Totals
     budget: WeeklyBudget | None = None
     days: list[Day] = []
-    advice: list[Recommendation] = []
+    advice: list[Advice] = []
     advice_together: Saving | None = None
     windows: Windows | None = None
 

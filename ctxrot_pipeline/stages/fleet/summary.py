@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -175,23 +175,9 @@ class PolicyResult:
 
 
 @dataclass(frozen=True)
-class Advice:
-    agent: str | None
-    sessions: int
-    # Otherwise by tokens, for lack of prices.
-    by_cost: bool
-    recommended: PolicyResult | None
-    config: str | None
-    # One that saves more, at too high a risk.
-    riskier: PolicyResult | None
-    dearer_policies: list[str]
-
-
-@dataclass(frozen=True)
 class Replay:
     policies: list[PolicyResult]
     not_replayable: dict[str, int]
-    advice: list[Advice]
 
 
 @dataclass(frozen=True)
@@ -215,16 +201,19 @@ class Saving:
     # Null where the agent's calls have no price, and tokens decide.
     saved_usd: float | None
     saved_tokens: int
-    # Of all that the fleet spent.
+    # The saving, as a share of all that the fleet spent.
     share: float
+    # Null unless the sessions of each agent that saves span a week.
     monthly_usd: float | None = None
-    # Of the spend of each session that it changes: the tenth percentile, and the ninetieth.
+    # The tenth and ninetieth percentiles of the share saved, over the sessions that it changes.
     low_share: float | None = None
     high_share: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recommendation(Saving):
+class Advice(Saving):
+    """One change to make. Its texts may hold names from a trace."""
+
     agent: str | None
     setting: str
     value: int | float | str
@@ -306,7 +295,7 @@ class Driver:
 class Windows:
     previous: Period
     current: Period
-    # Of the whole input. If it is late in the previous window, that one may lack sessions.
+    # When the input's first session began. The previous window is incomplete before then.
     first_session_at: datetime | None
     changes: list[Change]
     drivers: list[Driver]
@@ -334,11 +323,10 @@ class TokenizerUsed:
 
 @dataclass(frozen=True)
 class BatchCounts:
-    """How many each stage had to do, because the cache lacked them."""
+    """How many batches each stage had to do, because the cache lacked them."""
 
     read: int
-    # The analyse stage. Programs read it under this key.
-    diagnose: int
+    analyse: int
     replay: int
 
 
@@ -367,7 +355,7 @@ class Summary:
     run_id: str | None = None
     batches: BatchCounts | None = None
     new_cost_alerts: int = 0
-    advice: list[Recommendation] = field(default_factory=list)
-    # Of the replayed items.
+    advice: list[Advice] = field(default_factory=list)
+    # What the replayed items of `advice` save together.
     advice_together: Saving | None = None
     windows: Windows | None = None

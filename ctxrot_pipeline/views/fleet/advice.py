@@ -2,48 +2,49 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.stages.fleet.summary import Example, Recommendation, Saving, Summary
+from ctxrot_pipeline.stages.fleet.summary import Advice, Example, Saving, Summary
 from ctxrot_pipeline.views.fleet import charts
-from ctxrot_pipeline.views.fleet.model import Advice, Chart, Run
+from ctxrot_pipeline.views.fleet.model import Chart, Run, ShownAdvice
 from ctxrot_pipeline.views.fleet.sections.policies import CAUTION
 from ctxrot_pipeline.views.numbers import dollars, percent
 
 
-def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[Advice]:
-    has_several = run.tables.sessions["agent"].n_unique() > 1
-    return [
-        Advice(
-            item.title + (f" ({item.agent})" if has_several and item.agent else ""),
-            f"{'up to ' * item.at_most}{_amount(item)}",
-            f"{item.reason} {_extent(item)}",
-            item.where,
-            item.example,
-            item.snippet,
-            item.risk,
-            cited.get(item.example) if item.example else None,
-            f"--what-if {shlex.quote(f'{item.setting}={item.value}')}"
-            if item.basis == "what_if"
-            else None,
-            _curve(item, number),
+def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdvice]:
+    has_several_agents = run.tables.sessions["agent"].n_unique() > 1
+    items = []
+    for number, item in enumerate(run.summary.advice, start=1):
+        if has_several_agents and item.agent:
+            item = replace(item, title=f"{item.title} ({item.agent})")
+        setting = shlex.quote(f"{item.setting}={item.value}")
+        items.append(
+            ShownAdvice(
+                **vars(item),
+                saves=f"up to {_amount(item)}" if item.at_most else _amount(item),
+                extent=_extent(item),
+                excerpt=cited.get(item.example) if item.example else None,
+                flag=f"--what-if {setting}" if item.basis == "what_if" else None,
+                chart=_curve(item, number),
+            )
         )
-        for number, item in enumerate(run.summary.advice, start=1)
-    ]
+    return items
 
 
 def outlook(summary: Summary, least_share: float) -> str:
-    """What the list comes to."""
+    """What the items of advice save together, or why there are none."""
     if not summary.advice:
-        untried = "" if summary.replay else " No setting was replayed."
-        return f"All is well: no change that we know would save {least_share:.0%}.{untried}"
+        return _why_no_advice(summary, least_share)
     sentences = []
     if together := summary.advice_together:
         count = sum(not item.at_most for item in summary.advice)
-        subject = (
-            f"Replayed together, {count} of these save" if count > 1 else "The replayed one saves"
-        )
-        subject = subject.replace(f" {count} of", "") if count == len(summary.advice) else subject
+        if count == 1:
+            subject = "The replayed one saves"
+        elif count == len(summary.advice):
+            subject = "Replayed together, these save"
+        else:
+            subject = f"Replayed together, {count} of these save"
         sentences += [
             f"{subject} {_amount(together)}, or {percent(together.share)}{_monthly(together)}.",
             CAUTION,
@@ -51,6 +52,21 @@ def outlook(summary: Summary, least_share: float) -> str:
     if any(item.at_most for item in summary.advice):
         sentences.append('A figure with "up to" is a bound, and may overlap the others.')
     return " ".join(sentences)
+
+
+def _why_no_advice(summary: Summary, least_share: float) -> str:
+    """Says that all is well only if the whole input was read, scored and replayed, and is sound."""
+    totals = summary.totals
+    if not totals.sessions:
+        return "There is no session to give advice on."
+    if summary.replay is None:
+        return f"No finding is worth {least_share:.0%} of the spend. No setting was replayed."
+    is_complete = totals.scored_sessions and not (
+        summary.records.rejected or summary.left_out.unreadable_files
+    )
+    if is_complete and not totals.flagged and summary.rot_curve.verdict != "rot":
+        return f"All is well: no change that we know would save {least_share:.0%}."
+    return f"No change that we know would save {least_share:.0%} on the sessions that were read."
 
 
 def _amount(saving: Saving) -> str:
@@ -71,7 +87,7 @@ def _extent(saving: Saving) -> str:
     )
 
 
-def _curve(item: Recommendation, number: int) -> Chart | None:
+def _curve(item: Advice, number: int) -> Chart | None:
     if not item.curve:
         return None
     points = {each.value: (float(each.value), 1 - each.saved_share) for each in item.curve}

@@ -12,7 +12,7 @@ from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.stages.compare.history import EarlierRun
 from ctxrot_pipeline.stages.fleet.overview import Overview
-from ctxrot_pipeline.stages.fleet.summary import Example, Summary
+from ctxrot_pipeline.stages.fleet.summary import Advice, Summary
 from ctxrot_pipeline.views.fleet.bill import Bill
 
 
@@ -97,17 +97,12 @@ class Chapter:
     sections: list[Section]
 
 
-@dataclass(frozen=True)
-class Advice:
-    """All its text may hold a trace's names."""
+@dataclass(frozen=True, kw_only=True)
+class ShownAdvice(Advice):
+    """An item of the summary's advice, with its saving in words and what is shown beside it."""
 
-    title: str
     saves: str
     extent: str
-    remedy: str
-    example: Example | None
-    config: str
-    risk: str
     excerpt: str | None
     # The flag that replays it.
     flag: str | None
@@ -159,7 +154,7 @@ class Report:
     state: Literal["healthy", "look", "rotting", "unknown"]
     change: str | None
     comparison: Table | None
-    advice: list[Advice]
+    advice: list[ShownAdvice]
     outlook: str
     trouble: Trouble
     bill: list[Bar]

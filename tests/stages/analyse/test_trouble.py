@@ -74,7 +74,7 @@ def test_a_long_smooth_session_with_a_change_of_plan_scores_under_a_short_troubl
     counts = [out.session[name] for name in ("user_turns", "interrupts", "rejections", "flagged")]
     assert counts == [3, 1, 1, False]
     assert (out.tool_calls["failed"].sum(), out.spans("failed_retry")) == (0, [])
-    assert out.session["rot_score"] < out.session["pressure_points"] == 10
+    assert out.session["rot_score"] < 10
 
 
 def test_a_failure_that_survives_edits_is_no_progress_even_behind_a_pipe(run):

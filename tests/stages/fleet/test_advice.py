@@ -34,7 +34,7 @@ def test_advice_is_the_agents_own_setting_near_the_knee_and_replays_as_printed(r
     curve = {each["value"]: each["saved_share"] for each in item["curve"]}
     assert min(curve) < item["value"] < max(curve)
     assert 0.7 * max(list(curve.values())[:-1]) <= item["share"] < max(curve.values())
-    assert item["monthly_usd"] == pytest.approx(item["saved_usd"] * 30 / 5)
+    assert (item["monthly_usd"], "a month" in out.markdown) == (None, False)
     assert 0 < item["low_share"] < item["share"] < item["high_share"]
     example = item["example"]
     assert f'href="#session-{example["session_key"]}-step-{example["step"]}"' in out.html
@@ -42,6 +42,23 @@ def test_advice_is_the_agents_own_setting_near_the_knee_and_replays_as_printed(r
     assert ("Adopt the policy" in out.html, "would still succeed" in out.html) == (False, True)
     again = run(replay=ReplaySettings(what_if=(f"{LIMIT}={item['value']}",)))
     assert again.summary["replay"]["policies"][-1]["saved_usd"] == pytest.approx(item["saved_usd"])
+
+
+def test_a_month_is_at_each_agents_own_pace_and_needs_a_week(run):
+    def on(day, agent):
+        start = {"started_at": f"2026-{day}T10:00:00+00:00"}
+        return agents_run(agent, 100, 2_000, id=f"{agent}-{day}", **start)
+
+    codex = [on("03-01", "codex"), on("03-10", "codex")]
+    summary = run(*codex, on("01-01", "claude-code"), on("01-07", "claude-code")).summary
+    days = {"codex": 10, "claude-code": 7}
+    assert sorted(each["agent"] for each in summary["advice"]) == sorted(days)
+    monthly = [each["saved_usd"] * 30 / days[each["agent"]] for each in summary["advice"]]
+    assert [each["monthly_usd"] for each in summary["advice"]] == pytest.approx(monthly)
+    assert summary["advice_together"]["monthly_usd"] == pytest.approx(sum(monthly))
+    summary = run(*codex, on("01-01", "claude-code"), on("01-06", "claude-code")).summary
+    assert [each["agent"] for each in summary["advice"] if each["monthly_usd"]] == ["codex"]
+    assert summary["advice_together"]["monthly_usd"] is None
 
 
 def test_items_that_overlap_save_less_together_than_their_sum(run):
@@ -57,6 +74,12 @@ def test_if_nothing_saves_two_percent_all_is_well(run):
     out = run(agents_run("codex", 10), simple("other"))
     assert (out.summary["advice"], out.summary["advice_together"]) == ([], None)
     assert "All is well" in out.markdown
+    for settings in (
+        {"replay": ReplaySettings(enabled=False)},
+        {"filters": Filters(agents=("x",))},
+    ):
+        assert "All is well" not in run(**settings).markdown
+    assert "All is well" not in run(agents_run("codex", 10), {"messages": 1}).markdown
 
 
 def test_trouble_names_the_command_and_the_file_that_keep_causing_it(run):

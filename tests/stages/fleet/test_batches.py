@@ -25,7 +25,7 @@ def test_the_advice_and_the_totals_do_not_depend_on_the_batches(traces, tmp_path
     monkeypatch.setattr(effects, "_CALLS_OF_A_STACK", 1_000)
     limits = Limits(batch_bytes=300_000)
     divided = run_fleet(traces, tmp_path / "divided", replay=replay, limits=limits)
-    assert divided.summary["batches"]["diagnose"] > 2
+    assert divided.summary["batches"]["analyse"] > 2
     assert any(item["basis"] == "what_if" for item in whole.summary["advice"])
     assert rounded(divided.summary) == rounded(whole.summary)
     assert_same_tables(whole, divided)

@@ -31,7 +31,7 @@ def test_a_week_is_set_beside_the_one_before_with_what_drove_the_change(run):
         filters=Filters(window=WEEK, models=("gpt-4o-mini",)),
     )
     windows = out.summary["windows"]
-    jsonschema.validate(out.summary, load_schema("summary-1"))
+    jsonschema.validate(out.summary, load_schema("summary-2"))
     figures = [(windows[n]["sessions"], windows[n]["cost_usd"]) for n in ("previous", "current")]
     assert figures == [(2, pytest.approx(0.30)), (3, pytest.approx(1.05))]
     assert windows["current"]["cost_usd"] == pytest.approx(out.totals["cost_usd"])

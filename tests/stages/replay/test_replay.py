@@ -43,12 +43,9 @@ def test_masking_at_every_step_cuts_tokens_and_raises_cost_and_batching_reverses
     recorded, each_step, batched = (of(out, name) for name in ("recorded", "mask", "mask-batched"))
     assert each_step["context_tokens"] < batched["context_tokens"] < recorded["context_tokens"] / 2
     assert batched["cost_usd"] < recorded["cost_usd"] < each_step["cost_usd"]
-    (advice,) = out.summary["replay"]["advice"]
-    assert (advice["recommended"]["policy"], advice["dearer_policies"]) == (
-        "mask-batched",
-        ["mask"],
-    )
-    assert "The cost would rise with mask." in out.html
+    assert [each["setting"] for each in out.summary["advice"]] == ["mask-batched"]
+    assert "advice" not in out.summary["replay"]
+    assert out.markdown.count('name = "mask-batched"') == 1
     assert "whether the task would still succeed" in out.markdown
 
 
@@ -181,11 +178,11 @@ def test_the_command_sweeps_and_prints_a_config_that_the_manager_reads(traces, t
     (advice,) = json.loads(cli(*common, "--policy", "mask-batched", "--sweep", "--json").stdout)[
         "advice"
     ]
-    (config := tmp_path / "policy.toml").write_text(advice["config"])
-    assert "keep=3" in advice["recommended"]["policy"]
+    (config := tmp_path / "policy.toml").write_text(advice["snippet"])
+    assert "keep=3" in advice["setting"]
     assert ContextManager(config).policy.keep == 3
     printed = cli(*common, "--policy", config, "--session", "s1").stdout
-    assert "tester: Use policy.toml: it saves $" in printed
+    assert "Adopt the policy policy.toml ($" in printed
     assert "main    policy.toml" in printed
     assert "configured" in cli(*common, "--config", config).stdout
     assert cli(*common, "--policy", "musk").exit_code == 2
@@ -242,8 +239,9 @@ def test_a_cached_system_prompt_stays_cached_under_any_edit(run):
 
 def test_an_unpriced_summary_model_leaves_the_fleets_cost_unknown(run):
     policy = only("digitorn-summarize", max_tokens=20_000, summary_model="ollama/small")
-    replay = run(long_run(40), long_run(2, id="short"), replay=policy).summary["replay"]
-    assert (replay["policies"][1]["cost_usd"], replay["advice"][0]["by_cost"]) == (None, False)
+    summary = run(long_run(40), long_run(2, id="short"), replay=policy).summary
+    assert summary["replay"]["policies"][1]["cost_usd"] is None
+    assert [each["saved_usd"] for each in summary["advice"]] == [None]
 
 
 @pytest.mark.parametrize("keep", [1, 12])

@@ -3,7 +3,7 @@
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, joined, ratio
+from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, joined
 from ctxrot_pipeline.stages.analyse.findings.errors import ERROR_RUN
 from ctxrot_pipeline.stages.analyse.findings.friction import (
     CORRECTIONS,
@@ -14,7 +14,7 @@ from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
 from ctxrot_pipeline.stages.analyse.findings.model import Kind
 from ctxrot_pipeline.stages.analyse.findings.progress import FORGETTING, NO_PROGRESS, REVERSAL
 from ctxrot_pipeline.stages.analyse.findings.replies import COLLAPSE, REPETITION
-from ctxrot_pipeline.stages.analyse.metrics.score_parts import COST_PARTS, SCORE_PARTS
+from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
 
 # Added to a session's length, or one bad step in two would outrank a long run of them.
 _STEPS_OF_DOUBT = 5
@@ -44,14 +44,10 @@ def with_rot_score(tables: Tables, findings: pl.DataFrame, thresholds: Threshold
         "loops": pl.col("stuck") / length,
         "errors": pl.col("failing") / length,
         "repetition": (pl.col("echoing") + pl.col(COLLAPSE.name).fill_null(0)) / length,
-        "dead_weight": pl.when(pl.col("signal_percent").is_not_null()).then("noise_share"),
-        "pressure": pl.max_horizontal(
-            "peak_window_fill", pl.col("peak_context_tokens") / thresholds.full_context_tokens
-        ),
     }
     parts = [
         (part.points * (shares[part.name] / part.full_at).clip(0, 1)).round(1).alias(part.column)
-        for part in (*SCORE_PARTS, *COST_PARTS)
+        for part in SCORE_PARTS
     ]
     score = pl.col("rot_score")
     levels = {
@@ -93,7 +89,7 @@ def with_rot_score(tables: Tables, findings: pl.DataFrame, thresholds: Threshold
         .with_columns(rot_score=pl.when(pl.col("stuck").is_not_null()).then(total))
         .select(
             *sessions.columns,
-            *(part.column for part in (*SCORE_PARTS, *COST_PARTS)),
+            *(part.column for part in SCORE_PARTS),
             score,
             severity=pl.coalesce(
                 pl.when(score >= floor).then(pl.lit(name)) for name, floor in levels.items()
@@ -119,7 +115,6 @@ def _of_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
         .group_by("session_key")
         .agg(
             length=pl.len(),
-            noise_share=ratio(pl.col("noise_tokens").sum(), pl.col("context_tokens").sum()),
             stuck=where_known("action_hash", is_stuck),
             failing=pl.when((tool_failed.count() > 0) | failed.any()).then(
                 (failed | tool_failed).sum()

@@ -1,4 +1,4 @@
-"""The components of `rot_score`, and two measures of cost that are kept beside it."""
+"""The components of `rot_score`."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class ScorePart:
     name: str
     points: int
-    # The share at which it earns them all.
+    # The share at which it earns all its points.
     full_at: float
     meaning: str
 
@@ -21,8 +21,4 @@ SCORE_PARTS = (
     ScorePart("loops", 35, 0.25, "steps that repeat an action and get the same result"),
     ScorePart("errors", 20, 0.4, "steps that fail"),
     ScorePart("repetition", 15, 0.4, "replies that echo an earlier one to no end, or collapse"),
-)
-COST_PARTS = (
-    ScorePart("dead_weight", 20, 0.4, "context that was noise"),
-    ScorePart("pressure", 10, 1.0, "how large the context got"),
 )

@@ -1,10 +1,9 @@
-"""What each context policy would have saved, and which one to adopt."""
+"""What each context policy would have saved."""
 
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.policies.levers import agents
 from ctxrot_pipeline.policies.registry import RECORDED
-from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult, Replay
-from ctxrot_pipeline.views.fleet.model import Column, Note, Run, Section, Table
+from ctxrot_pipeline.stages.fleet.summary import PolicyResult
+from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
 
 CAUTION = (
@@ -41,17 +40,8 @@ def policies(run: Run) -> Section | None:
         "Context policies",
         CAUTION,
         Table(COLUMNS, [row(result) for result in replay.policies], footnote),
-        notes=[
-            Note(each.agent or "unknown agent", advice_text(each), each.config, "Its config")
-            for each in loadable(replay)
-        ],
-        folded=not any(each.recommended or each.riskier for each in loadable(replay)),
+        folded=not any(item.basis == "policy" for item in run.summary.advice),
     )
-
-
-def loadable(replay: Replay) -> list[Advice]:
-    """A ready-made agent manages its own context, and can't load a policy."""
-    return [each for each in replay.advice if each.agent not in agents()]
 
 
 def row(result: PolicyResult) -> list[str | None]:
@@ -83,33 +73,3 @@ def effect(result: PolicyResult) -> str | None:
         return "no change"
     amount, share = dollars(abs(result.saved_usd)), percent(abs(result.saved_cost_share or 0))
     return f"saves {amount} ({share})" if result.saved_usd > 0 else f"costs {amount} more ({share})"
-
-
-def advice_text(advice: Advice) -> str:
-    best, riskier = advice.recommended, advice.riskier
-    if best:
-        sentences = [
-            f"Use {best.policy}: it {_gain(best, advice)}, at a risk of {best.risk or 0:.1%}."
-        ]
-        if best.dearer_sessions and advice.by_cost:
-            sentences.append(
-                f"{best.dearer_sessions:,} of {counted(best.sessions, 'session')} would cost more."
-            )
-    else:
-        sentences = [f"Change nothing: no policy saves enough{' at a low risk' * bool(riskier)}."]
-    if riskier:
-        fault = (
-            "it overflows the window more often"
-            if riskier.added_overflows > 0
-            else f"its risk is {riskier.risk or 0:.1%}"
-        )
-        sentences.append(f"{riskier.policy} {_gain(riskier, advice)}, but {fault}.")
-    if dearer := advice.dearer_policies:
-        names = ", ".join(dearer) if len(dearer) <= 3 else f"{len(dearer)} of the policies tried"
-        sentences.append(f"The cost would rise with {names}.")
-    return " ".join(sentences)
-
-
-def _gain(result: PolicyResult, advice: Advice) -> str | None:
-    in_tokens = f"cuts tokens by {percent(result.saved_token_share)} (its cost is unknown)"
-    return effect(result) if advice.by_cost else in_tokens
