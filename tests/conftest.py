@@ -35,6 +35,7 @@ def own_cache_and_no_real_key(tmp_path_factory):
         os.environ.pop(name, None)
     for name in ("OPENAI_API_KEY", "OPENAI_API_BASE", "API_KEY", "API_BASE", "CTXROT_NOTIFY"):
         os.environ.pop(name, None)
+    os.environ.pop("OPENAI_BASE_URL", None)
 
 
 @pytest.fixture(scope="session")

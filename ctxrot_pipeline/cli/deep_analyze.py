@@ -47,10 +47,7 @@ def deep_analyze(
     plan, _ = diagnose_sessions(tables.sessions, tables, config, consent, saved)
     (case,) = plan.cases
     if case.status == "planned":
-        say(
-            f"Session {case.session_id}: {case.steps:,} steps, {case.text_tokens:,} tokens of text."
-        )
-        say(spending.estimate(plan))
+        say("Nothing was sent.")
     elif case.diagnosis is None:
         say(("No diagnosis: ", "bold red"), case.reason or "", error=True)
         if case.tokens:

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,9 +16,7 @@ from ctxrot_pipeline.views.terminal.printing import say
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.deep.plan import Plan
 
-ApiKey = Annotated[
-    str | None, typer.Option(help="Else OPENAI_API_KEY or API_KEY, also in --env-file.")
-]
+ApiKey = Annotated[str | None, typer.Option(help="Else OPENAI_API_KEY, or API_KEY with API_BASE.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before spending.")]
 
 
@@ -40,8 +38,9 @@ def with_default_budget(config: RunConfig) -> RunConfig:
 
 def approval(yes: bool) -> Callable[["Plan"], bool]:
     def approves(plan: "Plan") -> bool:
-        say(estimate(plan), error=True)
-        if yes or not is_attended():
+        for line in _described(plan):
+            say(line, error=not plan.settings.dry_run)
+        if yes or plan.settings.dry_run or not is_attended():
             return True
         # Polars' handler would otherwise hold Ctrl-C back until Enter.
         if sys.platform != "win32":
@@ -51,18 +50,23 @@ def approval(yes: bool) -> Callable[["Plan"], bool]:
     return approves
 
 
-def estimate(plan: "Plan") -> str:
+def _described(plan: "Plan") -> Iterator[str]:
+    """What would be sent, where to, and for how much."""
     from ctxrot_pipeline.views.numbers import dollars
 
-    settings, tokens = plan.settings, sum(case.likely_tokens for case in plan.to_send)
-    limits = [
-        dollars(settings.budget_usd),
-        settings.budget_tokens and f"{settings.budget_tokens:,} tokens",
-    ]
-    at_most = " and ".join(str(limit) for limit in limits if limit)
-    models = " and ".join(dict.fromkeys(each.model for each in plan.models))
+    yield f"Text from {counted(len(plan.to_send), 'session')} would go to:"
+    yield from dict.fromkeys(f"  {each.model} at {each.shown_address}" for each in plan.models)
+    if not plan.to_send:
+        return
+    for case in plan.to_send:
+        steps = counted(case.steps, "step")
+        yield f"Session {case.session_id}: {steps} and {case.text_tokens:,} tokens of text."
+    tokens = sum(case.likely_tokens for case in plan.to_send)
     likely = dollars(plan.likely_usd) or f"{tokens:,} tokens"
-    return (
-        f"Text from {counted(len(plan.to_send), 'session')} would go to {models}, for roughly "
-        f"{likely}{f', and at most {at_most}' * bool(at_most)}."
-    )
+    limits = [dollars(plan.settings.budget_usd)]
+    if plan.settings.budget_tokens:
+        limits.append(f"{plan.settings.budget_tokens:,} tokens")
+    if at_most := " and ".join(filter(None, limits)):
+        yield f"That would cost roughly {likely}, and at most {at_most}."
+    else:
+        yield f"That would cost roughly {likely}."

@@ -128,9 +128,9 @@ class Filters:
 class ModelSettings:
     input: Price | None = setting(None, "Dollars for a million fresh input tokens.")
     output: Price | None = setting(None, "Dollars for a million output tokens.")
-    cache_read: Price | None = setting(None, "The price of a cache read; else `input`.")
-    cache_write: Price | None = setting(None, "The price of a cache write; else `input`.")
-    cache_write_1h: Price | None = setting(None, "The same for an hour; else `cache_write`.")
+    cache_read: Price | None = setting(None, "The same for cache reads. Calls with any need it.")
+    cache_write: Price | None = setting(None, "The same for cache writes.")
+    cache_write_1h: Price | None = setting(None, "The same for writes that last an hour.")
     context_window: Count | None = setting(None, "The model's window, in tokens.")
 
 

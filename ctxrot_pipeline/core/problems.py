@@ -58,7 +58,7 @@ class Code(StrEnum):
     USAGE_MISMATCH = auto()
     """Warning: usage doesn't add up to the producer's total. Figures may be off."""
     UNKNOWN_USAGE = auto()
-    """Warning: a token field, or a service tier, is unknown to us. Figures may be off."""
+    """Warning: a token field, service tier or cache rate is unknown. Figures may be off."""
     AMBIGUOUS_USAGE = auto()
     """Warning: it is unclear what a count covers. The message says what was assumed."""
     AMBIGUOUS_SESSION = auto()

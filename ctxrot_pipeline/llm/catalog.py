@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -10,7 +10,7 @@ from functools import lru_cache
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
-from ctxrot_pipeline.config import ModelSettings
+from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.model_names import plain_model
 
 _BEDROCK_ID = re.compile(r"([a-z]+\.)?anthropic\.")
@@ -32,6 +32,7 @@ _SHOWN = {"aws": "bedrock"}
 _INPUT_LIMITS = {400_000: 272_000, 1_050_000: 922_000}
 # From Anthropic's pricing page, for what the catalogue lacks.
 _UNLISTED_TIERS = {("claude-opus-4-6", "fast"): 6.0, ("claude-opus-4-7", "fast"): 6.0}
+CACHE_RATES = ("cache_read", "cache_write", "cache_write_1h")
 REGION_FACTORS = {"us": 1.1}
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 
@@ -40,20 +41,23 @@ Price = Decimal | TieredPrices | None
 
 @dataclass(frozen=True)
 class Rates:
-    """Dollars per million tokens, for calls whose context is larger than `above`."""
+    """Dollars per million tokens, for calls whose context is larger than `above`.
+
+    A cache rate is None where the user's config file gives none.
+    """
 
     above: int
     input: float
-    cache_read: float
-    cache_write: float
-    cache_write_1h: float
+    cache_read: float | None
+    cache_write: float | None
+    cache_write_1h: float | None
     output: float
     per_thousand_requests: float
     per_thousand_searches: float
 
     def times(self, factor: float) -> "Rates":
         """Fees stay as they are."""
-        names = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
+        names = ("input", "output", *CACHE_RATES)
         return replace(self, **{name: getattr(self, name) * factor for name in names})
 
 
@@ -109,13 +113,17 @@ def priced_as(model: str, provider: str | None) -> str:
     return model
 
 
-def configured_rates(settings: ModelSettings) -> tuple[Rates, ...]:
-    prices = {
-        f"{name}_mtok": None if price is None else Decimal(str(price))
-        for name, price in asdict(settings).items()
-        if name != "context_window"
-    }
-    return _tiers(ModelPrice(**prices))
+def rates_in_force(
+    config: RunConfig, model: str, period: datetime, service_tier: str = "", region: str = ""
+) -> tuple[Rates, ...]:
+    """The config file's rates for the model or, where it has none, the catalogue's."""
+    own = config.settings_for(model)
+    if own.input is None or own.output is None:
+        return rates(model, period, service_tier, region)
+    cache = [getattr(own, name) for name in CACHE_RATES]
+    # Where input is free, so is the cache.
+    read, write, write_1h = (0.0 if each is None and not own.input else each for each in cache)
+    return (Rates(0, own.input, read, write, write_1h, own.output, 0.0, 0.0),)
 
 
 @lru_cache(maxsize=4096)
@@ -124,7 +132,7 @@ def _find(model: str) -> ModelInfo | None:
     name = _RESOURCE_PATH.sub("google/", _BEDROCK_ARN.sub("aws/", _ROUTING.sub("", model)))
     prefix, _, name = _PROVIDER_COLON.sub(r"\1/", name).partition("/")
     if not name:
-        prefix, name = "aws" * bool(_BEDROCK_ID.match(prefix)), prefix
+        prefix, name = "aws" if _BEDROCK_ID.match(prefix) else "", prefix
     provider = _provider_id(prefix) or prefix
     for each in dict.fromkeys((name, name.rpartition("/")[2] if provider in _CLOUDS else name)):
         with suppress(LookupError):

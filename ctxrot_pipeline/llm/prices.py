@@ -1,7 +1,9 @@
 """Calls at their listed prices. Rates are looked up once, and applied in Polars."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
+from typing import Any
 
 import polars as pl
 
@@ -19,18 +21,28 @@ _TIER: Columns = {
     "up_to": pl.Int64,
 }
 
+
+def cost_of_call(rate: Callable[[str], Any], tokens: Mapping[str, Any]) -> Any:
+    """Dollars, for the `tokens` that are billed at each rate. It takes numbers or expressions."""
+    per_million = sum(count * rate(name) for name, count in tokens.items())
+    return per_million / 1e6 + rate("per_thousand_requests") / 1e3
+
+
 _READ, _WRITE = pl.col("cache_read_tokens"), pl.col("cache_write_tokens")
 _WRITE_1H = pl.min_horizontal("cache_write_1h_tokens", _WRITE)
 _UNCACHED = pl.col("context_tokens") - _READ
-_OF_UNCACHED = (
-    (_UNCACHED - _WRITE) * pl.col("input")
-    + (_WRITE - _WRITE_1H) * pl.col("cache_write")
-    + _WRITE_1H * pl.col("cache_write_1h")
-)
-_PER_MILLION = (
-    _OF_UNCACHED + _READ * pl.col("cache_read") + pl.col("output_tokens") * pl.col("output")
-)
-_COMPUTED = _PER_MILLION / 1e6 + pl.col("per_thousand_requests") / 1e3
+_UNCACHED_TOKENS = {
+    "input": _UNCACHED - _WRITE,
+    "cache_write": _WRITE - _WRITE_1H,
+    "cache_write_1h": _WRITE_1H,
+}
+_TOKENS = {**_UNCACHED_TOKENS, "cache_read": _READ, "output": pl.col("output_tokens")}
+_OF_UNCACHED = sum((count * pl.col(name) for name, count in _UNCACHED_TOKENS.items()), pl.lit(0))
+_COMPUTED = cost_of_call(pl.col, _TOKENS)
+# A missing cache rate leaves a call unpriced only if the call has such tokens.
+_NEEDED_RATES = [
+    pl.coalesce(name, pl.when(_TOKENS[name] == 0).then("input")) for name in catalog.CACHE_RATES
+]
 
 
 class PriceList:
@@ -69,9 +81,7 @@ class PriceList:
         )
 
     def _tariff(self, model: str, period: datetime, service_tier: str, region: str) -> int | None:
-        tiers = catalog.configured_rates(self._config.settings_for(model)) or catalog.rates(
-            model, period, service_tier, region
-        )
+        tiers = catalog.rates_in_force(self._config, model, period, service_tier, region)
         if tiers and tiers not in self._tariffs:
             self._tariffs[tiers] = self._tiers.height
             limits = [*(tier.above for tier in tiers[1:]), None]
@@ -86,11 +96,13 @@ class PriceList:
         row = steps.select(pl.when(pl.col("context_tokens") > 0).then("tariff")).to_series()
         while (is_over := context > tiers["up_to"].gather(row)).any():
             row += is_over.fill_null(False)
-        return steps.select(
+        counts = steps.select(
             "context_tokens",
             "output_tokens",
             pl.col("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens").fill_null(0),
-        ).hstack(tiers.select(pl.exclude("above", "up_to").gather(row)))
+        )
+        rates = tiers.select(pl.exclude("above", "up_to").gather(row))
+        return counts.hstack(rates).with_columns(_NEEDED_RATES)
 
 
 def listed_prices(steps: pl.DataFrame, config: RunConfig) -> pl.DataFrame:

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Consent:
-    """A key and an approval. They are no settings, because Prefect stores those as plain text."""
+    """A key and an approval. They are kept apart from the settings, which Prefect stores."""
 
     api_key: str | None = field(default=None, repr=False)
+    # Shows the plan, and says whether to carry it out. A dry run ignores the answer.
     approves: Callable[["Plan"], bool] = field(default=lambda plan: True)

@@ -32,6 +32,7 @@ def diagnose_sessions(
     models = endpoints(config, consent.api_key)
     plan = make_plan(chosen, tables, models, config.deep, saved)
     if config.deep.dry_run:
+        consent.approves(plan)
         return plan, Throttle(config.deep)
     if plan.to_send and not consent.approves(plan):
         for case in plan.to_send:

@@ -124,6 +124,7 @@ class ThrottledLM(dspy.LM):  # type: ignore[misc]
         is_bound = not (read and written)
         read, written = read or ticket.read, written or ticket.max_tokens
         usd = self._endpoint.cost(read, written, cached, None if is_bound else stored)
+        is_bound |= bool(cached) and any(tier.cache_read is None for tier in self._endpoint.rates)
         self._throttle.settle(ticket, read, written, usd, is_bound)
         self._watch.bill(read + written, usd, is_bound)
         return result

@@ -34,12 +34,14 @@ def _run_all(
 ) -> None:
     # Otherwise DSPy fetches a price list, which we don't use. It is imported only now, being slow.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    # Otherwise LiteLLM, which older DSPy calls models through, takes addresses from any .env.
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
     from ctxrot_pipeline.stages.deep.analyst import diagnose
     from ctxrot_pipeline.stages.deep.sandbox import prepare_sandbox
 
     sandbox = prepare_sandbox(plan.settings.time_limit)
 
-    def diagnose_sessions(case: Case, watch: Watch) -> None:
+    def analyse(case: Case, watch: Watch) -> None:
         dossier = dossier_of(case)
         try:
             if not dossier.is_whole:
@@ -76,7 +78,7 @@ def _run_all(
                 if throttle.stopped:
                     break
                 watch = Watch(plan.settings.time_limit)
-                running[pool.submit(diagnose_sessions, case, watch)] = case, watch
+                running[pool.submit(analyse, case, watch)] = case, watch
             while running:
                 collect()
         finally:

@@ -178,6 +178,23 @@ def test_prices_and_windows_are_looked_up_apart_and_unused_tables_are_named(run)
     assert out.found("warning", "pointer", "code") == [("/models/typo", "unused_setting")]
 
 
+def test_a_call_that_needs_a_missing_cache_rate_is_unpriced_and_the_rate_is_asked_for(run):
+    plain = call(SONNET, input_tokens=1000)
+    reads = call(SONNET, input_tokens=1000, cache_read_input_tokens=9000)
+    writes = call(SONNET, input_tokens=1000, cache_creation_input_tokens=9000)
+
+    def costs(**rates):
+        out = run(chat(plain, reads, writes), models={SONNET: ModelSettings(output=0, **rates)})
+        return out.column("cost_usd"), [text for (text,) in out.found("warning", "message")]
+
+    priced, (warning,) = costs(input=1)
+    assert priced == [0.001, None, None]
+    assert "Add cache_read, cache_write" in warning
+    assert costs(input=1, cache_read=0.5)[0] == [0.001, 0.0055, None]
+    assert costs(input=1, cache_read=0.5, cache_write=2) == ([0.001, 0.0055, 0.019], [])
+    assert costs(input=0) == ([0, 0, 0], [])
+
+
 def test_a_configured_price_replaces_the_catalogues_but_not_a_recorded_cost(run):
     models = {"gpt-4o-mini": ModelSettings(input=1000, output=0)}
     out = run(native(lm_call(), lm_call(cost=7.0)), models=models)

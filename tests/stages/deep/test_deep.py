@@ -238,6 +238,9 @@ def test_a_dry_run_lists_and_prices_but_sends_nothing(deep):
     assert (analyst.texts, out.statuses) == ([], ["planned", "planned"])
     assert "s1: 5 steps and" in out.printed
     assert "That would cost roughly $0." in out.printed
+    assert f"gpt-5.4 at {out.server.api_base}" in out.printed
+    limited = deep(analyst, "--dry-run", "--max-sessions", 1, "--quiet").printed
+    assert [name in limited for name in ("s0", "s1", "healthy")] == [False, True, False]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from ctxrot_pipeline.stages.analyse.ledger.copies import with_copied
 from ctxrot_pipeline.stages.analyse.ledger.duplicates import resolve_duplicates
 from ctxrot_pipeline.stages.analyse.ledger.joining import join_pieces, missing_pieces
 from ctxrot_pipeline.stages.analyse.ledger.pricing import (
+    missing_cache_rates,
     unlisted_modifiers,
     with_costs,
     with_price_names,
@@ -25,7 +26,11 @@ def build_ledger(records: Tables, config: RunConfig) -> Tables:
     tables = join_pieces(resolve_duplicates(records))
     sessions = tables.sessions
     steps = with_costs(with_price_names(with_copied(tables.steps, sessions)), sessions, config)
-    doubts = [*missing_pieces(records.sessions), *unlisted_modifiers(steps)]
+    doubts = [
+        *missing_pieces(records.sessions),
+        *unlisted_modifiers(steps),
+        *missing_cache_rates(steps, config),
+    ]
     tables = replace(
         tables,
         sessions=sessions.drop("recorded_total_usd", "compacts_at"),

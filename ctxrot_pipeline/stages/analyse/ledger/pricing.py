@@ -51,6 +51,22 @@ def unlisted_modifiers(steps: pl.DataFrame) -> Iterator[Problem]:
         yield Problem(place, Code.UNKNOWN_USAGE, message, Severity.WARNING)
 
 
+def missing_cache_rates(steps: pl.DataFrame, config: RunConfig) -> Iterator[Problem]:
+    """Asks for the cache rates whose absence from the config file left calls unpriced."""
+    used_cache = pl.sum_horizontal("cache_read_tokens", "cache_write_tokens") > 0
+    unpriced = steps.filter(used_cache, cost_source="unpriced").drop_nulls("priced_as")
+    for step in unpriced.unique("priced_as", keep="first", maintain_order=True).to_dicts():
+        own = config.settings_for(step["priced_as"])
+        missing = [name for name in catalog.CACHE_RATES if getattr(own, name) is None]
+        if own.input and missing:
+            place = Location(step["source_file"], step["source_line"], step["source_pointer"])
+            message = (
+                f"Calls of {describe(step['priced_as'])} that used the cache are unpriced. "
+                f"Add {', '.join(missing)} to its prices in the config file."
+            )
+            yield Problem(place, Code.UNKNOWN_USAGE, message, Severity.WARNING)
+
+
 def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
     """`cost_source` says which it is, or that there is none."""
     joined = steps.join(

@@ -96,10 +96,8 @@ def terminal_lines(run: Run) -> list[str]:
         return []
     rows = _rows(run)
     lines = [f"Deep analysis: {status_line(run.summary.deep, rows)}"]
-    rows = [row for row in rows if row["status"] in ("planned", "failed")]
-    lines += (f"  {row['session_id']}: {' '.join(_remarks(row))}" for row in rows)
-    if likely := sum(row["likely_usd"] or 0 for row in rows if row["status"] == "planned"):
-        lines.append(f"That would cost roughly {dollars(likely)}. Nothing was sent.")
+    failed = [row for row in rows if row["status"] == "failed"]
+    lines += (f"  {row['session_id']}: {' '.join(_remarks(row))}" for row in failed)
     return lines
 
 
