@@ -1,17 +1,19 @@
 """One live conversation: the caller's messages, and what the policy has made of them."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
-from ctxrot_pipeline.live import forms, reasoning, summaries, task, texts
-from ctxrot_pipeline.live.summaries import SummaryRequest as SummaryRequest
+from ctxrot_pipeline.live import forms, reasoning, summaries, texts
+from ctxrot_pipeline.live.marks import MARK, PINNED, REMINDER, RESULT
+from ctxrot_pipeline.live.summaries import SummaryRequest
 from ctxrot_pipeline.live.texts import Message
 from ctxrot_pipeline.policies import notices
-from ctxrot_pipeline.policies.base import Memory, Policy, cut_longest
+from ctxrot_pipeline.policies.base import Memory, Policy
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
 
 Actions = Mapping[str, Callable[..., object]]
@@ -19,16 +21,14 @@ Actions = Mapping[str, Callable[..., object]]
 logger = logging.getLogger("ctxrot_pipeline.live")
 
 _ROLES = {"developer": "system", "function": "tool"}
-# Of the window, for those of the user's messages that are less likely to be the task.
-_USER_SHARE = 0.25
-# An overflow that frees less than this share of the prompt cuts the earlier requests too.
-_LEAST_FREED = 0.25
+# A message in any other role is taken for the user's.
+_AGENTS_ROLES = ("system", "assistant", "tool")
+_OWN_NOTICES = (notices.DROPPED, notices.SUMMARY_FAILED, notices.SUMMARY_OPENING)
 
 
 @dataclass(slots=True)
 class _Held(Item):
     message: Any = None
-    said: task.Said | None = None
     # What made the message valid again after an edit elsewhere.
     repair: Callable[[Message], Message] | None = None
 
@@ -39,20 +39,23 @@ class Conversation(Context):
     def __init__(
         self, policy: Policy, window: int | None, actions: Actions, binds_thinking: bool
     ) -> None:
-        super().__init__(window)
+        super().__init__(window, policy.kept_requests())
         self.memory: Memory = {}
         self.is_anthropic = False
         self._policy, self._actions, self._binds_thinking = policy, actions, binds_thinking
+        # The caller's history, and the messages that were last returned to the caller.
         self._given: list[Message] = []
         self._sent: list[Message] = []
         # What was last sent and what has come since, as the model has signed it.
         self._unedited: list[Message] = []
         self._called: set[str] = set()
-        self._task = task.Task()
+        # The latest reply and its results.
+        self._exchange: list[_Held] = []
+        self._reminder: _Held | None = None
 
     def shared_with(self, messages: list[Message]) -> int:
-        """How many of these it has already; 0 if they don't continue it."""
-        # The longer first, since what was sent may be what was given and a note.
+        """How many of the messages it has already, or 0 if they don't continue it."""
+        # The longer is tried first: what was sent may be all that was given, and then a note.
         for known in sorted((self._given, self._sent), key=len, reverse=True):
             if known and self._begin_with(messages, known):
                 return len(known)
@@ -64,13 +67,13 @@ class Conversation(Context):
             and len(messages) > len(known)
             and (
                 messages[len(known)]["role"] == "assistant"
-                or (self._given[-1].get(task.PART) == task.REMINDER and known[-1]["role"] == "tool")
+                or (self._given[-1].get(MARK) == REMINDER and known[-1]["role"] == "tool")
             )
         )
         return len(known) if is_replaced and self._begin_with(messages, known) else 0
 
     def take(self, messages: list[Message], shared: int) -> bool:
-        """Returns whether anything is new."""
+        """Adds the messages after the first `shared`, and returns whether there are any."""
         is_fed_back = (
             shared and shared == len(self._sent) and self._begin_with(messages, self._sent)
         )
@@ -83,10 +86,8 @@ class Conversation(Context):
         for known, message in zip(self._given, messages, strict=False):
             if known != message:
                 self._refresh(known, deepcopy(message))
-        for index, message in enumerate(deepcopy(messages[shared:]), start=shared + 1):
-            self._add(message, ends_first_prompt=not shared and index == len(messages))
-        if self._policy.keep_task is not False:
-            self._pin_task()
+        for message in deepcopy(messages[shared:]):
+            self._add(message)
         return shared < len(messages)
 
     def _begin_with(self, messages: list[Message], known: list[Message]) -> bool:
@@ -97,12 +98,14 @@ class Conversation(Context):
             and messages[0]["role"] == known[0]["role"]
             and all(
                 texts.say_the_same(messages[n], known[n])
+                # A mark that is added later may bring back what has been dropped.
+                and messages[n].get(MARK) in (None, known[n].get(MARK))
                 for n in reversed(range(skipped, len(known)))
             )
         )
 
     def _refresh(self, known: Message, message: Message) -> None:
-        """Take over its new cache marker or clock, keeping any cut that was made to its text."""
+        """Takes over a moved cache marker or a new system prompt, and keeps any cut to the text."""
         item = next((i for i in self.items if i.source is known or i.message is known), None)
         was_edited = item is not None and item.message is not known
         known.clear()
@@ -123,24 +126,17 @@ class Conversation(Context):
                 # Many of Anthropic's models take no system message among the others.
                 item.message = {**item.message, "role": "user"}
         if self._binds_thinking:
-            stale = reasoning.stale_thinking(self._messages(), self._unedited)
-            self._repair(stale, reasoning.without_thinking)
+            stale = reasoning.first_edited(self._messages(), self._unedited)
+            self._repair(self.items[stale:], reasoning.without_thinking)
         self.mark_sent()
         self._sent, self._unedited = self._messages(), self._messages()
         return forms.folded(deepcopy(self._sent))
 
     def drop_thinking(self) -> None:
-        self._repair(range(len(self.items)), reasoning.without_thinking)
+        self._repair(self.items, reasoning.without_thinking)
 
     def answer_overflow(self) -> None:
-        before = self.text_tokens + self.overhead_tokens
         self._policy.after_overflow(self, self.memory)
-        target = min(before * (1 - _LEAST_FREED), self.window or before)
-        if self.text_tokens + self.overhead_tokens > target:
-            said = {index: item.said for index, item in enumerate(self.items) if item.said}
-            current = self._task.current(list(said.values()))
-            earlier = [index for index, each in said.items() if each not in current]
-            cut_longest(self, earlier, target * (1 - _LEAST_FREED))
 
     def split_point(self, keep: int) -> int:
         end = super().split_point(keep)
@@ -150,18 +146,16 @@ class Conversation(Context):
         return end
 
     def compact(self, end: int, notice: str) -> None:
-        earlier = self.items[:end]
-        if len({item.said.run for item in earlier if item.pinned and item.said}) > 1:
-            notice += notices.REQUESTS_KEPT
+        had_reasoning = any(reasoning.has_reasoning(item.message) for item in self.items[:end])
         super().compact(end, notice)
-        if any(reasoning.has_reasoning(item.message) for item in earlier):
-            self._repair(reasoning.orphans(self._messages()), reasoning.without_item_ids)
+        if had_reasoning:
+            self._repair(self._orphans(), reasoning.without_item_ids)
 
     def summary_request(self, wanted: SummaryWanted) -> SummaryRequest:
         items = self.items[: wanted.end]
         if wanted.result_characters is not None:
             # The user's messages stay, but the rest can't be summarised without them.
-            spoken = ((i.role, i.message) for i in items if i.said or not i.pinned)
+            spoken = ((item.role, item.message) for item in items if item.role != "system")
             return summaries.of_transcript(spoken, wanted)
         messages = [item.message for item in items]
         if self._binds_thinking:
@@ -178,38 +172,70 @@ class Conversation(Context):
         except Exception as error:
             self.announce(f"The hook's action {module}.{action} failed: {error!r}", True)
 
-    def _add(self, message: Message, ends_first_prompt: bool) -> None:
+    def _add(self, message: Message) -> None:
         role: str = _ROLES.get(message["role"]) or message["role"]
-        as_user, keeps_task = self._policy.results_as_user, self._policy.keep_task is not False
-        is_result = role == "user" and as_user and self._follows_a_reply()
-        calls = texts.calls_of(message)
+        mark, calls = message.get(MARK), texts.calls_of(message)
         self._called.update(call.name for call in calls)
-        made = len(calls) or int(role == "assistant" and as_user)
-        # After examples the task follows a reply too, and so passes for a result.
-        speaker = "tool" if is_result and not ends_first_prompt else role
-        said = self._task.note(speaker, message, len(calls)) if keeps_task else None
-        role = "tool" if is_result else role
-        size, images = texts.size_of(message), texts.image_count(message)
-        self.append(
-            _Held(role, size, images, made, message, role == "system", False, message, said)
+        if role == "user" and self._is_result(message):
+            role = "tool"
+            self._count_written_call()
+        # A reminder tells the model how to answer, so it stays only while it ends the prompt.
+        if self._reminder:
+            self._reminder.pinned = False
+        item = _Held(
+            role,
+            texts.size_of(message),
+            texts.image_count(message),
+            len(calls),
+            source=message,
+            pinned=role == "system" or mark in (PINNED, REMINDER),
+            is_request=role not in _AGENTS_ROLES and not mark and not _is_own_notice(message),
+            message=message,
         )
+        self._reminder = item if mark == REMINDER else None
+        self.append(item)
+        self._join_exchange(item)
         self._given.append(message)
         self._unedited.append(message)
 
-    def _pin_task(self) -> None:
-        self._task.end_prompt()
-        room = (self.window or self.text_tokens) * _USER_SHARE * CHARACTERS_PER_TOKEN
-        kept = self._task.kept([item.said for item in self.items if item.said], int(room))
-        for item in self.items:
-            if item.said or (item.role == "user" and item.source is not None):
-                # A closing reminder tells the model how to answer.
-                item.pinned = item.said in kept or item.source is self._given[-1]
+    def _is_result(self, message: Message) -> bool:
+        """A user message is a result only if the caller marked it, or gave a pattern for it."""
+        if mark := message.get(MARK):
+            return bool(mark == RESULT)
+        pattern = self._policy.results_as_user
+        return isinstance(pattern, str) and bool(re.match(pattern, texts.text_of(message)))
+
+    def _count_written_call(self) -> None:
+        """A reply that a user message answers with a result has its tool call in its text."""
+        if self._exchange and self._exchange[0] is self.items[-1] and not self.items[-1].tool_calls:
+            self.items[-1].tool_calls = 1
+            self.tool_calls += 1
+            self.calls_made += 1
+
+    def _join_exchange(self, item: _Held) -> None:
+        """A call is invalid without its results, so pinning one of them pins them all."""
+        if item.role == "assistant" and not forms.answers_an_earlier_reply(item.message):
+            self._exchange = []
+        if item.role in ("assistant", "tool"):
+            self._exchange.append(item)
+            if item.pinned or self._exchange[0].pinned:
+                for each in self._exchange:
+                    each.pinned = True
+
+    def _orphans(self) -> list[_Held]:
+        """The items that may belong to a reasoning item that a compaction has just dropped."""
+
+        def lacks_reasoning(item: _Held) -> bool:
+            return not reasoning.has_reasoning(item.message)
+
+        recent = takewhile(lacks_reasoning, (item for item in self.items if not item.pinned))
+        return [*(item for item in self.items if item.pinned and lacks_reasoning(item)), *recent]
 
     def _messages(self) -> list[Message]:
         return [item.message for item in self.items]
 
-    def _repair(self, indexes: Iterable[int], repair: Callable[[Message], Message]) -> None:
-        for item in map(self.items.__getitem__, indexes):
+    def _repair(self, items: Iterable[_Held], repair: Callable[[Message], Message]) -> None:
+        for item in items:
             if (message := repair(item.message)) is not item.message:
                 item.repair = repair
                 self._replace(item, message)
@@ -219,9 +245,6 @@ class Conversation(Context):
         item.message, item.characters = message, texts.size_of(message)
         self._count(item, 1)
 
-    def _follows_a_reply(self) -> bool:
-        return bool(self._given) and self._given[-1]["role"] == "assistant"
-
     def _withdraw(self, message: Message) -> None:
         for index in reversed(range(len(self.items))):
             if self.items[index].source is message:
@@ -230,7 +253,7 @@ class Conversation(Context):
                 return
 
     def _rewrite(self, item: Any, cut: Cut, characters: int) -> int | None:
-        if texts.ITEMS in item.message or (item.pinned and item.role == "tool"):
+        if texts.ITEMS in item.message:
             return None
         text = texts.cut_text(texts.text_of(item.message), cut, characters)
         message = texts.with_text(item.message, text, cut is not Cut.ALL)
@@ -245,3 +268,8 @@ class Conversation(Context):
 
     def _forget(self, items: list[Item]) -> None:
         self.announce(f"Compacted {len(items)} messages before turn {self.turn}.")
+
+
+def _is_own_notice(message: Message) -> bool:
+    """A history that a manager has compacted holds that manager's notice in the user's role."""
+    return texts.text_of(message).startswith(_OWN_NOTICES)

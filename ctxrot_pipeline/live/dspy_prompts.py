@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ctxrot_pipeline.live.task import EXAMPLE, PART, REMINDER
+from ctxrot_pipeline.live.marks import EXAMPLE, MARK, REMINDER, without_mark
 from ctxrot_pipeline.live.texts import Message, text_of
 from ctxrot_pipeline.traces import dspy_fields as fields
 
@@ -16,13 +16,13 @@ _INCOMPLETE_DEMO = "This is an example of the task"
 _REACT_FIELDS = {"tools", "turn_budget"}
 _STEP_FIELDS = {"history", "trajectory"}
 # Private-use characters, each of which stands in the text for one image or other attachment.
-_FIRST_MARK = 0xF0000
-_MARK = re.compile("([\U000f0000-\U000ffffd])")
+_FIRST_PLACEHOLDER = 0xF0000
+_PLACEHOLDER = re.compile("([\U000f0000-\U000ffffd])")
 _REMINDER_START = re.compile(r"\n\n(?:Respond with .*\Z|Output format \()")
 
 
 def request_messages(request: Any) -> list[Message]:
-    """Of a `dspy.lm15.Request`."""
+    """The messages of a `dspy.lm15.Request`, as chat messages."""
     system = request.system if isinstance(request.system, str | None) else _text(request.system)
     messages: list[Message] = (
         [{"role": "system", "content": system, _ORIGINAL: None}] if system else []
@@ -57,17 +57,17 @@ def _user_messages(message: Any, is_last: bool) -> Iterator[Message]:
     elif results or fields.is_field(text, "repl_output"):
         yield {"role": "tool", "content": content, _ORIGINAL: message}
     else:
-        yield {"role": "user", "content": content, _ORIGINAL: message, **_part(text, is_last)}
+        yield {"role": "user", "content": content, _ORIGINAL: message, **_mark_of(text, is_last)}
 
 
-def _part(text: str, is_last: bool) -> Message:
+def _mark_of(text: str, is_last: bool) -> Message:
     inputs, *reminder = _REMINDER_START.split(text, maxsplit=1)
     names = set(fields.field_names(inputs))
     if "turn_budget" in names and names <= _REACT_FIELDS:
-        return {PART: REMINDER}
+        return {MARK: REMINDER}
     # A demo holds its steps in a field, and has no reminder of the answer's form after them.
     is_demo = text.startswith(_INCOMPLETE_DEMO) or (names & _STEP_FIELDS and not reminder)
-    return {PART: EXAMPLE} if is_demo and not is_last else {}
+    return {MARK: EXAMPLE} if is_demo and not is_last else {}
 
 
 def with_messages(request: Any, managed: list[Message], lm15: Any) -> Any:
@@ -111,16 +111,16 @@ def _written_results_joined(managed: list[Message]) -> Iterator[Message]:
 
 def unfolded(messages: list[Message]) -> list[Message]:
     """Before DSPy 3.5, a ReAct agent's history lies in the fields of its last message."""
-    whole, media = _marked(messages[-1].get("content"))
+    whole, media = _with_placeholders(messages[-1].get("content"))
     if (trajectory := fields.trajectory_in(whole)) is None:
         return messages
 
     def content(text: str) -> Any:
-        own = [media[mark] for mark in _MARK.findall(text) if mark in media]
+        own = [media[each] for each in _PLACEHOLDER.findall(text) if each in media]
         return [{"type": "text", "text": text}, *own] if own else text
 
     result = [
-        {**each, **_part(text_of(each), False)} if each["role"] == "user" else each
+        {**each, **_mark_of(text_of(each), False)} if each["role"] == "user" else each
         for each in messages[:-1]
     ]
     result += ({"role": "user", "content": content(t), _PLACE: "input"} for t in trajectory.inputs)
@@ -131,27 +131,27 @@ def unfolded(messages: list[Message]) -> list[Message]:
             {"role": role, "content": content(value), _PLACE: "step", _FIELD: (before, after)}
         )
     if closing := trajectory.closing:
-        result.append({"role": "user", "content": closing, _PLACE: "closing", PART: REMINDER})
+        result.append({"role": "user", "content": closing, _PLACE: "closing", MARK: REMINDER})
     return result
 
 
 def folded(managed: list[Message], given: list[Message]) -> list[Message]:
-    whole, media = _marked(given[-1].get("content"))
+    whole, media = _with_placeholders(given[-1].get("content"))
     if (trajectory := fields.trajectory_in(whole)) is None:
         return managed
     start = next((index for index, each in enumerate(managed) if _PLACE in each), len(managed))
-    earlier = [{key: each[key] for key in each if key != PART} for each in managed[:start]]
+    earlier = list(map(without_mark, managed[:start]))
     # The policy's notices lie among the steps.
     texts: dict[str, list[str]] = {"input": [], "step": [], "closing": []}
     for message in managed[start:]:
         before, after = message.get(_FIELD, ("", ""))
         texts[message.get(_PLACE, "step")].append(before + text_of(message) + after)
     text = "\n\n".join([*texts["input"], trajectory.field(texts["step"]), trajectory.closing])
-    return [*earlier, {**given[-1], "content": _unmarked(text.strip(), media)}]
+    return [*earlier, {**given[-1], "content": _with_attachments(text.strip(), media)}]
 
 
-def _marked(content: Any) -> tuple[str, dict[str, Any]]:
-    """A message's text, which DSPy splits at each attachment, and the attachments by mark."""
+def _with_placeholders(content: Any) -> tuple[str, dict[str, Any]]:
+    """A message's text with a placeholder for each attachment, and the attachments."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else "", {}
     text, media = "", dict[str, Any]()
@@ -159,15 +159,19 @@ def _marked(content: Any) -> tuple[str, dict[str, Any]]:
         if isinstance(part, dict) and part.keys() == {"type", "text"}:
             text += part["text"]
         else:
-            media[mark := chr(_FIRST_MARK + len(media))] = part
-            text += mark
+            media[placeholder := chr(_FIRST_PLACEHOLDER + len(media))] = part
+            text += placeholder
     return text, media
 
 
-def _unmarked(text: str, media: dict[str, Any]) -> Any:
+def _with_attachments(text: str, media: dict[str, Any]) -> Any:
     if not media:
         return text
-    return [media.get(each) or {"type": "text", "text": each} for each in _MARK.split(text) if each]
+    return [
+        media.get(each) or {"type": "text", "text": each}
+        for each in _PLACEHOLDER.split(text)
+        if each
+    ]
 
 
 def _text(parts: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.live import texts
+from ctxrot_pipeline.live.marks import MARK, as_dict, without_mark
 from ctxrot_pipeline.live.texts import FORM, ITEMS, Message
 
 # What a message was taken from: a result block, the rest of that block's message, or an item.
@@ -24,20 +25,23 @@ def unfolded(given: Iterable[Any]) -> list[Message]:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for index, each in enumerate(items):
         message = _checked(each, index)
+        mark, message = message.get(MARK), without_mark(message)
         role, kind = message.get("role"), message.get("type")
         is_in_reply = (
             bool(messages) and messages[-1]["role"] == "assistant" and ITEMS in messages[-1]
         )
         if role is None and message["type"].endswith(("_output", "_response")):
-            messages.append(_result(message))
+            made = [_result(message)]
         elif role is None and kind == "compaction":
             # It stands for all that the provider has compacted, the task included.
-            messages.append({"role": "system", ITEMS: [message]})
+            made = [{"role": "system", ITEMS: [message]}]
         elif role is None or (role == "assistant" and (is_in_reply or kind == "message")):
             # Reasoning is valid only beside the items that it led to, so they stay or go as one.
-            messages.append(reply([*(messages.pop()[ITEMS] if is_in_reply else ()), message]))
+            earlier = messages.pop() if is_in_reply else {}
+            made, mark = [reply([*earlier.get(ITEMS, ()), message])], mark or earlier.get(MARK)
         else:
-            messages += _results_apart(message)
+            made = _results_apart(message)
+        messages += ({**one, MARK: mark} if mark else one for one in made)
     return messages
 
 
@@ -46,7 +50,7 @@ def folded(messages: list[Message]) -> list[Message]:
     previous = None
     for message in messages:
         form = message.get(FORM)
-        plain = {key: value for key, value in message.items() if key != FORM} if form else message
+        plain = {key: value for key, value in message.items() if key not in (FORM, MARK)}
         if ITEMS in message:
             sent += message[ITEMS]
         elif form == _OUTPUT:
@@ -84,8 +88,8 @@ def reply(items: list[Message]) -> Message:
 
 
 def schemas(tools: Iterable[Any] | None) -> list[Message]:
-    """From dicts, the SDKs' models, or the functions that Anthropic's SDK has made into tools."""
-    return [_plain(tool.to_dict() if hasattr(tool, "to_dict") else tool) for tool in tools or ()]
+    """Tools as dicts. They may be the SDKs' objects, or functions that Anthropic's SDK wraps."""
+    return [as_dict(tool.to_dict() if hasattr(tool, "to_dict") else tool) for tool in tools or ()]
 
 
 def is_anthropic(messages: list[Message], tools: Iterable[Mapping[str, Any]]) -> bool:
@@ -122,27 +126,20 @@ def _result(item: Message) -> Message:
 
 
 def _checked(given: Any, index: int) -> Message:
-    message = _plain(given)
+    message = as_dict(given)
     if not isinstance(message, dict) or not isinstance(
         message.get("role", message.get("type")), str
     ):
         raise UsageError(f"Message {index} is no message or item: it has no role and no type.")
     if message.get("type") == "message" and "model" in message:
         # A whole response of Anthropic's, which takes only these fields back.
-        message = {"role": message.get("role", "assistant"), "content": message.get("content")}
+        message = {
+            "role": message.get("role", "assistant"),
+            "content": message.get("content"),
+            MARK: message.get(MARK),
+        }
     for key in ("content", "tool_calls"):
         parts = message.get(key)
         if isinstance(parts, list | tuple):
-            message = {**message, key: [_plain(part) for part in parts]}
+            message = {**message, key: [as_dict(part) for part in parts]}
     return message
-
-
-def _plain(value: Any) -> Any:
-    if not hasattr(value, "model_dump"):
-        return dict(value) if isinstance(value, Mapping) and not isinstance(value, dict) else value
-    # The SDKs name the fields that they add to a parsed reply and that the API would refuse.
-    own = getattr(value, "__api_exclude__", None)
-    plain = value.model_dump(exclude_none=True, by_alias=True, exclude=own)
-    if isinstance(content := getattr(value, "content", None), list):
-        plain["content"] = [_plain(part) for part in content]
-    return plain

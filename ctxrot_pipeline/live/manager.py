@@ -14,8 +14,9 @@ from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.plugins import blamed
 from ctxrot_pipeline.live import forms, reasoning
-from ctxrot_pipeline.live.conversation import Actions, Conversation, SummaryRequest, logger
-from ctxrot_pipeline.live.overflow import is_context_overflow, is_stale_thinking
+from ctxrot_pipeline.live.conversation import Actions, Conversation, logger
+from ctxrot_pipeline.live.overflow import ContextFullError, is_context_overflow, is_stale_thinking
+from ctxrot_pipeline.live.summaries import SummaryRequest
 from ctxrot_pipeline.live.texts import Message
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.files import load_policy
@@ -68,6 +69,12 @@ class ContextManager:
             raise UsageError("This policy needs a window: give context_window, or a listed model.")
         if self.policy.needs_summaries() and summarize is None:
             raise UsageError("This policy needs summarize, a function that calls a model.")
+        if self.policy.results_as_user is True:
+            logger.warning(
+                "results_as_user = true can't tell results from the user's own words, so every "
+                "user message is kept. Set it to a pattern that each result begins with, or mark "
+                "each result with as_result()."
+            )
         if any(map(inspect.iscoroutinefunction, self._actions.values())):
             raise UsageError("The functions in actions can't be async.")
         for hook in getattr(self.policy, "hooks", ()):
@@ -99,7 +106,8 @@ class ContextManager:
                 return send(managed)
             except Exception as error:
                 managed = self._after(error, conversation)
-            return send(managed)
+            with self._last_try(conversation):
+                return send(managed)
 
     async def acall(
         self,
@@ -113,7 +121,8 @@ class ContextManager:
                 return await send(managed)
             except Exception as error:
                 managed = self._after(error, conversation)
-            return await send(managed)
+            with self._last_try(conversation):
+                return await send(managed)
 
     def __deepcopy__(self, memo: object) -> Self:
         # DSPy copies programs together with their models.
@@ -129,7 +138,7 @@ class ContextManager:
     def _conversation(
         self, given: Iterable[Any], tools: Tools
     ) -> Iterator[tuple[Conversation, bool]]:
-        """The one that these messages continue, which no other thread can have meanwhile."""
+        """Lends out the conversation that the messages continue, to one thread at a time."""
         messages, tools = forms.unfolded(given), forms.schemas(tools)
         with self._lock:
             matches = ((each.shared_with(messages), each) for each in reversed(self._conversations))
@@ -158,6 +167,8 @@ class ContextManager:
         self, conversation: Conversation, is_new: bool
     ) -> Generator[SummaryRequest, object, None]:
         """Runs the policy. Each request is answered with the summary, or the error in its place."""
+        if self.window and (kept := conversation.kept_tokens()) > self.window:
+            raise ContextFullError(kept, f"the window has {self.window:,}")
         has_work = is_new or conversation.new_from < len(conversation.items)
         with blamed(f"The policy {type(self.policy).__name__}"):
             steps = self.policy.before_call(conversation, conversation.memory) if has_work else None
@@ -203,6 +214,17 @@ class ContextManager:
         else:
             raise error
         return conversation.managed()
+
+    @contextmanager
+    def _last_try(self, conversation: Conversation) -> Iterator[None]:
+        """Explains a second overflow, if most of the prompt is what no policy may remove."""
+        try:
+            yield
+        except Exception as error:
+            kept = conversation.kept_tokens()
+            if self._is_overflow(error) and 2 * kept > conversation.tokens():
+                raise ContextFullError(kept, "the model refused the prompt as too long") from error
+            raise
 
 
 def _resumed(steps: Generator[Result, Any, None], answer: Any) -> Result | None:

@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from ctxrot_pipeline.core.errors import UsageError
+
 _STATUS_NAMES = ("status_code", "status", "code")
 # Keys, billing, time, rate and load. Some local servers report an overflow as 500.
 _OTHER_STATUSES = frozenset({401, 402, 403, 408, 429, 503, 504, 529})
@@ -26,8 +28,22 @@ _OVERFLOW = re.compile(
 _STALE_THINKING = re.compile(r"invalid .?signature.? in .?thinking.? block", re.IGNORECASE)
 
 
+class ContextFullError(UsageError):
+    """The messages that no policy may remove don't fit in the model's context."""
+
+    def __str__(self) -> str:
+        tokens, limit = self.args
+        return (
+            "The user's messages, pinned messages, the system prompt and the tools are always "
+            f"kept. They come to about {tokens:,} tokens, and {limit}. If tool results come as "
+            "user messages, mark each with as_result(), or set results_as_user to a pattern that "
+            "they begin with. If old requests may go, set keep_requests to the number to keep, and "
+            "mark any that must stay with pinned(). Otherwise shorten them, or use a larger window."
+        )
+
+
 def is_context_overflow(error: Exception) -> bool:
-    """By its status, then its type and code, and last the wordings that providers use."""
+    """Goes by the error's status, then its type and code, and last by its wording."""
     types = " ".join(kind.__name__ for kind in type(error).__mro__)
     if _statuses(error) & _OTHER_STATUSES or _OTHER_TYPE.search(types):
         return False

@@ -1,7 +1,7 @@
 """Keeping a model's signed thinking, and its reasoning items, valid in an edited history."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ctxrot_pipeline.live import forms, texts
 from ctxrot_pipeline.live.texts import ITEMS, Message
@@ -19,11 +19,11 @@ def binds_thinking(model: str | None) -> bool:
     return not _UNBOUND_MODELS.search(model or "")
 
 
-def stale_thinking(messages: Sequence[Message], unedited: Sequence[Message]) -> range:
-    """From the first edit on, where a signature no longer matches what lies before it."""
+def first_edited(messages: Sequence[Message], unedited: Sequence[Message]) -> int:
+    """The place of the first edit. From there on, no signature matches the history."""
     pairs = enumerate(zip(messages, unedited, strict=False))
     edits = (index for index, (now, was) in pairs if not texts.say_the_same(now, was))
-    return range(next(edits, len(messages)), len(messages))
+    return next(edits, len(messages))
 
 
 def without_thinking(message: Message) -> Message:
@@ -42,17 +42,10 @@ def has_reasoning(message: Message) -> bool:
     return any(item.get("type") == "reasoning" for item in message.get(ITEMS, ()))
 
 
-def orphans(messages: Sequence[Message]) -> Iterator[int]:
-    """The replies before the first reasoning item, which may belong to one that was dropped."""
-    for index, message in enumerate(messages):
-        if has_reasoning(message):
-            return
-        if message["role"] == "assistant" and ITEMS in message:
-            yield index
-
-
 def without_item_ids(message: Message) -> Message:
     """OpenAI finds a call's reasoning by the item's `id`, and its result by `call_id`."""
+    if message["role"] != "assistant" or ITEMS not in message:
+        return message
     return forms.reply(
         [
             {key: value for key, value in item.items() if key != "id"}

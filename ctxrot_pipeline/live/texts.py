@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from ctxrot_pipeline.live.marks import MARK
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.context import Cut
 from ctxrot_pipeline.traces.model import ToolCall
@@ -13,14 +14,16 @@ Message = dict[str, Any]
 # On a message that was made from another form: how it goes back, or the items that it stands for.
 FORM, ITEMS = "ctxrot_form", "ctxrot_items"
 
-_MARKER = "cache_control"
+_CACHE_MARKER = "cache_control"
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _IMAGE_PARTS = ("image", "image_url", "input_image")
 
 
 def parts_of(message: Message) -> list[Any]:
     content = message.get("content")
-    return content if isinstance(content, list) else [content] * (content is not None)
+    if isinstance(content, list):
+        return content
+    return [] if content is None else [content]
 
 
 def blocks_of(message: Message, types: tuple[str, ...]) -> list[Message]:
@@ -59,14 +62,14 @@ def calls_of(message: Message) -> list[ToolCall]:
 
 
 def whole_text(message: Message) -> str:
-    """With its tool calls, spelt as the replay measures them."""
+    """The text and the tool calls, written out as the replay measures them."""
     return "\n".join(
         filter(None, [text_of(message), *(call.as_text() for call in calls_of(message))])
     )
 
 
 def size_of(message: Message) -> int:
-    """In characters, with what the model reads beside the text, such as thinking and documents."""
+    """The characters that the model reads, including thinking and documents."""
     others = (part for part in parts_of(message) if not is_text(part))
     return len(whole_text(message)) + sum(map(_characters_within, others))
 
@@ -83,7 +86,7 @@ def _characters_within(part: Any) -> int:
 
 
 def say_the_same(one: Message, other: Message) -> bool:
-    """Loops that use a prompt cache move its marker from message to message."""
+    """Ignores our marks, and the cache marker, which loops move from message to message."""
     return one == other or _unmarked(one) == _unmarked(other)
 
 
@@ -92,8 +95,10 @@ def with_text(message: Message, text: str, keep_media: bool) -> Message:
     # A reply's other parts are its calls and thinking, which results and signatures refer to.
     keep_media |= message["role"] == "assistant"
     media = [part for part in parts if keep_media and not is_text(part)]
-    marks = [part[_MARKER] for part in parts if isinstance(part, dict) and _MARKER in part]
-    marker = {_MARKER: marks[-1]} if marks else {}
+    marks = [
+        part[_CACHE_MARKER] for part in parts if isinstance(part, dict) and _CACHE_MARKER in part
+    ]
+    marker = {_CACHE_MARKER: marks[-1]} if marks else {}
     is_responses = blocks_of(message, ("input_text", "input_image", "input_file"))
     first = {"type": "input_text" if is_responses else "text", "text": text, **marker}
     return {**message, "content": [first, *media] if media or marker else text}
@@ -103,9 +108,10 @@ def _unmarked(message: Message) -> Message:
     def plain(part: Any) -> Any:
         if not isinstance(part, dict):
             return part
-        return part.get("text", {**part, _MARKER: None})
+        return part.get("text", {**part, _CACHE_MARKER: None})
 
-    return {**message, _MARKER: None, FORM: None, "content": [*map(plain, parts_of(message))]}
+    ignored = dict.fromkeys((_CACHE_MARKER, FORM, MARK))
+    return {**message, **ignored, "content": [*map(plain, parts_of(message))]}
 
 
 def cut_text(text: str, cut: Cut, characters: int) -> str:

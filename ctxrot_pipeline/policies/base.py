@@ -1,6 +1,7 @@
 """What every policy has: settings, a step before each call, and a last resort."""
 
 import copyreg
+import re
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -27,40 +28,36 @@ _LEAST_KEPT_CHARACTERS = 400
 copyreg.pickle(msgspec.Meta, lambda m: (partial(msgspec.Meta, **dict(m.__rich_repr__())), ()))
 
 
-class Extent(msgspec.Struct, frozen=True):
-    """The most that a conversation ever holds, which shows that many policies would never act."""
-
-    window: int | None
-    results: int
-    longest_result: int
-    text_tokens: int
-    messages: int
-    images: int
-    tool_calls: int
-    peak_context: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     """A subclass adds its settings as fields, and edits the context in `before_call`."""
 
-    # Above the model's own.
+    # Overrides the model's own window.
     context_window: Positive | None = None
     # Live only: the model whose listed window applies, if the program names none.
     model: str | None = None
-    # Keep the task through every compaction. Unset, it is kept live and not in a replay.
+    # How many of the user's latest requests are kept whole. None keeps them all.
+    keep_requests: Positive | None = None
+    # False keeps none of them, as the originals of BaseAgent and Digitorn do.
     keep_task: bool | None = None
-    # Live only: the agent sends results as user messages.
-    results_as_user: bool = False
+    # Live only: a pattern for the start of each tool result that comes as a user message.
+    results_as_user: bool | Annotated[str, msgspec.Meta(min_length=1)] = False
     # Replay only: how long summaries turn out, if shorter than their limit.
     expected_summary_tokens: Positive | None = None
 
     # Whether answering an overflow is part of the policy, and so of its replay.
     answers_overflow: ClassVar[bool] = False
-    # Whether it does nothing at any call of which `may_act` is false, given the context as it
-    # stands and the longest of the new results. The replay then passes over such calls.
-    acts_on_extent: ClassVar[bool] = False
     plugin_group: ClassVar = "policies"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.results_as_user, str):
+            try:
+                re.compile(self.results_as_user)
+            except re.error as error:
+                raise ValueError(f"results_as_user is no regular expression ({error})") from None
+
+    def kept_requests(self) -> int | None:
+        return 0 if self.keep_task is False else self.keep_requests
 
     def window(self, models_own: int | None) -> int | None:
         return self.context_window or models_own
@@ -71,10 +68,6 @@ class Policy:
     def needs_summaries(self) -> bool:
         return False
 
-    def may_act(self, extent: Extent) -> bool:
-        """False spares the replay a conversation in which the policy would do nothing."""
-        return True
-
     def before_call(self, context: Context, memory: Memory) -> Steps | None:
         """Edits the context. The steps, if any, must be run to their end."""
         raise NotImplementedError
@@ -84,8 +77,12 @@ class Policy:
 
 
 def emergency(context: Context, keep: int, share: float, room: int | None) -> None:
-    """Needs no model. The estimate has just proved too low, so the target is below that too."""
-    held = context.text_tokens + context.overhead_tokens
+    """Keeps the last `keep` messages, and cuts the longest until `share` of the room is used.
+
+    It calls no model. An overflow shows that the estimate was too low, so the room is taken to be
+    no more than the estimate.
+    """
+    held = context.tokens()
     target = share * min(room or held, held)
     if context.can_compact(end := context.split_point(keep)):
         context.compact(end, notices.DROPPED + notices.tool_reminder(context.tool_names))
@@ -94,13 +91,13 @@ def emergency(context: Context, keep: int, share: float, room: int | None) -> No
         for index, item in enumerate(context.items)
         if item.role in ("tool", "user") and item.source is not None and not item.pinned
     )
-    cut_longest(context, loose, target)
+    _cut_longest(context, loose, target)
 
 
-def cut_longest(context: Context, indexes: Iterable[int], target: float) -> None:
-    """Of these items, so that the context holds about `target` tokens."""
+def _cut_longest(context: Context, indexes: Iterable[int], target: float) -> None:
+    """Cuts the longest of these items, so that the context holds about `target` tokens."""
     lengths = {index: context.items[index].characters for index in indexes}
-    excess = (context.text_tokens + context.overhead_tokens - target) * CHARACTERS_PER_TOKEN
+    excess = (context.tokens() - target) * CHARACTERS_PER_TOKEN
     level = max(_level(sorted(lengths.values()), excess), _LEAST_KEPT_CHARACTERS)
     for index, length in lengths.items():
         if length > level:
@@ -125,5 +122,5 @@ def new_results_over(context: Context, characters: int) -> Iterator[int]:
 
 
 def usable(window: int, reserved: int) -> int:
-    """The references' reserves were made for large windows, so none takes more than half."""
+    """The window less a reserve for output. The usual reserves would fill a small window."""
     return window - min(reserved, window // 2)

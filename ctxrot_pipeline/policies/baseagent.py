@@ -1,20 +1,11 @@
 """BaseAgent's policy: cap each result, prune old ones near the limit, and then summarise."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
 from ctxrot_pipeline.policies import notices
-from ctxrot_pipeline.policies.base import (
-    Count,
-    Extent,
-    Memory,
-    Policy,
-    Positive,
-    Share,
-    Steps,
-    usable,
-)
+from ctxrot_pipeline.policies.base import Count, Memory, Policy, Positive, Share, Steps, usable
 from ctxrot_pipeline.policies.context import Context, Cut, SummaryWanted
 from ctxrot_pipeline.policies.simple import cap_results
 
@@ -35,37 +26,28 @@ class BaseAgent(Policy):
     message_tokens: Count = 4
     image_tokens: Count = 1_000
 
-    acts_on_extent: ClassVar[bool] = True
-
     def needs_summaries(self) -> bool:
         return True
 
-    def trigger(self, window: int | None) -> float:
-        room = usable(window or self.model_context_limit, self.output_token_max)
-        return room * self.auto_compact_threshold
-
     def estimate(self, context: Context) -> int:
-        text = context.overhead_tokens + context.text_tokens
-        return self._with_extras(text, len(context.items), context.images)
-
-    def may_act(self, extent: Extent) -> bool:
-        most = self._with_extras(extent.text_tokens, extent.messages, extent.images)
-        cap = self.max_output_tokens * CHARACTERS_PER_TOKEN
-        return extent.longest_result > cap or most > self.trigger(extent.window)
+        extras = self.message_tokens * len(context.items) + self.image_tokens * context.images
+        return context.tokens() + extras
 
     def before_call(self, context: Context, memory: Memory) -> Steps | None:
         cap_results(context, self.max_output_tokens)
-        trigger = self.trigger(context.window)
-        if self.estimate(context) > trigger:
-            self._prune(context)
-            # In a small window, a summary of the usual length would itself be over the trigger.
-            length = min(self.summary_max_tokens, max(int(trigger / 4), 1))
-            if self.estimate(context) > trigger and context.can_compact(len(context.items)):
-                return self._summarise(context, length)
+        window = context.window or self.model_context_limit
+        trigger = usable(window, self.output_token_max) * self.auto_compact_threshold
+        if self.estimate(context) <= trigger:
+            return None
+        self._prune(context)
+        # In a small window, a summary of the usual length would itself be over the trigger.
+        length = min(self.summary_max_tokens, max(int(trigger / 4), 1))
+        # If the kept messages fill the trigger, each result would be summarised before it is read.
+        kept = context.kept_tokens()
+        trigger = max(trigger, kept + min(trigger, window - kept) / 2)
+        if self.estimate(context) > trigger and context.can_compact(len(context.items)):
+            return self._summarise(context, length)
         return None
-
-    def _with_extras(self, text_tokens: int, messages: int, images: int) -> int:
-        return text_tokens + self.message_tokens * messages + self.image_tokens * images
 
     def _prune(self, context: Context) -> None:
         turn_role = "user" if self.turn == "user" else "assistant"

@@ -7,7 +7,6 @@ from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
 from ctxrot_pipeline.policies import hooks, notices
 from ctxrot_pipeline.policies.base import (
     Count,
-    Extent,
     Memory,
     Policy,
     Positive,
@@ -45,7 +44,6 @@ class Digitorn(Policy):
     hooks: tuple[Hook, ...] = ()
 
     answers_overflow: ClassVar[bool] = True
-    acts_on_extent: ClassVar[bool] = True
 
     def window(self, models_own: int | None) -> int | None:
         return self.context_window or self.max_tokens or models_own
@@ -61,23 +59,13 @@ class Digitorn(Policy):
         )
 
     def estimate(self, context: Context) -> int:
-        text = context.overhead_tokens + context.text_tokens
-        return text + self.tool_call_tokens * context.tool_calls
+        return context.tokens() + self.tool_call_tokens * context.tool_calls
 
     def pressure(self, context: Context) -> float:
         return self.estimate(context) / self._room(context.window)
 
-    def may_act(self, extent: Extent) -> bool:
-        most = extent.text_tokens + self.tool_call_tokens * extent.tool_calls
-        return (
-            bool(self.hooks)
-            or most > self.compression_trigger * self._room(extent.window)
-            or extent.longest_result > self._result_limit(extent.window)
-            or extent.peak_context > (extent.window or 0)
-        )
-
     def before_call(self, context: Context, memory: Memory) -> Steps | None:
-        limit = self._result_limit(context.window)
+        limit = int(self._room(context.window) * self.result_share) * CHARACTERS_PER_TOKEN
         for index in new_results_over(context, limit):
             context.shorten(index, Cut.END, limit)
         if self.hooks or self.pressure(context) > self.compression_trigger:
@@ -92,9 +80,6 @@ class Digitorn(Policy):
     def _room(self, window: int | None) -> int:
         return usable(window or 1, self.output_reserved)
 
-    def _result_limit(self, window: int | None) -> int:
-        return int(self._room(window) * self.result_share) * CHARACTERS_PER_TOKEN
-
     def _all_hooks(self) -> tuple[Hook, ...]:
         if not self.auto_compact or any(isinstance(h.action, CompactContext) for h in self.hooks):
             return self.hooks
@@ -108,20 +93,22 @@ class Digitorn(Policy):
         """A turn ends when its results are in, which is just before the next one starts."""
         for moment, turn in (("turn_end", context.turn - 1), ("turn_start", context.turn)):
             for number, hook in enumerate(self._all_hooks()):
-                if turn and hook.on == moment and self._holds(hook, context, turn):
-                    fired, now = memory.get(number), context.now
-                    is_resting = (
-                        fired is not None and now is not None and now - fired < hook.cooldown
-                    )
-                    # Waiting on the clock is pointless once the prompt can't fit.
-                    is_urgent = (
-                        isinstance(hook.action, CompactContext) and self.pressure(context) > 1
-                    )
-                    if (is_urgent or not is_resting or not hook.cooldown) and self._may_run(
-                        hook, context, memory
-                    ):
-                        yield from self._act(hook, context, memory, turn)
-                        memory[number] = now
+                if (
+                    turn
+                    and hook.on == moment
+                    and self._holds(hook, context, turn)
+                    and not self._is_cooling_down(hook, context, memory.get(number))
+                    and self._may_run(hook, context, memory)
+                ):
+                    yield from self._act(hook, context, memory, turn)
+                    memory[number] = context.now
+
+    def _is_cooling_down(self, hook: Hook, context: Context, fired_at: float | None) -> bool:
+        if fired_at is None or context.now is None or not hook.cooldown:
+            return False
+        # Waiting on the clock is pointless once the prompt can't fit.
+        is_urgent = isinstance(hook.action, CompactContext) and self.pressure(context) > 1
+        return context.now - fired_at < hook.cooldown and not is_urgent
 
     def _holds(self, hook: Hook, context: Context, turn: int) -> bool:
         match hook.condition:

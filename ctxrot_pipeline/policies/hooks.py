@@ -34,7 +34,7 @@ class Always(_Typed, frozen=True, tag="always"):
 
 
 class CompactContext(_Typed, frozen=True, tag="compact_context"):
-    """What it leaves out is the policy's own setting."""
+    """A field that is None takes the policy's own setting."""
 
     strategy: Strategy | None = None
     keep_recent: Count | None = None

@@ -83,7 +83,7 @@ def swept(choice: PolicyChoice) -> Iterator[PolicyChoice]:
 
 
 def as_toml(settings: Mapping[str, Any]) -> str | None:
-    """None for a policy object, which only a program can pass on."""
+    """The settings as a `[policy]` table. A policy that was given as an object has none."""
     if isinstance(name := settings["name"], Policy):
         return None
     shown = {"name": name, **POLICIES.get(name, (None, {}))[1], **settings}

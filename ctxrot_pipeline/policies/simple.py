@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
-from ctxrot_pipeline.policies.base import Count, Extent, Memory, Policy, Positive, new_results_over
+from ctxrot_pipeline.policies.base import Count, Memory, Policy, Positive, new_results_over
 from ctxrot_pipeline.policies.context import Context, Cut
 
 
@@ -12,10 +12,6 @@ class Mask(Policy):
     keep: Count = 10
     # How many old results gather before they go. Each masking voids the cache after the first.
     batch: Positive = 1
-    keep_task: bool = True
-
-    def may_act(self, extent: Extent) -> bool:
-        return extent.results >= self.keep + self.batch
 
     def before_call(self, context: Context, memory: Memory) -> None:
         remaining = context.whole_results
@@ -37,10 +33,6 @@ class Mask(Policy):
 @dataclass(frozen=True, kw_only=True)
 class CapOutputs(Policy):
     max_output_tokens: Positive = 2_500
-    keep_task: bool = True
-
-    def may_act(self, extent: Extent) -> bool:
-        return extent.longest_result > self.max_output_tokens * CHARACTERS_PER_TOKEN
 
     def before_call(self, context: Context, memory: Memory) -> None:
         cap_results(context, self.max_output_tokens)

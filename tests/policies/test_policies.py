@@ -181,7 +181,7 @@ def test_masking_keeps_the_last_ten_and_in_batches_waits_for_twenty_more():
 
 def test_results_that_come_as_user_messages_are_masked_on_request():
     messages = [user("Go."), *[assistant("ls"), user(tokens(50))] * 3]
-    managed = ContextManager("mask", keep=1, results_as_user=True).manage(messages)
+    managed = ContextManager("mask", keep=1, results_as_user="xx").manage(messages)
     assert [m["content"] for m in managed[::2]] == [
         "Go.",
         notices.CLEARED,

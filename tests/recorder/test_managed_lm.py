@@ -58,7 +58,7 @@ def test_masking(is_async):
 
 
 def test_summaries_come_from_the_model_itself_and_are_made_once():
-    settings = {"context_window": 3400, "output_reserved": 400, "keep_recent": 3, "keep_task": True}
+    settings = {"context_window": 3400, "output_reserved": 400, "keep_recent": 3}
     prompts = run_react("digitorn-summarize", settings | {"auto_cooldown_seconds": 0})
     assert 2 <= sum(notices.SUMMARY_REQUEST in prompt for prompt in prompts) <= STEPS / 2
     assert any(

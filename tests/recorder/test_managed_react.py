@@ -1,11 +1,12 @@
 """ReAct under each adapter: the question, the tools' results, rate limits and saving."""
 
 import json
+import re
 
 import dspy
 import pytest
 
-from ctxrot_pipeline import ManagedLM, run_pipeline
+from ctxrot_pipeline import ContextFullError, ManagedLM, run_pipeline
 from ctxrot_pipeline.config import PolicyChoice
 from ctxrot_pipeline.policies import notices
 from examples.scripted_model import Reply, prompt_tokens, serve
@@ -56,6 +57,60 @@ def test_a_compiled_agent_keeps_its_own_question(compiled, policy, adapter):
     assert compacted
     assert not any("attic" in prompt for prompt in compacted[:3])
     assert len(server.log) - len(sent) <= 4
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("policy", ["digitorn-truncate", "baseagent", "cap-outputs"])
+def test_every_turn_of_a_chat_stays_whole(policy, adapter):
+    questions = ["hi", "Refund as follows. " * 600, *(f"Do NOT refund {n}" for n in range(1, 8))]
+    turns = [{"question": each, "answer": "Noted. " * 700} for each in questions]
+    chat = dspy.Predict("question, history: dspy.History -> answer")
+    with serve(shelves_script(0, limit=9000)) as server:
+        lm = managed_lm(server, policy, context_window=9000)
+        with dspy.context(lm=lm, adapter=ADAPTERS[adapter]()):
+            chat(question=QUESTION, history=dspy.History(messages=turns))
+    sent = prompts(server)[-1]
+    assert notices.COMPACTED in sent
+    assert all(each.strip() in sent for each in [*questions, QUESTION])
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_question_that_cannot_fit_stops_the_agent_with_the_ways_out(adapter):
+    with serve(shelves_script(2)) as server:
+        lm = managed_lm(server, "mask", context_window=2000)
+        with (
+            dspy.context(lm=lm, adapter=ADAPTERS[adapter]()),
+            pytest.raises(ContextFullError, match="keep_requests"),
+        ):
+            stocktaker()(question="Count. " * 2000)
+    assert not server.log
+
+
+@pytest.mark.skipif(IS_OLD_DSPY, reason="its ReAct has an input of that name")
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_inputs_are_no_demo_for_being_named_like_one(adapter):
+    judge = dspy.ReAct("trajectory, question -> answer", tools=[shelf])
+    with serve(shelves_script(9)) as server:
+        lm = managed_lm(server, "baseagent", context_window=8000)
+        with dspy.context(lm=lm, adapter=ADAPTERS[adapter]()):
+            judge(trajectory="It went left.\n\nThen right.", question=QUESTION)
+    assert notices.COMPACTED in prompts(server)[-1]
+    assert all(QUESTION in prompt for prompt in prompts(server))
+
+
+def test_the_replay_predicts_a_compacting_policy(record, tmp_path):
+    settings = {"context_window": 8000, "output_reserved": 500, "auto_cooldown_seconds": 0}
+    recording = record(shelves_script(30))
+    run(stocktaker(), recording.lm, "chat")
+    assert recording.callback.flush()
+    with serve(shelves_script(30)) as server, dspy.context(callbacks=[]):
+        run(stocktaker(), managed_lm(server, "digitorn-truncate", **settings), "chat")
+    policy = PolicyChoice("tried", {"name": "digitorn-truncate", **settings})
+    result = run_pipeline(
+        recording.path, tmp_path / "out", tokenizer="chars", policies=policy, workers=1
+    )
+    predicted = result.replays.filter(policy="tried")["context_tokens"].item()
+    assert predicted == pytest.approx(sum(prompt_tokens(r) for r, _ in server.log), rel=0.05)
 
 
 def test_the_question_goes_only_if_the_policys_file_says_so(tmp_path):
@@ -197,10 +252,12 @@ def test_results_are_masked_beside_an_image_and_the_rest_is_sent_as_it_came():
     for make in (lm_for, lambda s: managed_lm(s, "mask"), lambda s: managed_lm(s, "mask", keep=2)):
         with serve(shelves_script(5)) as server, dspy.context(lm=make(server)):
             agent(photo=photo, question=QUESTION)
-        sent.append(json.dumps(server.log[5][0]["messages"][1:]).replace(", \\n", ",\\n"))
+        text = json.dumps(server.log[5][0]["messages"][1:]).replace(", \\n", ",\\n")
+        # The server makes up the ids of calls.
+        sent.append(re.sub(r"call_[0-9a-f]{8}", "call", text))
     plain, untouched, masked = sent
     assert untouched.count("image_url") == plain.count("image_url") == masked.count("image_url") > 0
-    assert untouched == plain or not IS_OLD_DSPY
+    assert untouched == plain
     assert (masked.count(notices.CLEARED), masked.count(QUESTION)) == (3, 1)
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from ctxrot_pipeline.core.errors import UsageError
 
-Effect = Literal[
+LeverEffect = Literal[
     "threshold", "cap", "lifetime", "standing", "pause", "tasks", "caching", "demos"
 ]  # fmt: skip
 
@@ -20,8 +20,8 @@ _FOLDER = Path(__file__).parent
 @dataclass(frozen=True)
 class Lever:
     setting: str
-    effect: Effect
-    # In these three, VALUE stands for the value.
+    effect: LeverEffect
+    # In `title`, `where` and `snippet`, VALUE stands for the value.
     title: str
     where: str
     snippet: str
@@ -37,9 +37,9 @@ class Lever:
     # A value is `scale` tokens of a threshold or characters of a cap, plus `offset`.
     scale: float = 1
     offset: int = 0
-    # Times the window, that threshold is a share of it. Below the window, it is a reserve.
+    # With "times", a threshold is a share of the window. With "below", it is a reserve.
     window: Literal["times", "below"] | None = None
-    # Of a cap: patterns of tools, and the characters that it leaves, if fewer than it allows.
+    # For a cap: patterns of the tools that it cuts and spares, and the characters that it leaves.
     tools: str = ""
     spares: str = "^$"
     leaves: int | None = None
@@ -107,7 +107,7 @@ class WhatIf:
 
     @property
     def size(self) -> float:
-        """In the unit of its effect."""
+        """The value in the unit of the lever's effect: tokens, characters, seconds or demos."""
         number = self.lever.words[self.value] if isinstance(self.value, str) else self.value
         return number * self.lever.scale + self.lever.offset
 
@@ -146,7 +146,7 @@ def _agent(path: Path) -> Agent:
 
 
 def what_if(text: str, agent: Agent) -> WhatIf | None:
-    """None if the agent has no such setting."""
+    """Reads SETTING=VALUE. Returns None if the agent has no such setting."""
     key, _, given = (part.strip() for part in text.partition("="))
     lever = next((each for each in agent.levers if each.setting == key), None)
     if lever is None:
@@ -161,7 +161,7 @@ def what_if(text: str, agent: Agent) -> WhatIf | None:
         number = math.nan
     if least <= number <= most and not lever.words:
         return WhatIf(lever, number)
-    wanted = f"a {'whole ' * is_whole}number from {least} to {most}"
+    wanted = f"{'a whole number' if is_whole else 'a number'} from {least} to {most}"
     raise UsageError(f"In --what-if {text!r}, {key} takes {' or '.join(lever.words) or wanted}.")
 
 

@@ -51,7 +51,7 @@ def chosen_advice(
 def _of_agent(
     recorded: AgentCalls, spending: Spending, policies: PolicyAdviser, least: float
 ) -> list[Option]:
-    """Levers that still add to the ones before them, or else a policy, whichever saves more."""
+    """The agent's levers or a policy, whichever saves more. Each lever must add to the rest."""
     kept: list[Option] = []
     changes: list[WhatIf] = []
     joint = 0.0

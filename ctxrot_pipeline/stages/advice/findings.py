@@ -48,7 +48,7 @@ class FindingsAdvice:
         signature, kind = pl.col("signature"), pl.col("kind")
         sessions = pl.col("session_key").n_unique().over("agent", kind, signature)
         recurs = kind.is_in(_ABOUT_ONE_CALL) & (sessions >= _RECURS_FROM)
-        # What is left to say of the other built-in kinds, the levers and policies say.
+        # The other built-in kinds of finding are covered by the levers and policies.
         is_own_loop = ~pl.col("agent").is_in(list(agents())).fill_null(False)
         findings = findings.filter(
             # Where nothing had changed, the provider's cache missed, which no user can mend.
@@ -209,7 +209,7 @@ class FindingsAdvice:
 
 
 def _dearest_groups(rows: pl.DataFrame, *key: str) -> list[pl.DataFrame]:
-    """Each with its dearest row first."""
+    """The groups that cost most, each with its dearest row first."""
     rows = dearest_first(rows, "saved_usd", "saved_tokens")
     sums = rows.group_by(key, maintain_order=True).agg(pl.col("saved_usd", "saved_tokens").sum())
     chosen = dearest_first(sums, "saved_usd", "saved_tokens").head(_GROUPS_AT_MOST)

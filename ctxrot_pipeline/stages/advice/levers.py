@@ -66,7 +66,7 @@ def lever_options(recorded: AgentCalls, spending: Spending) -> Iterator[Option]:
 
 
 def _may_apply(lever: Lever, recorded: AgentCalls) -> bool:
-    """Most fleets of people's own loops are spared the loading of their calls."""
+    """A quick check that spares loading the calls of an agent that the lever can't help."""
     if lever.effect == "demos":
         return not collected(recorded.scan("spend").filter(part="demos").head(1)).is_empty()
     if lever.effect == "caching":

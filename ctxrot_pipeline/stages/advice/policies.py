@@ -16,6 +16,8 @@ from ctxrot_pipeline.stages.analyse.findings.model import commonest
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult
 
+# How the results of mini-swe-agent's templates begin.
+_MINI_SWE_RESULT = r'<returncode>|<exception>|\{\s*"returncode"'
 _LOADING = """
 
 # With DSPy:
@@ -136,5 +138,5 @@ def _live_settings(settings: dict[str, Any], agent: str | None, tables: Overview
     is_own = pl.col("agent").eq_missing(agent) & (pl.col("steps") > 0)
     is_mini = tables.sessions.select((pl.col("format").filter(is_own) == "mini-swe-agent").all())
     if is_mini.item() and not of_agent("tool_calls", pl.col("call_id").count()).sum().item():
-        settings["results_as_user"] = True
+        settings["results_as_user"] = _MINI_SWE_RESULT
     return settings

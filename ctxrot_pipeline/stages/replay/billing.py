@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, collected, ratio
+from ctxrot_pipeline.core.tables import Columns, collected, ratio
 from ctxrot_pipeline.llm.prices import PriceList
 
-# What billing needs of a recorded call that has its habits.
+# The columns of a prepared call that billing needs.
 BILLED = (
     *("context_tokens", "output_tokens", "cache_read_tokens", "cost_usd", "extra_cost_usd"),
     *("tariff", "listed", "never_written", "writes_cache", "long_lived", "caches_otherwise"),
@@ -17,29 +17,6 @@ SUMMARIES: Columns = {
     "summary_usd": pl.Float64,
 }
 
-_MODEL_KEY = (*THREAD_KEY, "model")
-
-
-def with_cache_habits(calls: pl.DataFrame, prices: PriceList) -> pl.DataFrame:
-    """How each recorded call used the cache, its `tariff`, and as `listed` its list price."""
-    calls = prices.with_tariffs(calls)
-    write = pl.col("cache_write_tokens")
-    return calls.with_columns(
-        pl.col("cache_read_tokens", "cache_write_tokens").fill_null(0)
-    ).with_columns(
-        listed=prices.costs(calls),
-        never_written=pl.col("context_tokens") - pl.col("cache_read_tokens") - write,
-        writes_cache=write.sum().over(_MODEL_KEY) > 0,
-        long_lived=ratio(pl.col("cache_write_1h_tokens").sum(), write.sum())
-        .over(_MODEL_KEY)
-        .fill_null(0),
-        caches_otherwise=False,
-        # What the provider did outweighs what it documents.
-        least_tokens=pl.min_horizontal(
-            "least_tokens", pl.col("cache_read_tokens").replace(0, None).min().over(_MODEL_KEY)
-        ),
-    )
-
 
 def with_scaled_read(calls: pl.DataFrame, prefix: pl.Expr) -> pl.DataFrame:
     """Adds what a call reads of a `prefix`, given what it really read of the `reusable` one."""
@@ -48,7 +25,7 @@ def with_scaled_read(calls: pl.DataFrame, prefix: pl.Expr) -> pl.DataFrame:
         "cache_read_tokens", "reusable", "least_tokens", "opening", prefix=prefix
     )
     prefix, base, of_base = (pl.col(name) for name in ("prefix", "base", "of_base"))
-    # The `opening` prompt is cached as it was. Of the history, the same share of what could be is.
+    # The `opening` prompt is read as it was. Of the history, the same share is read as before.
     share = ratio(prefix - base, reusable - base).fill_null(1.0).clip(0)
     scaled = collected(
         terms.with_columns(base=pl.min_horizontal("opening", prefix))
@@ -65,7 +42,7 @@ def with_scaled_read(calls: pl.DataFrame, prefix: pl.Expr) -> pl.DataFrame:
 
 
 def billed_calls(replayed: pl.DataFrame, prices: PriceList) -> pl.DataFrame:
-    """Adds `new_cost` to calls that have their habits, `new_context` and `new_read`."""
+    """Adds `new_cost` to prepared calls that have a `new_context` and a `new_read`."""
     usage = _new_usage(replayed)
     is_same = (
         (usage["context_tokens"] == replayed["context_tokens"])
@@ -83,7 +60,10 @@ def billed_calls(replayed: pl.DataFrame, prices: PriceList) -> pl.DataFrame:
 
 
 def billed_summaries(summaries: pl.DataFrame, prices: PriceList) -> pl.DataFrame:
-    """By call. Each row has its call's columns, `new_context`, `new_read` and its `length`."""
+    """Sums up the summaries that precede each call.
+
+    A summary has the columns of that call, with its own `new_context`, `new_read` and `length`.
+    """
     usage = _new_usage(summaries.with_columns(writes_cache=False, output_tokens="length"))
     usd = pl.col("usd")
     return (

@@ -1,25 +1,20 @@
 """Walking one policy through recorded segments, call by call."""
 
-from bisect import bisect, bisect_left
-from collections import defaultdict
-from collections.abc import Mapping
+from bisect import bisect
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import groupby, islice, repeat, starmap
-from math import ceil
+from itertools import groupby, islice, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
-from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, frame, joined
+from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, frame
 from ctxrot_pipeline.policies import notices
-from ctxrot_pipeline.policies.base import Extent, Memory, Policy, Steps
+from ctxrot_pipeline.policies.base import Memory, Policy, Steps
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
-from ctxrot_pipeline.policies.simple import CapOutputs, Mask
-from ctxrot_pipeline.stages.replay.columns import in_columns
 from ctxrot_pipeline.stages.replay.recordings import Recordings
 
 Segment = dict[str, Any]
@@ -73,96 +68,46 @@ class Trail:
 
 @dataclass(slots=True)
 class _Sized(Item):
-    """Its tokens on the provider's scale: those of its text, and those that go only with it."""
+    """An item with its tokens on the provider's scale.
+
+    `size` is its text. `hidden` is reasoning and framing, which go only if the whole item does.
+    """
 
     size: float = 0.0
     hidden: float = 0.0
 
 
-class _Arrived(NamedTuple):
-    """Running totals over the recorded messages. Those at a call's number came before its own."""
+class _Call(NamedTuple):
+    """A recorded call. Its context was `base` plus `history` times `fit`."""
 
-    messages: list[int]
-    text_tokens: list[int]
-    images: list[int]
-    tool_calls: list[int]
-    results: list[int]
-    replies: list[int]
-
-
-class _Calls(NamedTuple):
-    history: list[float]
-    base: list[float]
-    fit: list[float]
-    now: list[float | None]
-    longest_result: list[int]
+    number: int
+    # How many messages arrived since the call before.
+    arrivals: int
+    history: float
+    base: float
+    fit: float
+    now: float | None
 
 
 class _Replayed(Context):
-    def __init__(
-        self,
-        window: int | None,
-        segment: Segment,
-        items: list[_Sized],
-        recorded: tuple[_Calls, _Arrived],
-        trail: Trail,
-    ) -> None:
-        super().__init__(window)
+    def __init__(self, policy: Policy, segment: Segment, trail: Trail) -> None:
+        super().__init__(policy.window(segment["window"]), policy.kept_requests())
         self.overhead_tokens, self.turn = segment["overhead"], segment["turn"]
         self.tool_names = segment["tool_names"] or []
-        # The last call whose messages have arrived, and its history as it is now and as it was.
-        self.call: int = segment["first_call"] - 1
+        # The call that is about to be made, and the tokens of its history, edited and recorded.
+        self.call, self.is_edited = 0, False
         self.history = self._recorded_history = 0.0
-        self._coming, (self._calls, self._arrived) = iter(items), recorded
         self._rate, self._trail = segment["tokens_per_character"], trail
         # Where earlier requests ended, as long as nothing before that has changed since.
         self._breakpoints: list[int] | None = [] if segment["look_back"] else None
         self._look_back = segment["look_back"]
 
-    def advance(self, call: int) -> None:
-        """Appends all that arrives up to that call."""
-        start, end, arrived = self.call + 1, call + 1, self._arrived
-        self.items += islice(self._coming, arrived.messages[end] - arrived.messages[start])
-        made = arrived.tool_calls[end] - arrived.tool_calls[start]
-        self.tool_calls += made
-        self.calls_made += made
-        self.text_tokens += arrived.text_tokens[end] - arrived.text_tokens[start]
-        self.images += arrived.images[end] - arrived.images[start]
-        self.whole_results += arrived.results[end] - arrived.results[start]
-        self.turn += arrived.replies[end] - arrived.replies[start]
-        self.history += self._calls.history[call] - self._recorded_history
-        self._recorded_history = self._calls.history[call]
-        self.call, self.now = call, self._calls.now[call]
-
-    def extent_at(self, call: int) -> Extent:
-        """The most that it would hold up to that call, if it were left alone."""
-        start, end, arrived, calls = self.call + 1, call + 1, self._arrived, self._calls
-        history = self.history + calls.history[call] - self._recorded_history
-        text = self.text_tokens + arrived.text_tokens[end] - arrived.text_tokens[start]
-        return Extent(
-            self.window,
-            self.whole_results + arrived.results[end] - arrived.results[start],
-            max(calls.longest_result[start:end]),
-            self.overhead_tokens + text,
-            len(self.items) + arrived.messages[end] - arrived.messages[start],
-            self.images + arrived.images[end] - arrived.images[start],
-            self.tool_calls + arrived.tool_calls[end] - arrived.tool_calls[start],
-            ceil(max(calls.base[start:end]) + max(calls.fit[start:end]) * history),
-        )
-
-    def send_untouched(self, end: int) -> None:
-        """Makes the calls before `end`. Each sends all that the one before it did."""
-        start, messages = self.call + 1, self._arrived.messages
-        change = self.history - self._recorded_history
-        histories = [self.history, *(each + change for each in self._calls.history[start:end])]
-        self._trail.calls += zip(
-            range(start, end), histories[1:], histories, repeat(0), repeat(False), strict=False
-        )
-        if self._breakpoints is not None:
-            shift = len(self.items) - messages[start]
-            self._breakpoints += [each + shift for each in messages[start + 1 : end + 1]]
-        self.advance(end - 1)
-        super().mark_sent()
+    def advance(self, call: _Call, arrived: Iterable[Item]) -> None:
+        for item in arrived:
+            self.append(item)
+        self.history += call.history - self._recorded_history
+        self._recorded_history = call.history
+        self.call, self.now = call.number, call.now
 
     def unchanged(self) -> float:
         """The history that the provider can read from its cache."""
@@ -202,7 +147,7 @@ class _Replayed(Context):
         whole = max(item.characters, 1)
         size = item.size * (start + end) / whole + len(notice) * self._rate
         self.history += size - item.size
-        item.size = size
+        item.size, self.is_edited = size, True
         self._trail.losses.append((item.source, self.call, start / whole, end / whole))
         return start + end + len(notice)
 
@@ -210,6 +155,7 @@ class _Replayed(Context):
         summary = text.count(_SUMMARY_CHARACTER)
         size = (len(text) - summary) * self._rate + summary / CHARACTERS_PER_TOKEN
         self.history += size
+        self.is_edited = True
         return _Sized(role, len(text), size=size)
 
     def _forget(self, items: list[Any]) -> None:
@@ -224,98 +170,55 @@ def _tokens(items: list[Any]) -> float:
 
 
 class Engine:
+    """Holds the recordings as Python values, so that every policy is walked over the same ones."""
+
     def __init__(self, recordings: Recordings) -> None:
         usable = recordings.threads.filter(pl.col("not_replayable").is_null())
-        self._recordings = recordings
         self._segments = recordings.segments.join(
             usable, on=THREAD_KEY, how="semi", maintain_order="left"
+        ).to_dicts()
+        self._items = recordings.items.select(
+            *("role", "characters", "images", "tool_calls", "item"),
+            pinned=pl.col("role") == "system",
+            is_request="is_request",
+            cleared=False,
+            size="size",
+            hidden="hidden",
+        ).rows()
+        calls = recordings.calls.select(
+            *("call", "arrivals", "history", "base", "fit"),
+            now=pl.col("timestamp").dt.epoch("ms") / 1000,
         )
-        self._extents = self._segments.select("agent", *Extent.__struct_fields__).rows()
+        self._calls = list(starmap(_Call, calls.iter_rows()))
 
     def replay(self, policies: Mapping[str | None, Policy]) -> dict[str, pl.DataFrame]:
-        """The trail of each agent's policy, without the segments in which it can't act."""
-        trail, simple = Trail(), defaultdict[Mask | CapOutputs, list[int]](list)
-        for number, (agent, recorded_window, *sizes) in enumerate(self._extents):
-            policy = policies[agent]
-            window = policy.window(recorded_window)
-            if (window or not policy.needs_window()) and policy.may_act(Extent(window, *sizes)):
-                # A subclass may do anything.
-                if type(policy) is Mask or type(policy) is CapOutputs:
-                    simple[policy].append(number)
-                else:
-                    self._walk(policy, window, self._segments.row(number, named=True), trail)
-        frames = trail.frames()
-        for policy, numbers in simple.items():
-            for name, rows in in_columns(policy, self._segments[numbers], self._recordings).items():
-                frames[name] = pl.concat([frames[name], rows])
-        return frames
+        """What each agent's policy does, from its first edit in each segment on."""
+        trail = Trail()
+        for segment in self._segments:
+            policy = policies[segment["agent"]]
+            if policy.window(segment["window"]) or not policy.needs_window():
+                self._walk(policy, segment, trail)
+        return trail.frames()
 
-    def _walk(self, policy: Policy, window: int | None, segment: Segment, trail: Trail) -> None:
-        first = segment["first_item"]
-        items = list(starmap(_Sized, self._items[first : first + segment["messages"]]))
-        if policy.keep_task and (task := next((i for i in items if i.role == "user"), None)):
-            task.pinned = True
-        context, memory = _Replayed(window, segment, items, self._columns, trail), Memory()
-        calls, end = self._columns[0], segment["first_call"] + segment["calls"]
-        while (call := _next_to_act_on(policy, context, end)) < end:
-            context.advance(call)
+    def _walk(self, policy: Policy, segment: Segment, trail: Trail) -> None:
+        first_item, first_call = segment["first_item"], segment["first_call"]
+        items = starmap(_Sized, self._items[first_item : first_item + segment["messages"]])
+        context, memory = _Replayed(policy, segment, trail), Memory()
+        for call in self._calls[first_call : first_call + segment["calls"]]:
+            context.advance(call, islice(items, call.arrivals))
             before = context.compactions
             if steps := policy.before_call(context, memory):
                 _summarise(steps, policy, context, trail)
-            size = calls.base[call] + calls.fit[call] * context.history
-            if overflows := policy.answers_overflow and size > (window or 0):
+            size = call.base + call.fit * context.history
+            if overflows := policy.answers_overflow and size > (context.window or 0):
                 policy.after_overflow(context, memory)
-            compacted = context.compactions - before
-            trail.calls.append((call, context.history, context.unchanged(), compacted, overflows))
+            # Until the policy's first edit, a call is just as it was recorded.
+            if context.is_edited or overflows:
+                compacted = context.compactions - before
+                trail.calls.append(
+                    (call.number, context.history, context.unchanged(), compacted, overflows)
+                )
             context.mark_sent()
-
-    @cached_property
-    def _items(self) -> list[tuple[Any, ...]]:
-        return self._recordings.items.select(
-            *("role", "characters", "images", "tool_calls", "item"),
-            (pl.col("role") == "system").alias("pinned"),
-            pl.lit(False).alias("cleared"),
-            *("size", "hidden"),
-        ).rows()
-
-    @cached_property
-    def _columns(self) -> tuple[_Calls, _Arrived]:
-        is_result, characters = pl.col("role") == "tool", pl.col("characters")
-        arrivals = self._recordings.items.group_by("call").agg(
-            pl.col("images", "tool_calls").sum(),
-            messages=pl.len(),
-            text_tokens=(characters // CHARACTERS_PER_TOKEN).sum(),
-            results=is_result.sum(),
-            replies=(pl.col("role") == "assistant").sum(),
-            longest_result=(characters * is_result).max(),
-        )
-        calls = self._recordings.calls.select(
-            "call", "history", "base", "fit", now=pl.col("timestamp").dt.epoch("ms") / 1000
-        )
-        calls = joined(calls, arrivals, "call").with_columns(pl.exclude("now").fill_null(0))
-        return (
-            _Calls(*(calls[name].to_list() for name in _Calls._fields)),
-            _Arrived(*([0, *calls[name].cum_sum().to_list()] for name in _Arrived._fields)),
-        )
-
-
-def _next_to_act_on(policy: Policy, context: _Replayed, end: int) -> int:
-    """Sends the calls before it as they are. An extent only grows, so few need be asked about."""
-    start = context.call + 1
-    if not policy.acts_on_extent:
-        return start
-
-    def may_act(call: int) -> bool:
-        return policy.may_act(context.extent_at(call))
-
-    low = high = start
-    while high < end and not may_act(high):
-        low, high = high + 1, 2 * high - start + 1
-    if high == start:
-        return start
-    call = bisect_left(range(end), True, low, min(high, end), key=may_act)
-    context.send_untouched(call)
-    return call
 
 
 def _summarise(steps: Steps, policy: Policy, context: _Replayed, trail: Trail) -> None:
@@ -331,11 +234,11 @@ def _summarise(steps: Steps, policy: Policy, context: _Replayed, trail: Trail) -
 
 
 def _read_for(wanted: SummaryWanted, context: _Replayed) -> tuple[float, float | None]:
-    """A transcript is a prompt of its own, and so has no cached part and no overhead."""
+    """The tokens that a summary call reads, and those cached. A transcript has none cached."""
     limit = wanted.result_characters
     if limit is None:
         return context.history + _REQUEST_TOKENS, context.unchanged()
-    items: Any = [item for item in context.items[: wanted.end] if not item.pinned]
+    items: Any = [item for item in context.items[: wanted.end] if item.role != "system"]
     sizes = (
         item.size
         * (limit / item.characters if item.role == "tool" and item.characters > limit else 1)

@@ -6,11 +6,8 @@ import polars as pl
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined, ratio, running_number
-from ctxrot_pipeline.llm.caching import with_cache_rules
-
-NO_HISTORY = "the prompts are no growing history"
-NO_SIZES = "the sizes of messages are unknown"
-NO_WINDOW = "the context window is unknown"
+from ctxrot_pipeline.llm.prices import PriceList
+from ctxrot_pipeline.stages.replay.calls import NO_HISTORY, NO_SIZES, prepared_calls
 
 # A context that grew by less than this share of its messages did not keep them.
 _LEAST_SHARE_KEPT = 0.25
@@ -28,45 +25,39 @@ class Recordings:
     threads: pl.DataFrame
 
 
-def recordings(tables: Tables, config: RunConfig) -> Recordings:
-    calls = _calls(tables, config)
+def recordings(tables: Tables, prices: PriceList, config: RunConfig) -> Recordings:
+    prepared = prepared_calls(tables.steps, tables.sessions, prices)
+    calls = _in_segments(prepared.calls, config)
     messages = collected(_messages(tables, calls.lazy())).lazy()
     items = collected(_items(messages, calls.lazy()))
     calls = collected(_with_history(calls.lazy(), items.lazy()))
     segments = collected(_segments(tables, calls.lazy(), items.lazy()))
-    return Recordings(calls, items, segments, collected(_threads(tables, calls.lazy(), messages)))
+    threads = collected(_threads(prepared.threads.lazy(), calls.lazy(), messages))
+    return Recordings(calls, items, segments, threads)
 
 
-def _calls(tables: Tables, config: RunConfig) -> pl.DataFrame:
-    models = tables.steps["priced_as"].drop_nulls().unique().to_list()
+def _in_segments(calls: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
+    models = calls["priced_as"].drop_nulls().unique().to_list()
     # A window that the user states holds even where the recording outgrew it.
     stated = pl.col("priced_as").replace_strict(
         {model: config.settings_for(model).context_window for model in models},
         default=None,
         return_dtype=pl.Int64,
     )
-    is_start = pl.col("after_compaction") | pl.struct(*THREAD_KEY).is_first_distinct()
-    return (
-        tables.steps.lazy()
-        .drop_nulls("context_tokens")
-        .pipe(joined, tables.sessions.lazy().select("session_key", "started_at"), "session_key")
-        .sort(*THREAD_KEY, "step")
-        .pipe(collected)
-        .pipe(with_cache_rules)
-        .with_columns(
-            call=pl.int_range(pl.len()),
-            is_start=is_start,
-            segment=is_start.cum_sum().cast(pl.Int64),
-            turn=running_number(*THREAD_KEY),
-            window=pl.coalesce(pl.lit(config.context_window, pl.Int64), stated, "context_window"),
-        )
+    opens_segment = pl.col("after_compaction") | pl.col("opens_thread")
+    return calls.with_columns(
+        call=pl.int_range(pl.len()),
+        opens_segment=opens_segment,
+        segment=opens_segment.cum_sum().cast(pl.Int64),
+        turn=running_number(*THREAD_KEY),
+        window=pl.coalesce(pl.lit(config.context_window, pl.Int64), stated, "context_window"),
     )
 
 
 def _messages(tables: Tables, calls: pl.LazyFrame) -> pl.LazyFrame:
     entered = calls.select("session_key", "call", "segment", entered_step="step")
     left = calls.select(
-        "session_key", left_step="step", left_segment="segment", left_at_start="is_start"
+        "session_key", left_step="step", left_segment="segment", left_at_start="opens_segment"
     )
     made = (
         tables.tool_calls.lazy().group_by("session_key", from_step="step").agg(tool_calls=pl.len())
@@ -87,7 +78,7 @@ def _messages(tables: Tables, calls: pl.LazyFrame) -> pl.LazyFrame:
 
 def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
     """A message that is replaced within a segment, such as a reminder, counts as overhead."""
-    starts = calls.filter("is_start").select("segment", start="call")
+    starts = calls.filter("opens_segment").select("segment", start="call")
     role, size = pl.col("role"), pl.col("size")
     length = pl.col("characters").fill_null(pl.col("tokens") * CHARACTERS_PER_TOKEN).fill_null(0)
     is_cut = (
@@ -95,6 +86,11 @@ def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
         & (role == "tool")
         & (length == length.filter(role == "tool").max().over("session_key"))
     )
+    # Where no person speaks, as in DSPy, a user message after a result is the program's reminder.
+    is_reminder = (
+        (role.shift() == "tool") & ~pl.col("has_turns") & (pl.col("call") > pl.col("start"))
+    )
+    is_request = (role == "user") & (pl.col("part") != "demos") & ~is_reminder.fill_null(False)
     unseen = (pl.col("growth") - size.sum().over("call")).clip(0).fill_null(0)
     return (
         messages.with_columns(
@@ -109,9 +105,10 @@ def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
             size=pl.col("scaled_tokens").fill_null(0),
             characters=length,
             is_cut=is_cut,
+            has_turns=pl.col("is_turn").any().over("session_key"),
         )
         .join(
-            calls.select("call", growth=pl.when(~pl.col("is_start")).then("context_growth")),
+            calls.select("call", growth=pl.when(~pl.col("opens_segment")).then("context_growth")),
             on="call",
         )
         .sort("call", "position")
@@ -127,6 +124,7 @@ def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
         .select(
             *("segment", "call", "role", "images", "hidden", "hash", "tool_name"),
             item=pl.int_range(pl.len()),
+            is_request=is_request,
             characters=(
                 pl.col("characters") * ratio(size + pl.col("rest"), size).fill_null(1)
             ).cast(pl.Int64),
@@ -138,12 +136,16 @@ def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
 
 def _with_history(calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
     """A context is `base` plus `history` times `fit`, which is 1 unless tokens went missing."""
-    arrived = items.group_by("call").agg(history=(pl.col("size") + pl.col("hidden")).sum())
+    arrived = items.group_by("call").agg(
+        arrivals=pl.len(), history=(pl.col("size") + pl.col("hidden")).sum()
+    )
     context, history = pl.col("context_tokens"), pl.col("history")
-    earlier = pl.when(~pl.col("is_start")).then(history.shift()).otherwise(0)
+    earlier = pl.when(~pl.col("opens_segment")).then(history.shift()).otherwise(0)
     return (
         joined(calls, arrived, "call")
-        .with_columns(history.fill_null(0).cum_sum().over("segment"))
+        .with_columns(
+            pl.col("arrivals").fill_null(0), history.fill_null(0).cum_sum().over("segment")
+        )
         # The first call shows what the trace leaves out: the system prompt and tool schemas.
         .with_columns(
             base=pl.min_horizontal((context - history).clip(0).first().over("segment"), context)
@@ -157,15 +159,10 @@ def _with_history(calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _segments(tables: Tables, calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
-    is_result, characters = pl.col("role") == "tool", pl.col("characters")
     of_items = items.group_by("segment").agg(
-        pl.col("images", "tool_calls").sum(),
         first_item=pl.col("item").min(),
         messages=pl.len(),
-        results=is_result.sum(),
-        longest_result=characters.filter(is_result).max(),
-        text_tokens=(characters // CHARACTERS_PER_TOKEN).sum(),
-        tokens_per_character=ratio(pl.col("size").sum(), characters.sum()),
+        tokens_per_character=ratio(pl.col("size").sum(), pl.col("characters").sum()),
     )
     of_calls = calls.group_by("segment").agg(
         pl.col(*THREAD_KEY, "turn", "look_back").first(),
@@ -173,7 +170,6 @@ def _segments(tables: Tables, calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.La
         calls=pl.len(),
         window=pl.col("window").min(),
         overhead=pl.col("base").first().round().cast(pl.Int64),
-        peak_context=pl.col("context_tokens").max(),
     )
     tools = (
         tables.tool_calls.lazy()
@@ -189,14 +185,12 @@ def _segments(tables: Tables, calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.La
         # A trace that starts in mid-conversation hides history too, as a later compaction shows.
         .with_columns(pl.col("overhead").min().over(THREAD_KEY))
         .with_columns(
-            pl.col("longest_result").fill_null(0),
             pl.col("tokens_per_character").fill_null(1 / CHARACTERS_PER_TOKEN),
-            text_tokens=pl.col("text_tokens") + pl.col("overhead"),
         )
     )
 
 
-def _threads(tables: Tables, calls: pl.LazyFrame, messages: pl.LazyFrame) -> pl.LazyFrame:
+def _threads(threads: pl.LazyFrame, calls: pl.LazyFrame, messages: pl.LazyFrame) -> pl.LazyFrame:
     role, tokens = pl.col("role"), pl.col("tokens")
     is_history = role.is_in(["assistant", "tool"])
     is_late = is_history & (pl.col("call") >= pl.col("call").median())
@@ -208,8 +202,7 @@ def _threads(tables: Tables, calls: pl.LazyFrame, messages: pl.LazyFrame) -> pl.
         & (pl.col("scaled_tokens").filter(is_late).sum() < _LEAST_SHARE_KEPT * written),
         unsized=tokens.filter(role == "tool").is_null().mean() > 0.5,
     )
-    of_calls = calls.group_by(THREAD_KEY).agg(later_calls=(~pl.col("is_start")).sum())
-    threads = tables.steps.lazy().select(THREAD_KEY).unique(maintain_order=True)
+    of_calls = calls.group_by(THREAD_KEY).agg(later_calls=(~pl.col("opens_segment")).sum())
     is_no_history = (
         pl.col("rewritten")
         | pl.col("unkept")
@@ -217,7 +210,7 @@ def _threads(tables: Tables, calls: pl.LazyFrame, messages: pl.LazyFrame) -> pl.
     )
     return joined(joined(threads, of_calls, THREAD_KEY), of_messages, THREAD_KEY).select(
         *THREAD_KEY,
-        not_replayable=pl.when(pl.col("later_calls").is_null() | pl.col("unsized"))
+        not_replayable=pl.when(pl.col("not_replayable").is_not_null() | pl.col("unsized"))
         .then(pl.lit(NO_SIZES))
         .when(is_no_history)
         .then(pl.lit(NO_HISTORY)),

@@ -1,7 +1,7 @@
 """Summing up replayed calls by thread and by session, for policies and what-ifs alike.
 
 All the trials are summed at once, as a stack: the recorded calls, once for each. In it, `call`
-numbers the rows and `line` the threads, on from one trial to the next.
+numbers the rows and `thread_row` the threads, and both go on counting from one trial to the next.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import polars as pl
 
 from ctxrot_pipeline.core.tables import THREAD_KEY, collected, known_sum
 from ctxrot_pipeline.policies.registry import RECORDED
-from ctxrot_pipeline.stages.replay.recordings import NO_WINDOW
+from ctxrot_pipeline.stages.replay.calls import NO_WINDOW
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 _COUNTS = (
@@ -33,9 +33,11 @@ _FIGURES = (
 
 
 def stacked(trials: Sequence[pl.DataFrame], threads: int) -> pl.DataFrame:
-    """Each trial has the same calls, and as `line` their rows among the threads."""
+    """Puts the trials below each other. Each must have the same calls."""
     row, calls = pl.int_range(pl.len()), max(trials[0].height, 1)
-    return pl.concat(trials).with_columns(call=row, line=pl.col("line") + row // calls * threads)
+    return pl.concat(trials).with_columns(
+        call=row, thread_row=pl.col("thread_row") + row // calls * threads
+    )
 
 
 def beside(stack: pl.DataFrame, some: pl.DataFrame) -> pl.DataFrame:
@@ -52,7 +54,7 @@ def replays_of(threads: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def by_thread(labels: Sequence[str], stack: pl.DataFrame, threads: pl.DataFrame) -> pl.LazyFrame:
-    """The stack has nulls in the new columns where nothing changed. Copied calls don't count."""
+    """Sums up each trial's threads, without copied calls. A null in a new column is no change."""
     was, window = pl.col("cost_usd"), pl.coalesce("own_window", "window")
     context = pl.coalesce("new_context", "context_tokens")
     extra = pl.when(pl.col("summary_calls").is_null()).then(0.0).otherwise("summary_usd")
@@ -78,9 +80,9 @@ def by_thread(labels: Sequence[str], stack: pl.DataFrame, threads: pl.DataFrame)
     }
     sums = (
         stack.lazy()
-        .select("line", "copied", peak_context_tokens=context, **terms)
+        .select("thread_row", "copied", peak_context_tokens=context, **terms)
         .filter(~pl.col("copied"))
-        .group_by("line")
+        .group_by("thread_row")
         .agg(pl.col(*terms).sum(), pl.col("peak_context_tokens").max())
     )
     had_price, has_window = pl.col("were_priced") > 0, pl.col("windows") > 0
@@ -91,8 +93,8 @@ def by_thread(labels: Sequence[str], stack: pl.DataFrame, threads: pl.DataFrame)
     return (
         pl.LazyFrame({"policy": labels})
         .join(threads.lazy(), how="cross", maintain_order="left_right")
-        .with_columns(line=pl.int_range(pl.len()))
-        .join(sums, on="line", how="left", maintain_order="left")
+        .with_columns(thread_row=pl.int_range(pl.len()))
+        .join(sums, on="thread_row", how="left", maintain_order="left")
         .with_columns(
             pl.when(is_priced).then(pl.col("cost_usd", "saved_usd")).name.keep(),
             overflows=overflows,

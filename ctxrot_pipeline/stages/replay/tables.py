@@ -6,7 +6,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import PolicyChoice, RunConfig
 from ctxrot_pipeline.core.plugins import blamed
-from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, Tables, collected, frame, joined
+from ctxrot_pipeline.core.tables import Columns, Tables, collected, frame, joined
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.files import policy_choices
@@ -16,7 +16,6 @@ from ctxrot_pipeline.stages.replay.billing import (
     SUMMARIES,
     billed_calls,
     billed_summaries,
-    with_cache_habits,
     with_scaled_read,
 )
 from ctxrot_pipeline.stages.replay.engine import Engine, Trail
@@ -32,7 +31,7 @@ _CHANGED: Columns = {
     "new_cost": pl.Float64,
     "overflowed": pl.Boolean,
 }
-_SAID: Columns = {
+_WINDOWS: Columns = {
     "trial": pl.Int64,
     "agent": pl.String,
     "own_window": pl.Int64,
@@ -42,17 +41,15 @@ _REUSING: Columns = {"call": pl.Int64, "reusing": pl.Boolean}
 
 
 def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """By session, and by thread."""
+    """The tables `replays` and `thread_replays`."""
     choices, prices = policy_choices(config), PriceList(config)
-    recorded = recordings(tables, config)
+    recorded = recordings(tables, prices, config)
     agents = tables.sessions["agent"].unique()
     policies = [
         {agent: build(settings_for(choice, agent)) for agent in agents} for choice in choices
     ]
     trails = _walk(recorded, choices, policies)
-    lines = recorded.threads.select(*THREAD_KEY, line=pl.int_range(pl.len()))
-    lines = joined(lines, tables.sessions.select("session_key", "agent"), "session_key")
-    calls = joined(with_cache_habits(recorded.calls, prices), lines, THREAD_KEY)
+    calls = joined(recorded.calls, tables.sessions.select("session_key", "agent"), "session_key")
 
     place = pl.col("trial") * calls.height + pl.col("call")
 
@@ -74,10 +71,10 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
             call=place, reusing=True
         )
     summed = calls.select(
-        "line", "copied", "context_tokens", "cost_usd", "window", "after_compaction"
+        "thread_row", "copied", "context_tokens", "cost_usd", "window", "after_compaction"
     )
     windows = _windows(calls["agent"], policies)
-    stack = stacked([summed] * (1 + len(policies)), lines.height).hstack(windows)
+    stack = stacked([summed] * (1 + len(policies)), recorded.threads.height).hstack(windows)
     stack = reduce(beside, (changed, summaries, reusing), stack)
     stack = stack.with_columns(pl.col("reusing").fill_null(False), extra_tokens=pl.lit(0, pl.Int64))
     labels = [RECORDED, *(each.label for each in choices)]
@@ -87,7 +84,7 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
 def _walk(
     recorded: Recordings, choices: list[PolicyChoice], policies: list[_ByAgent]
 ) -> dict[str, pl.DataFrame]:
-    """The trails, each with the number of its `trial`. The first is the recording's, and empty."""
+    """The trails of all policies, by `trial`. Trial 0 is the recording, whose trail is empty."""
     engine = Engine(recorded)
     trails = [Trail().frames()]
     for choice, by_agent in zip(choices, policies, strict=True):
@@ -104,9 +101,9 @@ def _walk(
 
 
 def _windows(agents: pl.Series, policies: list[_ByAgent]) -> pl.DataFrame:
-    """For each row of the stack, what its trial's policy says of the window. The first has none."""
+    """For each row of the stack, the window that its policy sets, and whether it needs one."""
     names = agents.unique().to_list()
-    said = [
+    windows = [
         (trial, name, own[name].window(None), own[name].needs_window())
         for trial, own in enumerate(policies, start=1)
         for name in names
@@ -115,7 +112,7 @@ def _windows(agents: pl.Series, policies: list[_ByAgent]) -> pl.DataFrame:
     stack = trials.join(agents.to_frame().lazy(), how="cross", maintain_order="left_right")
     return collected(
         stack.join(
-            pl.LazyFrame(said, dict(_SAID), orient="row"),
+            pl.LazyFrame(windows, dict(_WINDOWS), orient="row"),
             on=("trial", "agent"),
             how="left",
             nulls_equal=True,
@@ -151,15 +148,15 @@ def _reusing(reuses: pl.DataFrame, recorded: Recordings, losses: pl.DataFrame) -
 
 
 def _with_new_usage(calls: pl.DataFrame, history: str) -> pl.DataFrame:
-    """Without an `unchanged` part, it is a transcript: a prompt of its own, with no overhead."""
+    """Adds `new_context` and `new_read`. A null `unchanged` marks a summary's own prompt."""
 
     def in_context(column: str) -> pl.Expr:
         # As a difference from the recorded call, so that no change gives its very count.
         change = pl.col("fit") * (pl.col(column) - pl.col("history"))
-        return (pl.col("context_tokens") + change).round().clip(1)
+        return (pl.col("context_tokens") + change).round().clip(0)
 
     is_transcript = pl.col("unchanged").is_null()
     return with_scaled_read(calls, in_context("unchanged")).with_columns(
-        new_context=pl.when(is_transcript).then(history).otherwise(in_context(history)),
+        new_context=pl.when(is_transcript).then(history).otherwise(in_context(history).clip(1)),
         new_read=pl.when(is_transcript).then(0).otherwise("scaled_read"),
     )

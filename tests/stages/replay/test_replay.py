@@ -4,20 +4,26 @@ import json
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 import ctxrot_pipeline
 from ctxrot_pipeline import ContextManager
 from ctxrot_pipeline.config import ModelSettings, PolicyChoice, ReplaySettings
+from ctxrot_pipeline.live.texts import size_of
 from ctxrot_pipeline.policies import notices
-from ctxrot_pipeline.policies.registry import build
 from examples.managed_agent import ModelError, run_agent
-from tests.builders import call, lm_call, native, user, worked
+from tests.builders import assistant, call, lm_call, native, tool_result, user, worked
 from tests.support import ROOT, SAMPLES, cli, run_fleet, write_jsonl
 
 PRICES = {"*": ModelSettings(input=1, output=5, cache_read=0.1, cache_write=1.25)}
 # What is left of a masked result, at four characters a token.
 NOTICE = len(notices.CLEARED) / 4
+# It changes nothing, but counts as an edit, so every call is priced again.
+EMPTY_NOTE = {
+    "id": "a",
+    "on": "turn_start",
+    "condition": {"type": "always"},
+    "action": {"type": "inject_message", "message": "", "role": "user"},
+}
 
 
 def only(name, **settings):
@@ -84,10 +90,8 @@ def test_a_summary_call_is_paid_for_at_its_own_models_price(run):
 
 
 def test_a_policy_that_changes_nothing_gives_the_recorded_figures_exactly(tmp_path):
-    # A hook makes the engine walk every call, with nothing to do there.
-    hook = {"id": "a", "condition": {"type": "always"}, "action": {"type": "log", "message": ""}}
     out = run_fleet(
-        SAMPLES, tmp_path, replay=only("digitorn-truncate", max_tokens=10**9, hooks=[hook])
+        SAMPLES, tmp_path, replay=only("digitorn-truncate", max_tokens=10**9, hooks=[EMPTY_NOTE])
     )
     replays = out.replays.drop_nulls("context_tokens").join(
         out.sessions, on="session_key", suffix="_was"
@@ -99,33 +103,12 @@ def test_a_policy_that_changes_nothing_gives_the_recorded_figures_exactly(tmp_pa
     assert set(replays["saved_usd"].drop_nulls()) == set(replays["saved_tokens"]) == {0}
 
 
-def test_the_short_cuts_give_what_asking_the_policy_at_every_call_does(tmp_path):
-    small = {"context_window": 8_000}
-    quick = [
-        build(settings)
-        for settings in (
-            {"name": "mask", "keep": 0},
-            {"name": "mask", "keep": 2},
-            {"name": "mask", "keep": 1, "batch": 4},
-            {"name": "cap-outputs", "max_output_tokens": 10},
-            {"name": "cap-outputs", "max_output_tokens": 200},
-            {"name": "baseagent-by-step", "prune_protect": 500, "prune_minimum": 200, **small},
-            {"name": "digitorn-summarize", **small},
-        )
-    ]
-    walked = [
-        type("Walked", (type(policy),), {"acts_on_extent": False})(**vars(policy))
-        for policy in quick
-    ]
-    choices = (PolicyChoice(str(n), {"name": each}) for n, each in enumerate(quick + walked))
-    out = run_fleet(SAMPLES, tmp_path, replay=ReplaySettings(policies=tuple(choices)))
-    for number in range(len(quick)):
-        ours, theirs = (
-            out.thread_replays.filter(policy=str(each)).drop("policy")
-            for each in (number, number + len(quick))
-        )
-        assert ours["saved_tokens"].sum() > 0
-        assert_frame_equal(ours, theirs, rel_tol=1e-9)
+def test_a_first_call_that_read_the_cache_still_does_under_a_policy(run):
+    session = long_run(2, opening=2000)
+    session["lm_calls"][0] |= {"cache_read_tokens": 1500, "cache_write_tokens": 500}
+    session["lm_calls"][0]["inputs"] = [user("x" * 8000)]
+    out = run(session, models=PRICES, replay=only("digitorn-truncate", hooks=[EMPTY_NOTE]))
+    assert of(out, "digitorn-truncate")["saved_usd"] == 0
 
 
 def test_a_recorded_compaction_starts_the_policy_afresh(run):
@@ -225,6 +208,25 @@ def test_replaying_an_unlimited_run_predicts_the_managed_one(unlimited, traces, 
     )
     _, predicted = json.loads(printed.stdout)["policies"]
     assert predicted["context_tokens"] == pytest.approx(sum(managed), rel=0.05)
+
+
+@pytest.mark.parametrize("requests", [{}, {"keep_requests": 2}])
+@pytest.mark.parametrize("name", ["digitorn-truncate", "baseagent"])
+def test_the_replay_keeps_the_same_requests_as_the_live_manager(name, requests, run):
+    settings = {"context_window": 16_000, "expected_summary_tokens": 100, **requests}
+    if name.startswith("digitorn"):
+        settings["auto_cooldown_seconds"] = 0
+    manager = ContextManager(name, summarize=lambda request: "s" * 400, **settings)
+    history, live = [user("hi"), assistant("Hello."), user("Brief. " * 2500)], 2
+    for number in range(60):
+        live += sum(map(size_of, manager.manage(history))) / 4
+        history.append(assistant("On it.", (f"c{number}", "look", {"n": number})))
+        history.append(tool_result(f"c{number}", "x" * 4000))
+        if number % 10 == 5:
+            history.append(user(f"Do not refund order {number}. " * 40))
+    out = run({"model": "gpt-4o", "messages": history}, replay=only(name, **settings))
+    assert of(out, name)["compactions"] > 2
+    assert of(out, name)["context_tokens"] == pytest.approx(live, rel=0.03)
 
 
 def test_a_cached_system_prompt_stays_cached_under_any_edit(run):

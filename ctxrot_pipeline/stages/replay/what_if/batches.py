@@ -9,11 +9,10 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, collected, joined, ratio
-from ctxrot_pipeline.llm.caching import with_cache_rules
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import agent_named
-from ctxrot_pipeline.stages.replay.billing import BILLED, with_cache_habits
-from ctxrot_pipeline.stages.replay.recordings import NO_SIZES
+from ctxrot_pipeline.stages.replay.billing import BILLED
+from ctxrot_pipeline.stages.replay.calls import PreparedCalls, prepared_calls
 from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD
 
 Scan = Callable[[str], pl.LazyFrame]
@@ -22,20 +21,16 @@ _OF_STEPS = (
     *("session_key", "thread", "step", "timestamp", "copied", "after_compaction", "summarises"),
     *("model", "priced_as", "service_tier", "region", "cost_usd", "extra_cost_usd"),
     *("context_tokens", "output_tokens", "cached_price", "context_window", "context_estimated"),
-    *(
-        "cache_read_tokens",
-        "cache_write_tokens",
-        "cache_write_1h_tokens",
-    ),
+    *("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
 )
 _OF_MESSAGES = (
     *("session_key", "entered_step", "left_step", "from_step", "from_call", "role", "part"),
     *("is_turn", "tool_name", "characters", "tokens", "scaled_tokens", "image_tokens"),
 )
 _OF_CALLS = (
-    *(*STEP_KEY, "row", "line", "model", "copied", "after_compaction", "summarises", *BILLED),
+    *(*STEP_KEY, "row", "thread_row", "model", "copied", "after_compaction", "summarises", *BILLED),
     *("cached_price", "cache_write_tokens", "cache_write_1h_tokens", "on_request", "counts_cache"),
-    *("is_start", "is_main", "is_turn", "is_automatic", "is_warm", "was_edited", "begins_task"),
+    *("opens_thread", "is_main", "is_turn", "is_automatic", "is_warm", "was_edited", "begins_task"),
     *("before", "base", "fit", "window", "idle", "reread", "summary_size", "first_context"),
     "uses_cache",
 )
@@ -49,11 +44,11 @@ _FEWEST_FILES_OF_A_TASK = 3
 
 @dataclass(frozen=True)
 class Batch:
-    # With `not_replayable`. A thread's row here is its `line` elsewhere.
+    # A row for each thread, with `not_replayable`.
     threads: pl.DataFrame
-    # Only their lines, thread by thread. Calls and messages point at their rows.
+    # The `thread_row` of every step. Calls and messages refer to a step by its row here.
     steps: pl.DataFrame
-    # The counted steps.
+    # The steps whose context is known.
     calls: pl.DataFrame
     # With `text_size`: the tokens that shrink with their text, which the framing doesn't.
     results: pl.DataFrame
@@ -62,8 +57,8 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Reader:
-    """What is the same for all of an agent's batches."""
+class BatchBuilder:
+    """Builds the batches of one agent, from what is known of all its sessions."""
 
     agent: str | None
     # The median first context, by whether the thread is a main one.
@@ -72,53 +67,48 @@ class Reader:
     config: RunConfig
 
     def batch(self, sessions: pl.DataFrame, scan: Scan) -> Batch:
-        steps = (
-            joined(collected(scan("steps").select(_OF_STEPS)), sessions, "session_key")
-            .sort(*THREAD_KEY, "step")
-            .with_columns(
-                row=pl.int_range(pl.len()), line=pl.struct(*THREAD_KEY).rle_id().cast(pl.Int64)
-            )
-        )
+        prepared = prepared_calls(collected(scan("steps").select(_OF_STEPS)), sessions, self.prices)
+        steps = prepared.steps
         messages = collected(scan("messages").select(_OF_MESSAGES))
         for side, more in (("entered", ["copied"]), ("left", [])):
             rows = steps.select("session_key", *more, **{f"{side}_step": "step", side: "row"})
             messages = joined(messages, rows, ("session_key", f"{side}_step"))
         files = collected(scan("file_accesses").select(*CALL_KEY, "thread", "path", "effect"))
-        threads = steps.group_by("line", maintain_order=True).agg(
-            pl.col(THREAD_KEY).first(),
-            not_replayable=pl.when(pl.col("context_tokens").count() == 0).then(pl.lit(NO_SIZES)),
-        )
         messages = messages.with_columns(
             is_own=~pl.col("copied")
             & pl.lit(steps["context_tokens"].is_not_null()).gather("entered")
         )
-        calls = self._calls(steps, messages, files.lazy())
+        calls = self._calls(prepared, messages, files.lazy())
         return Batch(
-            threads.drop("line"), steps.select("line"), calls, _results(messages), _demos(messages)
+            prepared.threads,
+            steps.select("thread_row"),
+            calls,
+            _results(messages),
+            _demos(messages),
         )
 
     def _calls(
-        self, steps: pl.DataFrame, messages: pl.DataFrame, files: pl.LazyFrame
+        self, prepared: PreparedCalls, messages: pl.DataFrame, files: pl.LazyFrame
     ) -> pl.DataFrame:
+        steps, counted = prepared.steps, prepared.calls["row"]
         context, rows = pl.col("context_tokens"), messages.lazy()
         arrived = rows.group_by(row="entered").agg(
             pl.col("is_turn").any(),
             summary_size=(pl.col("tokens") * (pl.col("part") == "summaries")).sum(),
         )
         rereads = _rereads(steps, rows, files, self.config.thresholds.forgetting_steps)
-        steps = steps.with_columns(
-            held=live(steps, messages.with_columns(size="scaled_tokens")),
-            counts_cache=pl.col("cache_read_tokens").is_not_null() & ~pl.col("context_estimated"),
-            was_edited=per_step(steps, messages["left"]) > 0,
+        calls = prepared.calls.with_columns(
+            held=held_tokens(steps, messages.with_columns(size="scaled_tokens")).gather(counted),
+            was_edited=per_step(steps, messages["left"]).gather(counted) > 0,
         )
         for more in (arrived, rereads, _new_tasks(rows, files)):
-            steps = joined(steps, collected(more), "row")
+            calls = joined(calls, collected(more), "row")
 
         def before(value: pl.Expr) -> pl.Expr:
-            return pl.when(~pl.col("is_start")).then(value.shift())
+            return pl.when(~pl.col("opens_thread")).then(value.shift())
 
         is_main = pl.col("thread") == MAIN_THREAD
-        is_automatic = pl.col("before") >= _AUTOMATIC_SHARE * context.max().over("line")
+        is_automatic = pl.col("before") >= _AUTOMATIC_SHARE * context.max().over("thread_row")
         if self.agent == CLAUDE_CODE:
             # Its traces say which were automatic, and the window is set by those.
             is_full = pl.col("before") >= _AUTOMATIC_SHARE * pl.col("context_window")
@@ -126,14 +116,12 @@ class Reader:
         usual_window = agent_named(self.agent).compaction.usual_window
         main, other = (pl.lit(self.usual_openings.get(each), pl.Float64) for each in (True, False))
         return (
-            with_cache_habits(with_cache_rules(steps.drop_nulls("context_tokens")), self.prices)
-            .with_columns(
+            calls.with_columns(
                 pl.col("is_turn", "begins_task").fill_null(False),
                 pl.col("reread").fill_null(0),
-                is_start=pl.col("line").is_first_distinct(),
                 is_main=is_main,
-                first_context=context.first().over("line"),
-                uses_cache=pl.col("cache_read_tokens").sum().over("line") > 0,
+                first_context=context.first().over("thread_row"),
+                uses_cache=pl.col("cache_read_tokens").sum().over("thread_row") > 0,
                 # A context can shrink without a trace of what left; it then holds less of each.
                 fit=pl.min_horizontal(ratio(context, pl.col("held")), 1.0),
                 window=pl.coalesce("context_window", pl.lit(usual_window, pl.Int64)),
@@ -142,10 +130,10 @@ class Reader:
                 before=before(context),
                 idle=(pl.col("timestamp") - before(pl.col("timestamp"))).dt.total_seconds(),
                 base=pl.min_horizontal(
-                    pl.when(pl.col("is_start") | pl.col("after_compaction"))
+                    pl.when(pl.col("opens_thread") | pl.col("after_compaction"))
                     .then(context)
                     .min()
-                    .over("line"),
+                    .over("thread_row"),
                     2 * pl.when(is_main).then(main).otherwise(other),
                     _LARGEST_STANDING,
                 ),
@@ -166,12 +154,12 @@ def per_step(steps: pl.DataFrame, rows: pl.Series, sizes: pl.Series | None = Non
     return pl.Series(sums[: steps.height], dtype=pl.Float64)
 
 
-def live(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.Series:
-    """At each step, the `size` of those messages that it read."""
+def held_tokens(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.Series:
+    """For each step, the total `size` of the given messages that were in its context."""
     sized = messages.select("entered_step", "entered", "left", "size").drop_nulls("entered_step")
     began, ended = (per_step(steps, sized[side], sized["size"]) for side in ("entered", "left"))
-    held = steps.select("line", change=began - ended).select(
-        pl.col("change").cum_sum().over("line")
+    held = steps.select("thread_row", change=began - ended).select(
+        pl.col("change").cum_sum().over("thread_row")
     )
     return began + (held.to_series() - began).clip(0)
 
@@ -203,7 +191,11 @@ def _rereads(
     """The tokens of files that an earlier epoch had read, and that arrive again soon after."""
     epochs = steps.lazy().select(
         *STEP_KEY,
-        epoch=pl.when("after_compaction").then("step").forward_fill().over("line").fill_null(0),
+        epoch=pl.when("after_compaction")
+        .then("step")
+        .forward_fill()
+        .over("thread_row")
+        .fill_null(0),
     )
     epoch, file = pl.col("epoch"), (*THREAD_KEY, "path")
     again = (
@@ -225,7 +217,7 @@ def _rereads(
 
 
 def _new_tasks(messages: pl.LazyFrame, files: pl.LazyFrame) -> pl.LazyFrame:
-    """The user's turns that no file outlasts, with several files on either side."""
+    """The user's turns that begin a new task: several files on each side, and none on both."""
     gaps = (
         files.filter(pl.col("effect") != Effect.SEARCH.value, thread=MAIN_THREAD)
         .group_by("session_key", "path")

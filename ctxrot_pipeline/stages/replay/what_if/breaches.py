@@ -50,7 +50,7 @@ def breach_counts(changes: Sequence[WhatIf], recorded: AgentCalls) -> list[int]:
 
 
 def plainest_breach(change: WhatIf, recorded: AgentCalls) -> tuple[Breach, int]:
-    """Of a change that has any. With the number of sessions that have one."""
+    """The largest breach, and how many sessions have one. The change must have a breach."""
     sessions, plainest = 0, []
     for batch in recorded.batches():
         found, evidence = _breaches(change, batch, recorded.agent.compaction)
@@ -64,7 +64,7 @@ def plainest_breach(change: WhatIf, recorded: AgentCalls) -> tuple[Breach, int]:
 
 
 def _breaches(change: WhatIf, batch: Batch, compaction: Compaction) -> tuple[pl.DataFrame, pl.Expr]:
-    """Each with its `step`, `call` and `weight`, and how to word one."""
+    """The breaches with their `step`, `call` and `weight`, and an expression to word them."""
     effect = change.lever.effect
     if effect == "cap":
         results = _over_the_cap(change, batch).with_columns(
@@ -94,14 +94,14 @@ def _over_the_cap(change: WhatIf, batch: Batch) -> pl.DataFrame:
 
 
 def _breaks(change: WhatIf, batch: Batch, compaction: Compaction) -> pl.Expr:
-    """Of the agent's own calls."""
+    """Whether a call is one that the setting would not have allowed."""
     context, writes, size = pl.col("context_tokens"), pl.col("cache_write_tokens"), change.size
     match change.lever.effect:
         case "lifetime":
             is_long = 2 * pl.col("cache_write_1h_tokens").fill_null(0) > writes
             breaks = (writes > 0) & (is_long != (size >= LONG_LIFETIME))
         case "standing":
-            breaks = pl.col("is_start") & (pl.col("base") > _TOLERANCE * size)
+            breaks = pl.col("opens_thread") & (pl.col("base") > _TOLERANCE * size)
         case "pause":
             breaks = effects.is_a_break(change) & (context > _LARGE_CONTEXT)
         case "tasks":

@@ -13,11 +13,11 @@ from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import Agent, Compaction, agent_named
 from ctxrot_pipeline.runtime.cache.segments import Cached
 from ctxrot_pipeline.runtime.workers import packed
-from ctxrot_pipeline.stages.replay.what_if.batches import Batch, Reader, Scan
+from ctxrot_pipeline.stages.replay.what_if.batches import Batch, BatchBuilder, Scan
 from ctxrot_pipeline.stages.replay.what_if.compactions import measured, signs
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
-# Of the ledger's files. That is some tens of thousands of calls.
+# How much of the ledger's files makes a batch. That is some tens of thousands of calls.
 _BATCH_BYTES = 6 * MEGABYTE
 
 
@@ -73,10 +73,10 @@ class AgentCalls:
 
     @cached_property
     def _kept(self) -> list[Batch | list[bytes]]:
-        """The search comes back to each several times. Compressed, they take a tenth the room."""
-        reader = Reader(self.name, self._usual_openings(), self.prices, self.config)
+        """Advice goes through the batches several times, so they are kept, compressed tenfold."""
+        builder = BatchBuilder(self.name, self._usual_openings(), self.prices, self.config)
         first, *others = self._own_parts
-        return [reader.batch(*first), *(_compressed(reader.batch(*each)) for each in others)]
+        return [builder.batch(*first), *(_compressed(builder.batch(*each)) for each in others)]
 
     def _usual_openings(self) -> dict[bool, float]:
         context = pl.col("context_tokens")
@@ -110,7 +110,7 @@ def parts_of(ledger: Cached) -> list[Scan]:
 
 
 def by_agent(sessions: pl.DataFrame, parts: Sequence[Scan], config: RunConfig) -> list[AgentCalls]:
-    """The one with most sessions first."""
+    """The calls of each agent, the agent with most sessions first."""
     groups = (
         sessions.select("session_key", "started_at", "agent")
         .partition_by("agent", as_dict=True, include_key=False)

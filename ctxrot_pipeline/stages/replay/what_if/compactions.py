@@ -17,7 +17,7 @@ def signs(calls: pl.DataFrame, stated: Compaction) -> pl.DataFrame:
     """The few calls that show what a compaction costs, each with what it shows."""
     context, base = pl.col("context_tokens"), pl.col("base")
     summarises, read = pl.col("summarises"), pl.col("cache_read_tokens")
-    was_summarised = summarises.shift() & ~pl.col("is_start")
+    was_summarised = summarises.shift() & ~pl.col("opens_thread")
     full = pl.when(was_summarised).then(pl.col("before").shift()).otherwise("before")
     is_deep = context - base <= _MOST_LEFT * (full - base)
     is_after = pl.col("after_compaction") & ~pl.col("copied") & is_deep
@@ -58,27 +58,27 @@ def placed(calls: pl.DataFrame, sizes: Compaction) -> tuple[pl.DataFrame, pl.Dat
     """
     trimmed, is_after = pl.col("trimmed"), pl.col("after_compaction")
     replaced = pl.col("is_automatic") & pl.col("threshold").is_not_null()
-    is_ordinary = ~pl.any_horizontal("is_start", "after_compaction", "summarises")
+    is_ordinary = ~pl.any_horizontal("opens_thread", "after_compaction", "summarises")
     growth = pl.when(is_ordinary).then(trimmed.diff().clip(0))
     acts = replaced | pl.col("pauses") | pl.col("clears") | (trimmed >= pl.col("threshold"))
     flags = {
         "pauses": pl.col("pauses"),
         "clears": pl.col("clears"),
-        "stays": pl.col("is_start") | (is_after & ~replaced),
+        "stays": pl.col("opens_thread") | (is_after & ~replaced),
         "replaced": replaced,
         "is_dropped": pl.col("summarises") & replaced.shift(-1, fill_value=False),
         "is_turn": pl.col("is_turn"),
     }
     rows = collected(
         calls.lazy()
-        .filter(acts.any().over("line"))
+        .filter(acts.any().over("thread_row"))
         .select(
             "call",
             "trimmed",
             "base",
             pl.col("threshold").fill_null(float("inf")),
             # What arrived at a recorded compaction went into its summary, so it is usual growth.
-            growth=(growth.fill_null(growth.median().over("line")) - pl.col("reread"))
+            growth=(growth.fill_null(growth.median().over("thread_row")) - pl.col("reread"))
             .clip(0)
             .fill_null(0),
             **flags,

@@ -9,7 +9,7 @@ from ctxrot_pipeline.llm.caching import LONG_LIFETIME
 from ctxrot_pipeline.policies.levers import Compaction, WhatIf
 from ctxrot_pipeline.stages.replay.billing import billed_calls, billed_summaries, with_scaled_read
 from ctxrot_pipeline.stages.replay.sums import beside, by_thread, stacked
-from ctxrot_pipeline.stages.replay.what_if.batches import Batch, live, per_step
+from ctxrot_pipeline.stages.replay.what_if.batches import Batch, held_tokens, per_step
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 from ctxrot_pipeline.stages.replay.what_if.compactions import placed
 
@@ -22,7 +22,7 @@ _CALLS_OF_A_STACK = 40_000
 def replayed_threads(
     recorded: AgentCalls, trials: Mapping[str, Sequence[WhatIf]]
 ) -> Iterator[pl.LazyFrame]:
-    """In the form that policies' replays have. No part divides a session's trial."""
+    """Yields rows of `thread_replays`. One session's rows for a trial always come together."""
     labels = list(trials)
     for batch in recorded.batches():
         at_once = max(_CALLS_OF_A_STACK // max(batch.calls.height, 1), 1)
@@ -97,7 +97,7 @@ def threshold(change: WhatIf, compaction: Compaction) -> pl.Expr:
 
 
 def capped_results(change: WhatIf, batch: Batch) -> pl.DataFrame:
-    """With the `size` that each loses."""
+    """The results that a cap cuts, with the `size` that each loses."""
     lever, tool = change.lever, pl.col("tool_name").str
     left = min(lever.leaves or change.size, change.size)
     return (
@@ -133,7 +133,7 @@ def _with_change(
             return calls
     removed, counts = (
         each.gather(calls["row"])
-        for each in (live(batch.steps, cuts), per_step(batch.steps, cuts["entered"]))
+        for each in (held_tokens(batch.steps, cuts), per_step(batch.steps, cuts["entered"]))
     )
     return calls.with_columns(
         (trimmed - pl.col("fit") * removed).clip(1),
@@ -145,7 +145,7 @@ def _with_reads(calls: pl.DataFrame, cached_after_compaction: float) -> pl.DataF
     """A call hits or misses the cache as it did, unless its compaction came or went."""
     context, read, new = (pl.col(n) for n in ("context_tokens", "cache_read_tokens", "new_context"))
     is_replaced = pl.col("is_automatic") & pl.col("threshold").is_not_null()
-    begins = pl.col("is_start") | (pl.col("after_compaction") & ~is_replaced)
+    begins = pl.col("opens_thread") | (pl.col("after_compaction") & ~is_replaced)
     calls = calls.with_columns(
         new.fill_null(pl.col("trimmed")), pl.col("restarts").fill_null(False)
     ).with_columns(
@@ -210,4 +210,6 @@ def is_a_break(change: WhatIf) -> pl.Expr:
 
 def never_cached() -> pl.Expr:
     unused = pl.sum_horizontal("cache_read_tokens", "cache_write_tokens").sum() == 0
-    return pl.col("on_request") & (unused & pl.col("counts_cache").any()).over("line", "model")
+    return pl.col("on_request") & (unused & pl.col("counts_cache").any()).over(
+        "thread_row", "model"
+    )
