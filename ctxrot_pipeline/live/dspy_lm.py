@@ -18,7 +18,7 @@ from ctxrot_pipeline.traces.dspy_fields import SUMMARISING
 
 Arguments = dict[str, Any]
 
-# In a saved state. It lies in `launch_kwargs`, which a plain `dspy.LM` sends to no provider.
+# The policy's key in a saved state's `launch_kwargs`, which `dspy.LM` sends to no provider.
 _SAVED = "ctxrot_policy"
 _LOADS_SUBCLASSES = hasattr(dspy.LM, "load_state")
 # Copies of a model share its manager, but each has its own key and address for summaries.
@@ -98,7 +98,7 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         return super().load_state(arguments, allow_custom_lm_class=allow_custom_lm_class)
 
     def __getstate__(self) -> Arguments:
-        """What `save_program=True` writes, where a plain `dspy.LM` would write its key."""
+        """The state that `save_program=True` writes. Unlike `dspy.LM`'s, it holds no API key."""
         state = _keyless(super().__getstate__())
         if isinstance(self.summary_lm, dspy.BaseLM):
             state["summary_lm"] = writer = copy.copy(self.summary_lm)
@@ -138,7 +138,7 @@ def _summary(request: SummaryRequest) -> str | None:
 
 
 def _keyless(attributes: Arguments) -> Arguments:
-    """The history goes too, since it holds each call's arguments."""
+    """Removes the secrets, and the history of calls, whose arguments hold them too."""
     return attributes | {"kwargs": saving.without_secrets(attributes["kwargs"]), "history": []}
 
 
@@ -164,7 +164,7 @@ def _restore_policies_on_load() -> None:
 
 
 def _with_messages(options: Arguments, messages: Any) -> Arguments:
-    """The older DSPy also takes them by position, and the newer not at all."""
+    """Passes `messages` on by keyword, and only if given, since the newer DSPy takes none."""
     return options if messages is None else {**options, "messages": messages}
 
 

@@ -98,7 +98,7 @@ def with_messages(request: Any, managed: list[Message], lm15: Any) -> Any:
 
 
 def _written_results_joined(managed: list[Message]) -> Iterator[Message]:
-    """The results of one step stay or go together, so the first stands for them all."""
+    """Joins the results of each step into one message again. They stay or go together."""
     for index, message in enumerate(managed):
         if _PLACE not in message:
             yield message

@@ -57,7 +57,7 @@ def is_stale_thinking(error: Exception) -> bool:
 
 
 def _statuses(error: Exception) -> set[int]:
-    """Each client has its own name for the status, and a wrapper may leave it with the cause."""
+    """The HTTP statuses of the error and its cause, under the names that clients give them."""
     holders = [error, getattr(error, "response", None), error.__cause__]
     found = (getattr(each, name, None) for each in holders for name in _STATUS_NAMES)
     return {status for status in found if isinstance(status, int)}

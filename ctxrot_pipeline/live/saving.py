@@ -20,7 +20,7 @@ _FUNCTIONS = ("summarize", "is_overflow", "actions")
 
 
 def without_secrets(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Also those in headers, and in a list of deployments."""
+    """Removes keys and passwords at any depth, as in headers or a list of deployments."""
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, list):
@@ -43,7 +43,7 @@ def dump_settings(policy: Policy, model: str | None, given: Mapping[str, Any]) -
 
 
 def load_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """As arguments of `ManagedLM`. A file may name a class, but can't have one imported."""
+    """The arguments of `ManagedLM`. The class that a file names must be imported already."""
     installed("policies")
     kinds = {_name(kind): kind for kind in _subclasses(Policy)}
     if saved["class"] not in kinds:

@@ -96,7 +96,7 @@ def load_policy(source: object) -> PolicyChoice:
 
 
 def policy_of_table(label: str, table: Any) -> PolicyChoice:
-    """Raises `ValueError` with the cause."""
+    """Reads a `[policy]` table, and raises `ValueError` if it is invalid."""
     settings = dict(_mapping(table, "policy"))
     agents = _mapping(settings.pop("agents", None), "policy.agents")
     choice = PolicyChoice(
@@ -116,7 +116,7 @@ def _of_digitorn(label: str, document: Any) -> PolicyChoice:
         str(_mapping(agent, "an agent").get("id")): _mapping(agent.get("brain"), "a brain")
         for agent in _sequence(document.get("agents"), "agents")
     }
-    # The manual also shows a brain by itself.
+    # Digitorn's manual also shows a `brain` at the top of the file.
     lone = _mapping(document.get("brain"), "brain")
     if not any(
         part.get(key)
@@ -153,7 +153,7 @@ def _context(holder: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _model(brain: dict[Any, Any]) -> str | None:
-    """Its keys and addresses are never read, so they can't reach a report."""
+    """A brain's provider and model. Its API key is never read, so it can't reach a report."""
     parts = [brain.get("provider"), brain.get("model")]
     return "/".join(part for part in parts if isinstance(part, str)) if parts[1] else None
 

@@ -31,7 +31,7 @@ def chosen_advice(
     ranked = sorted(
         (each for each in options if each.advice.share >= least and each.advice.share), key=_rank
     )
-    # Trouble costs the user's time too, so its worst has a place whatever the others save.
+    # Trouble costs the user's time too, so its largest item is listed whatever the others save.
     trouble = [each for each in ranked if each.advice.setting == TROUBLE][:1]
     others = [each for each in ranked if each not in trouble]
     listed = sorted([*trouble, *others[: _LISTED - len(trouble)]], key=_rank)

@@ -135,7 +135,7 @@ def _items(messages: pl.LazyFrame, calls: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _with_history(calls: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
-    """A context is `base` plus `history` times `fit`, which is 1 unless tokens went missing."""
+    """Splits each context into `base` + `history` * `fit`. `fit` is 1 if all is explained."""
     arrived = items.group_by("call").agg(
         arrivals=pl.len(), history=(pl.col("size") + pl.col("hidden")).sum()
     )

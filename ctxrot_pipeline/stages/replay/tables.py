@@ -151,7 +151,7 @@ def _with_new_usage(calls: pl.DataFrame, history: str) -> pl.DataFrame:
     """Adds `new_context` and `new_read`. A null `unchanged` marks a summary's own prompt."""
 
     def in_context(column: str) -> pl.Expr:
-        # As a difference from the recorded call, so that no change gives its very count.
+        # Worked out as a difference, so that an unchanged call keeps its exact count.
         change = pl.col("fit") * (pl.col(column) - pl.col("history"))
         return (pl.col("context_tokens") + change).round().clip(0)
 

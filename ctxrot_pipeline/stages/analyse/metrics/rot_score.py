@@ -16,9 +16,9 @@ from ctxrot_pipeline.stages.analyse.findings.progress import FORGETTING, NO_PROG
 from ctxrot_pipeline.stages.analyse.findings.replies import COLLAPSE, REPETITION
 from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
 
-# Added to a session's length, or one bad step in two would outrank a long run of them.
+# Added to a session's length, so that one bad step out of two doesn't outrank a long run of them.
 _STEPS_OF_DOUBT = 5
-# How many signs of trouble each occurrence in a finding is worth. One outside any is worth half.
+# The signs of trouble that each occurrence in a finding counts for. Other friction counts half.
 _SIGNS = {
     FALSE_DONE.name: 1,
     CORRECTIONS.name: 1,
@@ -57,7 +57,7 @@ def with_rot_score(tables: Tables, findings: pl.DataFrame, thresholds: Threshold
         "none": 0,
     }
     is_high = score >= thresholds.flagged_score
-    # Every long session has a few errors, polls and echoes, so they must mark it as a whole.
+    # Every long session has a few errors, polls and echoes. They flag it only if they earn points.
     own_points = score - pl.col("trouble_points")
 
     def marking(kind: Kind, is_large: pl.Expr) -> pl.Expr:

@@ -50,9 +50,9 @@ class Batch:
     steps: pl.DataFrame
     # The steps whose context is known.
     calls: pl.DataFrame
-    # With `text_size`: the tokens that shrink with their text, which the framing doesn't.
+    # Tool results. `text_size` is their tokens without the framing, which no cap removes.
     results: pl.DataFrame
-    # With the number of `earlier` demos in their prompts.
+    # The messages of DSPy's demos. `earlier` counts the demos before each in its prompt.
     demos: pl.DataFrame
 
 

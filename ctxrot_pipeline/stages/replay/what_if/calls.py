@@ -25,7 +25,7 @@ _BATCH_BYTES = 6 * MEGABYTE
 class AgentCalls:
     name: str | None
     sessions: pl.DataFrame
-    # Each gives the tables of whole sessions, of any agent.
+    # Each part scans the tables of some whole sessions, which may belong to any agent.
     parts: Sequence[Scan]
     config: RunConfig
 

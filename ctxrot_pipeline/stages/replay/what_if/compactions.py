@@ -14,7 +14,7 @@ _MOST_LEFT = 0.6
 
 
 def signs(calls: pl.DataFrame, stated: Compaction) -> pl.DataFrame:
-    """The few calls that show what a compaction costs, each with what it shows."""
+    """The calls around recorded compactions, with the sizes that each one reveals."""
     context, base = pl.col("context_tokens"), pl.col("base")
     summarises, read = pl.col("summarises"), pl.col("cache_read_tokens")
     was_summarised = summarises.shift() & ~pl.col("opens_thread")
@@ -37,7 +37,7 @@ def signs(calls: pl.DataFrame, stated: Compaction) -> pl.DataFrame:
 
 
 def measured(signs: pl.DataFrame, stated: Compaction) -> Compaction:
-    """With the sizes of the fleet's own compactions, where it shows them."""
+    """Replaces an agent's default sizes with those of its recorded compactions, if any."""
     summary, count = pl.col("summary").median(), pl.col("is_after").sum()
     sizes = signs.select(
         pl.col("summary_reads", "summary_cached").median(),
