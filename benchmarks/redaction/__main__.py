@@ -79,15 +79,18 @@ def false_alarms(folder: Path, show: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.redaction", description=__doc__)
+    parser.add_argument("forms", type=Path, nargs="*", help="files of forms; else all of ours")
     parser.add_argument("--traces", type=Path, help="real traces, for the false alarms")
     parser.add_argument("--rules", type=Path, help="what `kingfisher rules list -f json` prints")
     parser.add_argument("--show", action="store_true", help="list the misses and the blanks")
     options = parser.parse_args()
     seeds = range(_DRAWS)
     print("| Set | Forms | Forms ever missed | Texts missed |\n|---|--:|--:|--:|")
-    for path in sorted(Path(__file__).parent.glob("*.txt")):
-        cases = (case for seed in seeds for case in planted(path.stem, Random(seed)))
+    for path in options.forms or sorted(Path(__file__).parent.glob("*.txt")):
+        cases = [case for seed in seeds for case in planted(path, Random(seed))]
         misses(path.name, cases, options.show)
+        for kind in dict.fromkeys(case.kind for case in cases if options.forms):
+            misses(f"- {kind}", [case for case in cases if case.kind == kind], show=False)
     if options.rules:
         tokens = (case for seed in seeds for case in foreign_tokens(options.rules, Random(seed)))
         misses("Another scanner's shapes", tokens, options.show)

@@ -1,4 +1,17 @@
-"""Texts with made-up secrets in them. Nothing here knows the rules."""
+"""Texts with made-up secrets in them. Nothing here knows the rules.
+
+A file of forms has headings such as `== shell`, and under them forms. An empty line ends each, and
+whatever comes before the first heading is a remark. A form is a text as an agent would see it, with
+a gap in place of each secret:
+
+    «password»      like Walnut!42xQ7b        «word», «words»    plain words, joined or apart
+    «uuid»          in lower-case hex         «digits 9»         no secret: an account's number
+    «text 32»       letters and digits        «lower 32»         the same in lower case
+    «capitals 20»   base32                    «hex 40»           in lower case
+    «base64 44»     with + and /              «url 43»           with - and _
+
+A token's fixed prefix stands before its gap, as in `acme_«text 30»`.
+"""
 
 import json
 import re
@@ -10,10 +23,11 @@ from random import Random
 
 _GAP = re.compile(r"«(\w+) ?(\d*)»")
 _LETTERS_AND_DIGITS = string.ascii_letters + string.digits
-# A gap such as «hex 32» names one of these, or is a «uuid», a «password», a «word» or «words».
 _ALPHABETS = {
     "text": _LETTERS_AND_DIGITS,
     "base64": _LETTERS_AND_DIGITS + "+/",
+    "url": _LETTERS_AND_DIGITS + "-_",
+    "lower": string.ascii_lowercase + string.digits,
     "hex": "0123456789abcdef",
     "digits": string.digits,
     "capitals": string.ascii_uppercase + "234567",
@@ -44,10 +58,10 @@ class Planted:
         return [self.text, numbered, json.dumps({"output": f"Done.\n{self.text}\n"})]
 
 
-def planted(name: str, dice: Random) -> Iterator[Planted]:
-    """One text for each form in the file of this name."""
+def planted(forms: Path, dice: Random) -> Iterator[Planted]:
+    """One text for each form in the file."""
     kind = ""
-    for form in Path(__file__).with_name(f"{name}.txt").read_text("utf-8").strip().split("\n\n"):
+    for form in forms.read_text("utf-8").strip().split("\n\n"):
         if form.startswith("== "):
             kind = form[3:]
         elif kind:
@@ -58,7 +72,10 @@ def planted(name: str, dice: Random) -> Iterator[Planted]:
                 text = _GAP.sub(value, text, count=1)
             # The digits of an account or a bot are no secret.
             secrets = (word for value in values for word in value.split() if not word.isdigit())
-            yield Planted(kind, form, text, tuple(secrets))
+            case = Planted(kind, form, text, tuple(secrets))
+            if not case.shows_in(text):
+                raise ValueError(f"This form has no secret that could be missed: {form!r}")
+            yield case
 
 
 def _value(sort: str, length: int, dice: Random) -> str:

@@ -70,6 +70,7 @@ def export(
     if output and output.is_file() and _is_a_trace(output, config.inputs):
         raise UsageError(f"--output would overwrite the input {output}.")
     from ctxrot_pipeline.stages.read.lookup import SessionIndex
+    from ctxrot_pipeline.stages.read.secret_reads import withhold_secret_reads
     from ctxrot_pipeline.traces.export import export_line
 
     redactor = Redactor(config.redaction.patterns) if redact else None
@@ -84,6 +85,8 @@ def export(
     with _opened(output) as stream:
         say((_REDACTION_NOTE if redact else _PRIVACY_WARNING, "yellow"), error=True)
         for session in index.sessions(entries):
+            if redact:
+                withhold_secret_reads(session, config.tools)
             stream.write(export_line(session, export_format, redactor))
             written.add(session.key)
     warn_of_errors(index)

@@ -31,20 +31,20 @@ def _anthropic(least_tokens: int) -> CacheRules:
 
 
 _BY_MODEL = (
-    (r"claude-(?:fable|opus-5|(?:sonnet|haiku)-5[-.]5|mythos-5)", _anthropic(512)),
-    (r"haiku-4|opus-4[-.][56]", _anthropic(4096)),
-    (r"claude.*haiku|opus-4[-.]7", _anthropic(2048)),
-    (r"claude", _anthropic(1024)),
-    (r"gpt-(?:5\.[6-9]|[6-9])", CacheRules(1800, look_back=20)),
-    (r"gemini-[3-9]", CacheRules(least_tokens=4096)),
-    (r"gemini", CacheRules(least_tokens=2048)),
+    (re.compile(r"claude-(?:fable|opus-5|(?:sonnet|haiku)-5[-.]5|mythos-5)"), _anthropic(512)),
+    (re.compile(r"haiku-4|opus-4[-.][56]"), _anthropic(4096)),
+    (re.compile(r"claude.{0,40}haiku|opus-4[-.]7"), _anthropic(2048)),
+    (re.compile(r"claude"), _anthropic(1024)),
+    (re.compile(r"gpt-(?:5\.[6-9]|[6-9])"), CacheRules(1800, look_back=20)),
+    (re.compile(r"gemini-[3-9]"), CacheRules(least_tokens=4096)),
+    (re.compile(r"gemini"), CacheRules(least_tokens=2048)),
 )
 
 
 @lru_cache(maxsize=4096)
 def cache_rules(model: str | None) -> CacheRules:
     name = (model or "").lower()
-    return next((rules for pattern, rules in _BY_MODEL if re.search(pattern, name)), CacheRules())
+    return next((rules for pattern, rules in _BY_MODEL if pattern.search(name)), CacheRules())
 
 
 def with_cache_rules(steps: pl.DataFrame) -> pl.DataFrame:

@@ -7,17 +7,17 @@ import re
 _BASE64_PER_TOKEN = 750
 # OpenAI's models that count patches of 32 pixels, each with its multiplier.
 _BY_PATCHES = {
-    r"(4\.1|5[.\d]*)-mini": 1.62,
-    "-nano": 2.46,
-    "o4-mini": 1.72,
-    r"gpt-(5\.[2-9]|6)": 1.2,
+    re.compile(r"(4\.1|5[.\d]{0,8})-mini"): 1.62,
+    re.compile("-nano"): 2.46,
+    re.compile("o4-mini"): 1.72,
+    re.compile(r"gpt-(5\.[2-9]|6)"): 1.2,
 }
 # Those that count tiles of 512 pixels: tokens for the image, and for each tile.
 _BY_TILES = {
-    "4o-mini": (2833, 5667),
-    "gpt-5": (70, 140),
-    r"\bo[13]\b": (75, 150),
-    "gpt-": (85, 170),
+    re.compile("4o-mini"): (2833, 5667),
+    re.compile("gpt-5"): (70, 140),
+    re.compile(r"\bo[13]\b"): (75, 150),
+    re.compile("gpt-"): (85, 170),
 }
 _LARGE_CLAUDE = re.compile(r"opus-4[-.][7-9]|(opus|sonnet|haiku|fable)-[5-9]\b")
 
@@ -32,14 +32,13 @@ def image_tokens(
     if "gemini" in model:
         return _of_gemini(width, height, model)
     for pattern, multiplier in _BY_PATCHES.items():
-        if re.search(pattern, model):
+        if pattern.search(model):
             return math.ceil(min(_tiles(width, height, 32), 1536) * multiplier)
     for pattern, (base, each) in _BY_TILES.items():
-        if re.search(pattern, model):
+        if pattern.search(model):
             scale = min(1, 2048 / max(width, height), 768 / min(width, height))
-            return base + (not is_low_detail) * each * _tiles(
-                round(width * scale), round(height * scale), 512
-            )
+            tiles = _tiles(round(width * scale), round(height * scale), 512)
+            return base + each * (0 if is_low_detail else tiles)
     longest, most = (2576, 4784) if _LARGE_CLAUDE.search(model) else (1568, 1600)
     scale = min(1, longest / max(width, height))
     return min(math.ceil(width * height * scale**2 / 750), most)

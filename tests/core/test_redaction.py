@@ -10,7 +10,7 @@ from ctxrot_pipeline.privacy.redaction import REDACTED, Redactor
 from ctxrot_pipeline.privacy.redaction.homes import without_homes
 from tests.builders import record, step
 from tests.stages.deep.support import SECRET, looping
-from tests.support import cli, run_fleet, write_jsonl
+from tests.support import ROOT, cli, run_fleet, write_jsonl
 
 # Put together here, so that no scanner takes this file for a leak.
 FILL = "Zx9" * 12
@@ -32,6 +32,7 @@ PLANTED = [
     "to:\nZx9.b+c@mail.example.org",
 ]
 BEGIN = "-----BEGIN " + "PRIVATE KEY-----"
+FORM_FILES = [ROOT / "benchmarks" / "redaction" / name for name in ("first.txt", "second.txt")]
 WORD = "sword" + "fish"
 # Each with a gap for its secret, which must be all that goes.
 FORMS = {
@@ -81,7 +82,20 @@ FORMS = {
         "<password>§</password>",
         "Authorization: Bearer §",
         'cut: {"password": "§',
+        "page.fill('#password', '§');",
+        'release {\n  storePassword "§"\n}',
+        "smtp:\n  pass: §\n  port: 25",
+        "| Host | Password |\n|---|---|\n| db | § |\n",
+        "user,password,role\nann,§,admin\n",
+        "deploy/.env:3:BUCKET=§",
+        "rabbitmqctl add_user ann §",
+        "I changed the password to `§`.",
     ],
+    "Tr0ub" + "4dor!x": ["Log in as admin / § for now.", "connect('db', 'ann', '§')"],
+    "0f1e2d3c" * 4: ["here is my weather key § for the test", "/data?q=Oslo&appid=§"],
+    "acme_" + "k3j9x7q2m5" * 3: ["Use § from now on."],
+    "zq." + "R4tpNw1rG00FvUxK": ["It printed §."],
+    "q7Xv/2Lm9Rt4" + "Kp+8Zw3Nb6Hc1Jd5Fg0Ys7Ua2Ei4Oo=": ["Share 1: §"],
     "48" + "1516": ["password: §", "password=§&a=1", "DB_PASS=§"],
     f"ab/{WORD}+c": ["postgres://app:§@db:5432/shop"],
     f"sid={WORD}; theme=dark": ["Cookie: §\nHost: a", "curl -H 'Cookie: §' a", "set-cookie: §"],
@@ -115,7 +129,8 @@ def test_a_secret_goes_and_what_is_around_it_stays(form, secret):
 @pytest.mark.parametrize("is_id", [False, True])
 def test_the_hints_rule_out_only_texts_that_would_stay(is_id):
     redactor = Redactor()
-    texts = [text for case in planted("first", Random(1)) for text in case.spellings()]
+    cases = (case for path in FORM_FILES for case in planted(path, Random(1)))
+    texts = [text for case in cases for text in case.spellings()]
     texts += [form.replace("§", secret) for secret, forms in FORMS.items() for form in forms]
     texts += [line for text in [*texts, *PLANTED] for line in text.splitlines()]
     plain = ["It read 1,000 tokens from the cache.", "/srv/shop/auth/keys.py", "call_1"]
@@ -157,6 +172,7 @@ def test_members_of_json_are_judged_by_their_names():
         *("a", "A_", " ", "a@", "a.", "eyJ-", "sk-", "://a:", "curl ", "mysql ", "<token>"),
         *("token=", 'token="', "token='\\", "KEY", "KEY=$A", "cookie:a", "Bearer ", BEGIN),
         *("login -p ", "sshpass ", "name: key\n", "ENV ", "machine a ", "password: a b\n", "aZ9"),
+        *("aZ9_", "key Ab1!cdef ", "a|password\n", "a|b\n", "aZ9aZ9aZ9aZ9aZ9aZ9aZ9 "),
         *("kind: Secret\ndata:\n", "create user ", "echo a | sudo -S ", "zip ", "\\", "/home/a "),
     ],
 )
@@ -191,6 +207,12 @@ def test_secrets_go_from_text_and_from_json_within_it(text):
         "+@pytest.fixture\n-@pytest.mark.skip",
         "git clone git@github.com:shop/app.git",
         "icon@2x.png",
+        "The token was fixed in commit 3f786850e387550fdab836ed7e6dc881de23001b.",
+        "rsc.io/quote v1.5.2 h1:w5fcysjrx7yqtD/aO+QwRjYZOKnaM9Uh2b40tElTs3Y=",
+        "Log in with Web3Auth, or set WEB3AUTH_CLIENT_ID.",
+        "| Provider | API key |\n|---|---|\n| Acme | `ACME_API_KEY` |",
+        "The password is incorrect. The password is unavailable.",
+        "us.anthropic.claude-sonnet-4-5-20250929-v1:0 meta-llama/Llama-3.1-405B-Instruct-FP8",
         "if API_KEY == None or API_KEY != other:",
         "API_KEY = None",
         'API_KEY = os.environ["API_KEY"]',

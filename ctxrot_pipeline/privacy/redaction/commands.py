@@ -66,6 +66,20 @@ COMMANDS = (
     Rule(
         "-securestring", rf"(?i)ConvertTo-SecureString(?: -\w{{1,12}}+){{0,3}} (?={QUOTE}){VALUE}"
     ),
+    _after_flag("security", "-w"),
+    _after_flag("snmpwalk|snmpget", "-[cAX]"),
+    _after_flag("xfreerdp|signtool", "/p:?"),
+    _after_user("lftp", "-u", ","),
+    # These take it as a plain argument, after a word or a name.
+    Rule(
+        "rabbitmqctl|wpa_passphrase|nmcli|mysqladmin|authtoken|vault login",
+        r"(?:rabbitmqctl (?:add_user|change_password) \S{1,64}+|wpa_passphrase \S{1,64}+"
+        rf"|(?:nmcli|mysqladmin){_SAME_COMMAND}password|authtoken|vault login) {VALUE}",
+    ),
+    Rule(
+        "sqlplus|expdp|impdp",
+        r"""(?:sqlplus|expdp|impdp)(?: -\w{1,8})? \w{1,64}+/(?P<secret>[^\s@"'\\]{1,256}+)""",
+    ),
     _after_user("smbclient|rpcclient", "-U|--user", "%"),
     _after_user("http|https|xh", "-a|--auth", ":"),
     Rule(

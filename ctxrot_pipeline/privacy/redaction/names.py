@@ -5,10 +5,10 @@ from enum import Enum, auto
 from functools import lru_cache
 
 # Every name that `kind_of` knows holds one of these.
-STEMS = r"secret|pass|pwd|credential|key|token|auth|cookie|dsn|psk"
+STEMS = r"secret|pass|pwd|_pw|credential|key|token|auth|cookie|dsn|psk|salt|mnemonic|seed_?phrase"
 
 
-class Kind(Enum):
+class SecretKind(Enum):
     PASSWORD = auto()
     KEY = auto()
     # As often a name in code or prose, so the value has to look the part.
@@ -20,21 +20,24 @@ class Kind(Enum):
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 _NO_SECRET = re.compile(r"(?:by|com|sur|tres|to_|^no_)pass(?:word)?$|(?:mon|don|hot|tur)key$")
 _ANY_CASE = {
-    Kind.PASSWORD: re.compile(
-        r"(?:passw(?:or)?d|passphrase|_pwd|(?:^|_)psk"
-        r"|(?:db|user|admin|root|smtp|mail|ftp|ssh|sql|redis|proxy|auth)_?pass)\d*$"
+    SecretKind.PASSWORD: re.compile(
+        r"(?:passw(?:or)?d|passwort|passphrase|passcode|_pwd?|(?:^|_)psk|mnemonic|seed_?phrase"
+        r"|(?:db|user|admin|root|smtp|mail|ftp|ssh|sql|redis|proxy|auth|store|key|bind|_)_?pass)"
+        r"(?:\d*|_confirm(?:ation)?|_hash)$"
     ),
-    Kind.KEY: re.compile(
+    SecretKind.KEY: re.compile(
         r"(?:secret|(?:api|access|private|secret|signing|account|encryption|subscription|master"
-        r"|shared|license|client|app|auth)_?key|(?:api|access|auth|refresh|bearer)_?token)"
+        r"|shared|license|client|app|auth|admin|write|service|role|consumer|deploy|hmac)_?key|(?:api|access|auth|refresh|bearer)_?token)"
         r"(?:_(?:data|value|string|base|base64|b64))?$"
     ),
-    Kind.ENCODED: re.compile(r"^_?auth$"),
-    Kind.VAGUE: re.compile(r"(?:token|credentials?|authorization|cookie|^pass|^pwd|^key)$"),
+    SecretKind.ENCODED: re.compile(r"^_?auth$"),
+    SecretKind.VAGUE: re.compile(
+        r"(?:token|credentials?|authorization|cookie|salt|^pass|^pwd|^key)$"
+    ),
 }
 _CAPITALS = re.compile(
-    r"(?:(?P<password>PASSWORD|PASSWD|PASS|_PWD)|KEY|TOKEN|SECRET|CREDENTIALS?|_DSN)"
-    r"\d*(?P<rest>_[A-Z0-9_]+)?$"
+    r"(?:(?P<password>PASSWORD|PASSWD|PASS|_PWD?)|KEY|SALT|TOKEN|SECRET|CREDENTIALS?|_DSN)"
+    r"\d{0,9}(?P<rest>_[A-Z0-9_]{1,100}+)?$"
 )
 # TOKEN_LIMIT is about a token, and PASSWORD_FILE about a password.
 _ABOUT_ONE = re.compile(
@@ -44,7 +47,7 @@ _ABOUT_ONE = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Kind | None:
+def kind_of(name: str) -> SecretKind | None:
     """None where the name promises no secret."""
     words = _WORD_START.sub("_", name).lower()
     if _NO_SECRET.search(words) or name in ("key", "Key"):
@@ -53,5 +56,7 @@ def kind_of(name: str) -> Kind | None:
     if name.isupper() and name not in ("PASS", "KEY", "TOKEN"):
         found = _CAPITALS.search(name)
         if found and not _ABOUT_ONE.search(name):
-            return Kind.PASSWORD if found["password"] and not found["rest"] else Kind.KEY
+            return (
+                SecretKind.PASSWORD if found["password"] and not found["rest"] else SecretKind.KEY
+            )
     return next((kind for kind, ending in _ANY_CASE.items() if ending.search(words)), None)

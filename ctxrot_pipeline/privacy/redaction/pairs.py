@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ctxrot_pipeline.privacy.redaction.names import Kind, kind_of
+from ctxrot_pipeline.privacy.redaction.names import SecretKind, kind_of
 from ctxrot_pipeline.privacy.redaction.rules import (
     BLANKS,
     LINE_END,
@@ -85,7 +85,9 @@ def paired_spans(text: str, lowered: str) -> Iterator[Span]:
             name, value = last_word(pair["name"]), pair["secret"]
             if not (kind := kind_of(name)) or not is_literal(name, kind, value):
                 continue
-            if rule in _LOOSE_PAIRS and (kind is Kind.VAGUE or not _LETTER_AND_DIGIT.match(value)):
+            if rule in _LOOSE_PAIRS and (
+                kind is SecretKind.VAGUE or not _LETTER_AND_DIGIT.match(value)
+            ):
                 continue
             is_bare = "quote" in pair.groupdict() and not pair["quote"]
             yield with_tail(text, pair.span("secret")) if is_bare else pair.span("secret")

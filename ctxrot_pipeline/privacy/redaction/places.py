@@ -71,6 +71,17 @@ _CODE = (
         r"(?:[aA]uth(?: ?= ?)?|[lL]ogin|Credentials?)\("
         rf"""(?:{QUOTE}[^\n"'\\]{{1,100}}+{QUOTE}|[\w.]{{1,40}}+), ?{_QUOTED}""",
     ),
+    # A browser test types it into the field.
+    Rule(
+        "fill(|type(|keys(|value(",
+        r"(?i)passw(?:or)?d[^\n(),]{0,40}+(?:,|\){1,2}\.(?:fill|type|send_?keys|setValue)\() ?"
+        rf"{_QUOTED}(?=(?:{QUOTE})\))",
+    ),
+    # Gradle, nginx and many other files of settings put a space after the name.
+    Rule(
+        "password|secret|pass ",
+        rf"(?i){LINE_START}[\w.-]{{0,40}}(?:password|secret|[_-]pass){BLANKS}{_QUOTED}",
+    ),
     Rule("password(", rf"(?:(?:set|with|check)_?[pP]assword|\.password|PASSWORD)\({_QUOTED}"),
     Rule(
         "</",
@@ -86,6 +97,18 @@ _FILES = (
         rf"""(?:{_GAP}(?:login|account|port){BLANKS}[^\s\\]{{1,256}}+){{0,3}}"""
         rf"{_GAP}password{BLANKS}{VALUE}",
     ),
+    Rule("pass:", rf"{LINE_START}pass:{BLANKS}(?=\S{{6}}){VALUE}(?=(?:{QUOTE})?{LINE_END})"),
+    # What a search finds in an env file, whatever its name.
+    Rule(
+        ".env",
+        rf"\.env(?:\.(?!example)\w{{1,20}})?:(?:\d{{1,7}}:)?(?:export )?\w{{1,100}}+={VALUE}",
+    ),
+    Rule(
+        "snmp-server|enable |username ",
+        rf"{LINE_START}(?:snmp-server community"
+        r"|(?:enable|username \S{1,64}+(?: privilege \d\d?)?)"
+        rf" (?:secret|password)(?: \d)?) {VALUE}",
+    ),
     Rule("requirepass|masterauth", rf"(?:requirepass|masterauth){BLANKS}{VALUE}"),
     Rule(
         ":5432:|:6432:|:*:",
@@ -100,4 +123,13 @@ _SENTENCE = Rule(
     r"(?=[^\s\d]{0,40}\d)(?=[^\sa-z]{0,40}[a-z])(?![$<{/~.]|\d+[ -]?(?:bit|byte|char))"
     r"""(?P<secret>[^\s"'`\\()]{6,256})(?<![.,;])""",
 )
-PLACES = (*_URLS, *_HEADERS, *_CODE, *_FILES, _SENTENCE)
+# After these words it need not, unless it is a short word of prose.
+_NEW_PASSWORD = Rule(
+    "password|passphrase",
+    r"(?i)(?:(?:changed?|set|reset|updated?) (?:[\w'-]{1,20}+ ){0,3}pass(?:word|phrase)"
+    r"(?: (?:for|of|on) [\w@.-]{1,40}+)? to|pass(?:word|phrase) is(?: now| still)?:?)"
+    rf" (?:{QUOTE}|`|(?![a-z]{{0,12}}[ai]ble\b)"
+    rf"(?![a-z]{{0,12}}+(?<=ed|ng|ly|ct|ry|al|nt|ve)\b)(?=[^\s.,]{{10}}))"
+    r"""(?![$<{/~.\[])(?P<secret>[^\s"'`\\()]{4,256})(?<![.,;])""",
+)
+PLACES = (*_URLS, *_HEADERS, *_CODE, *_FILES, _SENTENCE, _NEW_PASSWORD)

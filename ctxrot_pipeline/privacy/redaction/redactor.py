@@ -8,11 +8,13 @@ from functools import cached_property
 from typing import Any
 
 from ctxrot_pipeline.privacy.redaction.commands import COMMANDS
+from ctxrot_pipeline.privacy.redaction.nearby import NEARBY_HINT, nearby_spans
 from ctxrot_pipeline.privacy.redaction.pairs import PAIR_HINT, PAIRS, last_word, paired_spans
 from ctxrot_pipeline.privacy.redaction.places import PLACES, WEBHOOK_HINT
-from ctxrot_pipeline.privacy.redaction.randomness import SHORTEST_RANDOM, random_spans
+from ctxrot_pipeline.privacy.redaction.randomness import RANDOM_HINT, random_spans
 from ctxrot_pipeline.privacy.redaction.settings import SETTING_HINT, Span, is_secret, secret_spans
 from ctxrot_pipeline.privacy.redaction.shapes import EMAIL, SHAPES, TOKEN, TOKEN_HINT
+from ctxrot_pipeline.privacy.redaction.tables import table_spans
 
 REDACTED = "[REDACTED]"
 
@@ -56,7 +58,9 @@ class Redactor:
             text = rule.pattern.sub(_blanked, text) if rule.may_match(lowered) else text
         text = _without(text, paired_spans(text, lowered))
         text = _without(text, secret_spans(text))
-        text = text if is_id else _without(text, random_spans(text))
+        if not is_id:
+            text = _without(text, table_spans(text, lowered))
+            text = _without(text, [*random_spans(text), *nearby_spans(text)])
         # Addresses last, since a password may look like one in part.
         return EMAIL.sub(REDACTED, text) if "@" in text else text
 
@@ -64,10 +68,10 @@ class Redactor:
         """Patterns for Polars. The built-in rules change only a text that all of them match."""
         if not self._built_in:
             return [r"[^\s\S]"]
-        random = "" if is_id else rf"|[\w-]{{{SHORTEST_RANDOM}}}"
+        random = "" if is_id else f"|{RANDOM_HINT}"
         alone = rf"(?-u:{TOKEN_HINT}|(?i:{WEBHOOK_HINT}){random})"
         words = (hint for rule in (*SHAPES, *PLACES, *COMMANDS, *PAIRS) for hint in rule.hints)
-        named = "|".join([*map(re.escape, words), SETTING_HINT, PAIR_HINT, "@"])
+        named = "|".join([*map(re.escape, words), SETTING_HINT, PAIR_HINT, NEARBY_HINT, "@"])
         return [rf"[^A-Za-z0-9_./-]|{alone}", rf"(?i:{named})|{alone}"]
 
     def start(self, text: str, length: int) -> str:
@@ -76,7 +80,7 @@ class Redactor:
         redacted = self.text(text[: length + _MARGIN])
         # Where blanks made it shorter, the margin's own end would show, and that may be cut too.
         kept = min(length, len(redacted) - _MARGIN // 2) if len(text) > length + _MARGIN else length
-        return redacted[: max(kept, 0)] + "…" * (len(redacted) > kept)
+        return redacted if len(redacted) <= kept else redacted[: max(kept, 0)] + "…"
 
     def value(self, value: Any, is_id: bool = False) -> Any:
         """Every string of a JSON value. JSON within a string stays JSON."""

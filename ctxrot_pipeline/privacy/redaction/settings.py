@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ctxrot_pipeline.privacy.redaction.names import STEMS, Kind, kind_of
+from ctxrot_pipeline.privacy.redaction.names import STEMS, SecretKind, kind_of
 from ctxrot_pipeline.privacy.redaction.rules import LINE_END, LINE_START
 
 Span = tuple[int, int]
@@ -87,14 +87,14 @@ def secret_spans(text: str) -> Iterator[Span]:
 def is_secret(name: str, value: Any) -> bool:
     """For a member of a JSON object."""
     kind = kind_of(name[-_LONGEST_NAME:])
-    if kind is Kind.PASSWORD and type(value) is int:
+    if kind is SecretKind.PASSWORD and type(value) is int:
         return len(str(value)) >= _SHORTEST
     return bool(kind and isinstance(value, str) and _is_secret_string(name, kind, value))
 
 
-def is_literal(name: str, kind: Kind, value: str) -> bool:
+def is_literal(name: str, kind: SecretKind, value: str) -> bool:
     """For a value that stands apart from its name."""
-    if kind is Kind.VAGUE and not (len(value) >= _SHORTEST_VAGUE and _RANDOM.search(value)):
+    if kind is SecretKind.VAGUE and not (len(value) >= _SHORTEST_VAGUE and _RANDOM.search(value)):
         return False
     is_named = value.lower() == name.lower() or _NO_VALUE.fullmatch(value) or _LOOKUP.match(value)
     return not is_named and _is_secret_string(name, kind, value)
@@ -116,8 +116,10 @@ def _value(text: str, setting: re.Match[str]) -> Span | None:
         return None
     is_tight = sign in ("=", "%3D", "%3d") and text[setting.end("name") : at] == sign
     is_environment = is_tight and name.isupper()
-    if kind is Kind.VAGUE and (is_flag or is_environment or (is_tight and name.lower() == "pwd")):
-        kind = Kind.PASSWORD if name[0] in "pP" else Kind.KEY
+    if kind is SecretKind.VAGUE and (
+        is_flag or is_environment or (is_tight and name.lower() == "pwd")
+    ):
+        kind = SecretKind.PASSWORD if name[0] in "pP" else SecretKind.KEY
     if quoted := _QUOTED.match(text, at):
         said = quoted["text"]
         if quoted["end"] and (is_environment or "\n" not in said):
@@ -132,7 +134,11 @@ def _value(text: str, setting: re.Match[str]) -> Span | None:
         return None
     said = first[0].rstrip(",;)}")
     is_secret_word = _is_secret_word(name, kind, said, ahead, sign, is_environment)
-    if kind in (Kind.PASSWORD, Kind.KEY) and not is_flag and ahead[len(said) :].startswith(" "):
+    if (
+        kind in (SecretKind.PASSWORD, SecretKind.KEY)
+        and not is_flag
+        and ahead[len(said) :].startswith(" ")
+    ):
         spaced = _with_spaces(text, start, (at, at + len(said)), is_secret_word)
         if spaced and not (_NO_VALUE.match(ahead) or _PLACEHOLDER.match(ahead)):
             return spaced
@@ -165,8 +171,8 @@ def _name(text: str, setting: re.Match[str]) -> tuple[int, str]:
     return start, text[start : setting.end("name")]
 
 
-def _is_secret_string(name: str, kind: Kind, value: str) -> bool:
-    if kind is Kind.ENCODED:
+def _is_secret_string(name: str, kind: SecretKind, value: str) -> bool:
+    if kind is SecretKind.ENCODED:
         return bool(_BASE64.fullmatch(value))
     if _REFERENCE.fullmatch(value):
         return False
@@ -175,7 +181,7 @@ def _is_secret_string(name: str, kind: Kind, value: str) -> bool:
 
 
 def _is_secret_word(
-    name: str, kind: Kind, word: str, ahead: str, sign: str | None, is_environment: bool
+    name: str, kind: SecretKind, word: str, ahead: str, sign: str | None, is_environment: bool
 ) -> bool:
     """Without quotes, it may as well be code: `ahead` is the word with what follows it."""
     if (
@@ -188,7 +194,7 @@ def _is_secret_word(
     ):
         return False
     if _NUMBER.fullmatch(word):
-        return len(word) >= (_SHORTEST if kind is Kind.PASSWORD else _SHORTEST_VAGUE)
+        return len(word) >= (_SHORTEST if kind is SecretKind.PASSWORD else _SHORTEST_VAGUE)
     if is_environment:
         return True
     variable = _VARIABLE.fullmatch(word)
@@ -197,7 +203,7 @@ def _is_secret_word(
         return False
     if variable and (sign == "=>" or (sign == "=" and kind_of(variable[1]))):
         return False
-    if kind is Kind.VAGUE:
+    if kind is SecretKind.VAGUE:
         is_test_result = name == "PASS" and sign == ":"
         return not is_test_result and len(word) >= _SHORTEST_VAGUE and bool(_RANDOM.search(word))
     return len(word) >= _SHORTEST

@@ -45,6 +45,11 @@ SHAPES = (
         "akia|asia",
         r"""A[KS]IA[A-Z0-9]{16}(?:\\[nt]|[\s,:;"'\\]){1,20}+(?P<secret>[A-Za-z0-9+/]{40}+)""",
     ),
+    # A password's hash, which can be cracked at leisure.
+    Rule(
+        "$1$|$2a$|$2b$|$2y$|$5$|$6$|$y$|$apr1$|$argon2",
+        r"\$(?:[156y]|2[aby]|apr1|argon2\w{1,2})\$[\w./$=,+]{20,300}+",
+    ),
     # A Telegram bot's token, which in a URL follows `bot` at once.
     Rule(":a|%3aa", r"(?<!\d)\d{6,12}+(?::|%3[Aa])A[\w-]{30,}"),
 )

@@ -13,6 +13,7 @@ from ctxrot_pipeline.inputs.copies import source_of
 from ctxrot_pipeline.stages.read.lookup import store_parts
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import Part, parts_of, single_lines
+from ctxrot_pipeline.stages.read.secret_reads import withhold_secret_reads
 from ctxrot_pipeline.stages.read.session_text import SessionText
 
 
@@ -49,6 +50,10 @@ def session_texts(
                     missing -= 1
             if not missing:
                 break
+    if config.redaction.enabled:
+        pieces = {id(piece): piece for text in texts.values() for piece, _ in text.places.values()}
+        for piece in pieces.values():
+            withhold_secret_reads(piece, config.tools)
     return texts
 
 

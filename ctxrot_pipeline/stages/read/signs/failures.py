@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterator
 
 _CHECKS = re.compile(
-    r"(?<![a-z])(?:\w*tests?|jest|rspec|tox|build|compile|make|\w*lint|vet|tsc|cargo|mvnw?"
-    r"|gradlew?|\w*check|mypy|ruff|ci)(?![a-z])"
+    r"(?:tests?|lint|check|(?<![a-z])(?:jest|rspec|tox|build|compile|make|vet|tsc|cargo|mvnw?"
+    r"|gradlew?|mypy|ruff|ci))(?![a-z])"
 )
 # The runners of Go, pytest, unittest, Rust, Jest and Vitest, each with the test's name.
 _FAILED_TEST = re.compile(
-    r"^\s*(?:--- FAIL: (\S+)|FAILED (\S+::\S+)|(?:FAIL|ERROR): (\w+ \(\S+\))"
+    r"^[^\S\n]*+(?:--- FAIL: (\S+)|FAILED (\S+::\S+)|(?:FAIL|ERROR): (\w+ \(\S+\))"
     r"|test (\S+) \.\.\. FAILED|FAIL +(\S+\.(?:test|spec)\.\w+.*))",
     re.MULTILINE,
 )
 _FAILED_RUN = re.compile(
     r"^(?:FAIL(?:ED)?\b|=* ?\d+ (?:failed|errors?)\b.* in \d"
-    r"|\s*Tests?(?: Files| Suites)?:? +[1-9]\d* failed"
+    r"|[^\S\n]*+Tests?(?: Files| Suites)?:? +[1-9]\d* failed"
     r"|test result: FAILED|error(?:\[E\d+\]:|: could not compile)|\S+:? (?:- )?error TS\d+"
     r"|(?:vet: )?\S+\.go:\d+:\d+: |.{0,8}BUILD FAIL|make.{0,4}: \*\*\* |npm (?:ERR!|error)"
-    r"|panic: |Found [1-9]\d* errors?|\s*[1-9]\d* failing)",
+    r"|panic: |Found [1-9]\d* errors?|[^\S\n]*+[1-9]\d* failing)",
     re.MULTILINE,
 )
 _ERROR_LINE = re.compile(

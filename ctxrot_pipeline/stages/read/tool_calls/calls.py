@@ -119,7 +119,7 @@ class Interpreter:
         self, action: Action, arguments: dict[str, Any], directory: str | None, output: str | None
     ) -> None:
         key = next(filter(arguments.__contains__, self._commands), "")
-        if (text := _command_text(arguments.get(key))) is None:
+        if (text := command_text(arguments.get(key))) is None:
             return
         if isinstance(own := arguments.get("workdir") or arguments.get("dirpath"), str):
             directory = resolved(own, directory) or directory
@@ -161,7 +161,7 @@ class Interpreter:
         action.may_write = role == "wait" or (role == "write" and not action.accesses)
 
 
-def _command_text(command: Any) -> str | None:
+def command_text(command: Any) -> str | None:
     if isinstance(command, list) and command and all(isinstance(word, str) for word in command):
         is_wrapped = len(command) == 3 and command[1] in ("-c", "-lc")
         return str(command[2]) if is_wrapped else shlex.join(command)
