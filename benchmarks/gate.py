@@ -12,8 +12,9 @@ import polars as pl
 
 from ctxrot_pipeline.api import run_pipeline
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.stages.compare.comparison import METRICS, compare, mean_of, values_of
+from ctxrot_pipeline.stages.compare.comparison import compare
 from ctxrot_pipeline.stages.compare.gate import regressions
+from ctxrot_pipeline.stages.compare.measures import BETWEEN_RUNS, MEASURES, mean_of
 
 _SPLITS, _EXTRA_ROUNDS = 200, 4
 
@@ -35,9 +36,9 @@ def gate_fires(before: pl.DataFrame, after: pl.DataFrame) -> bool:
 
 
 def any_mean_is_a_tenth_worse(before: pl.DataFrame, after: pl.DataFrame) -> bool:
-    for metric in METRICS:
-        old, new = (mean_of(values_of(metric, side)) or 0 for side in (before, after))
-        if (new - old) * (1 if metric.higher_is_worse else -1) > old / 10:
+    for measure in map(MEASURES.__getitem__, BETWEEN_RUNS):
+        old, new = (mean_of(measure.values(side)) or 0 for side in (before, after))
+        if (new - old) * (1 if measure.higher_is_worse else -1) > old / 10:
             return True
     return False
 

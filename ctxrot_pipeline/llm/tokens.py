@@ -1,19 +1,26 @@
 """Counting tokens with tokie, or as characters / 4 where its vocabulary can't be had."""
 
 import os
+import re
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import tokie
+import xxhash
 from huggingface_hub import constants as hub_settings
 
 from ctxrot_pipeline.config import CHARACTERS, CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.replacing import replacing
 
+_SECONDS_BETWEEN_TRIES = 3600
+_NETWORK_SETTING = re.compile(r"^HF_|^SSL_|_PROXY$", re.IGNORECASE)
 _DOWNLOAD_SCRIPT = Path(__file__).with_name("tokenizer_download.py")
 
 
@@ -51,7 +58,7 @@ def prepare_counter(choice: str, wait_seconds: float) -> TokenCounter:
                 f"tokenizer.json, and {choice} is none of them."
             )
         return TokenCounter(choice, Path(choice))
-    if not saved_counter() and (reason := _download(_saved_path(), wait_seconds)):
+    if not saved_counter() and (reason := _download_unless_it_just_failed(wait_seconds)):
         return TokenCounter(fallback_reason=reason)
     return TokenCounter(choice, _saved_path())
 
@@ -60,8 +67,25 @@ def _saved_path() -> Path:
     return Path(hub_settings.HF_ASSETS_CACHE, "ctxrot-pipeline", f"{DEFAULT_TOKENIZER}.tkz")
 
 
+def _download_unless_it_just_failed(wait_seconds: float) -> str | None:
+    """Returns why there is no vocabulary. Without a network, only one command an hour waits."""
+    # Whoever changes how the hub is reached wants it tried again.
+    route = [(k, v) for k, v in sorted(os.environ.items()) if _NETWORK_SETTING.search(k)]
+    name = xxhash.xxh3_64_hexdigest(ascii([route, wait_seconds]).encode())
+    note = _saved_path().with_name(f"{name}.failed")
+    with suppress(OSError):
+        if 0 <= time.time() - note.stat().st_mtime < _SECONDS_BETWEEN_TRIES:
+            return note.read_text("utf-8")
+    if reason := _download(_saved_path(), wait_seconds):
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(note) as file:
+                file.write(reason.encode())
+    return reason
+
+
 def _download(target: Path, wait_seconds: float) -> str | None:
-    """Returns why it failed. A process can be stopped in mid-request; a thread can't."""
+    """Returns why it failed. It runs in a process, which unlike a thread can be stopped."""
     try:
         finished = subprocess.run(
             # -P keeps this package's folder, with its trace.py, off the import path.

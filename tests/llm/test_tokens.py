@@ -1,4 +1,6 @@
+import os
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -61,3 +63,16 @@ def test_without_the_tokenizer_characters_stand_in(run, hub, answers, limits, re
     for report in (out.html, out.markdown):
         assert "characters / 4" in report
         assert f"its download {reason}" in report
+
+
+def test_after_a_failed_download_no_command_waits_again_for_an_hour(hub, tmp_path, monkeypatch):
+    tries, download = [], tokens._download
+    monkeypatch.setattr(tokens, "_download", lambda *given: tries.append(1) or download(*given))
+    first, second = (tokens.prepare_counter("gpt2", 0.2) for _ in range(2))
+    assert (len(tries), second, first.name) == (1, first, "chars")
+    (note,) = tmp_path.rglob("*.failed")
+    os.utime(note, (0, time.time() - 3601))
+    tokens.prepare_counter("gpt2", 0.2)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    tokens.prepare_counter("gpt2", 0.2)
+    assert len(tries) == 3

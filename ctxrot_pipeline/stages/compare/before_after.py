@@ -2,48 +2,30 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.tables import known_sum, ratio, scan_table
+from ctxrot_pipeline.core.tables import collected, known_sum
 from ctxrot_pipeline.policies.levers import WhatIf, require_known, what_if
 from ctxrot_pipeline.stages.advice.savings import days_spanned
-from ctxrot_pipeline.stages.compare.comparison import (
-    Metric,
-    change_of,
-    rot_figures_of,
-    sessions_of,
-    values_of,
-)
-from ctxrot_pipeline.stages.compare.history import last_run_before
+from ctxrot_pipeline.stages.compare.comparison import ANY_SIZE, compare
+from ctxrot_pipeline.stages.compare.history import EarlierRun
+from ctxrot_pipeline.stages.compare.measures import AROUND_A_DATE
+from ctxrot_pipeline.stages.fleet.overview import Scan
 from ctxrot_pipeline.stages.fleet.summary import Change
 from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls, by_agent
 
-_CONFIDENCE = 0.95
-_COST = pl.when(pl.col("unpriced_calls") == 0).then("cost_usd")
-_PRICED_CALLS = ratio(pl.col("cost_usd"), pl.col("cost_per_turn_usd"))
-_METRICS = (
-    Metric("cost_per_call", _COST, _CONFIDENCE, per=_PRICED_CALLS),
-    Metric("cost_per_user_turn", _COST, _CONFIDENCE, per=pl.col("user_turns").replace(0, None)),
-    Metric(
-        "flagged_share",
-        pl.when(pl.col("rot_score").is_not_null()).then("flagged"),
-        _CONFIDENCE,
-        True,
-    ),
-    Metric("success_rate", pl.col("success"), _CONFIDENCE, is_share=True, higher_is_worse=False),
-)
-_PER_DAY = Metric("spend_per_day", pl.col("cost_usd"), _CONFIDENCE)
-# With fewer breaches than this to be expected, seeing none shows nothing.
+# We count the calls that a setting should have prevented. If fewer than this were to be expected,
+# their absence shows nothing.
 _FEWEST_EXPECTED = 3
-# Some sessions run on with the old setting.
+# If nine in ten are gone, it took effect: some sessions run on with the old setting. If half
+# remain, it did not.
 _FEW, _MANY = 0.1, 0.5
+SettingVerdict = Literal["took_effect", "partly", "no_effect", "cannot_tell"]
 
 
 @dataclass(frozen=True)
@@ -57,9 +39,9 @@ class Side:
 class SettingCheck:
     agent: str | None
     setting: str
-    # Of the spend, by the last report before the date.
+    # The share of the spend that the last report before the date said it would save.
     predicted_share: float | None
-    verdict: Literal["took_effect", "partly", "no_effect", "cannot_tell"]
+    verdict: SettingVerdict
     evidence: str
 
 
@@ -71,36 +53,30 @@ class BeforeAfter:
     undated_sessions: int
     changes: list[Change]
     predicted_at: datetime | None
-    # Of the spend, for all of that report's replayed advice together.
+    # The share of the spend that all of that report's replayed advice was to save.
     predicted_share: float | None
     settings: list[SettingCheck]
 
 
-def before_and_after(folder: Path, at: datetime, config: RunConfig) -> BeforeAfter:
-    sessions = sessions_of(folder)
+def before_and_after(
+    scan: Scan, at: datetime, report: EarlierRun | None, config: RunConfig
+) -> BeforeAfter:
+    """`scan` gives one run's tables by their names. The `report` is the last before the date."""
+    sessions = collected(scan("sessions"))
     before, after = (
         sessions.filter((pl.col("started_at") >= at) == late) for late in (False, True)
     )
     if before.is_empty() or after.is_empty():
         side = "before" if before.is_empty() else "on or after"
         raise UsageError(f"No session of that run started {side} {at:%Y-%m-%d %H:%M} UTC.")
-    changes = [
-        change_of(
-            each, values_of(each, rot_figures_of(before)), values_of(each, rot_figures_of(after))
-        )
-        for each in _METRICS
-    ]
-    changes.insert(2, change_of(_PER_DAY, _by_day(before), _by_day(after)))
-    report = last_run_before(folder, at)
     advised = {
         (each.agent, f"{each.setting}={each.value}"): each.share
         for each in (report.advice if report else ())
         if each.basis == "what_if"
     }
     require_known(config.replay.what_if, sessions["agent"].unique().to_list())
-    scan = partial(scan_table, folder / "tables")
     if (advised or config.replay.what_if) and "summarises" not in scan("steps").collect_schema():
-        raise UsageError(f"An earlier release wrote {folder}; run again to check settings in it.")
+        raise UsageError("An earlier release wrote that folder; run again to check settings in it.")
     earlier = {each.name: each for each in by_agent(before, [scan], config)}
     checks = [
         _checked(change, earlier.get(later.name), later, advised.get((later.name, text)))
@@ -115,7 +91,7 @@ def before_and_after(folder: Path, at: datetime, config: RunConfig) -> BeforeAft
         _side(before),
         _side(after),
         sessions["started_at"].null_count(),
-        changes,
+        compare(before, after, ANY_SIZE, AROUND_A_DATE).changes,
         report.created_at if report else None,
         report.advice_together.share if report and report.advice_together else None,
         checks,
@@ -127,19 +103,13 @@ def _side(sessions: pl.DataFrame) -> Side:
     return Side(sessions.height, days_spanned(sessions), cost)
 
 
-def _by_day(sessions: pl.DataFrame) -> pl.Series:
-    """Of the days on which priced sessions began."""
-    days = sessions.drop_nulls("cost_usd").group_by(pl.col("started_at").dt.date())
-    return days.agg(pl.col("cost_usd").sum()).sort("started_at")["cost_usd"]
-
-
 def _checked(
     change: WhatIf, before: AgentCalls | None, after: AgentCalls, predicted: float | None
 ) -> SettingCheck:
     earlier, later = (breach_counts([change], each)[0] if each else 0 for each in (before, after))
     calls = before.own_calls if before else 0
     expected = earlier * after.own_calls / max(calls, 1)
-    verdict: Literal["took_effect", "partly", "no_effect", "cannot_tell"]
+    verdict: SettingVerdict
     if (
         change.lever.effect == "tasks"
         and after.scan("file_accesses").select("path").drop_nulls().head(1).collect().is_empty()

@@ -1,134 +1,124 @@
-"""What moved between two fleets, with intervals over sessions."""
+"""What moved between two tables of sessions, with intervals."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Literal, cast
 
 import polars as pl
-import polars.selectors as cs
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.tables import collected, ratio, scan_table
-from ctxrot_pipeline.core.unpacking import path_text
+from ctxrot_pipeline.stages.compare.measures import (
+    BETWEEN_RUNS,
+    MEASURES,
+    Measure,
+    mean_of,
+    rot_figures_of as rot_figures_of,
+)
 from ctxrot_pipeline.stages.fleet.intervals import t_quantile, wilson_interval
 from ctxrot_pipeline.stages.fleet.summary import Change, Comparison
 
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    # Null for a session that can't show it.
-    per_session: pl.Expr
-    # Their one-sided risks add up to 2%, which leaves room for skew under a promise of 5%.
-    confidence: float = 0.995
-    is_share: bool = False
-    higher_is_worse: bool = True
-    # If given, the metric is the sum of `per_session` over the sum of this.
-    per: pl.Expr | None = None
-
-
-METRICS = (
-    Metric("flagged_share", pl.when(pl.col("rot_score").is_not_null()).then("flagged"), 0.98, True),
-    Metric(
-        "waste_share",
-        ratio(pl.col("wasted_tokens"), pl.sum_horizontal("context_tokens", "output_tokens")),
-        is_share=True,
-    ),
-    Metric("cost_per_session", pl.when(pl.col("unpriced_calls") == 0).then("cost_usd")),
-    Metric("peak_context", pl.col("peak_context_tokens")),
-    Metric("success_rate", pl.col("success"), is_share=True, higher_is_worse=False),
-)
+# The columns that a comparison between runs reads.
 COMPARED = {
-    *("session_key", "in_rot_figures"),
-    *(name for each in METRICS for name in each.per_session.meta.root_names()),
+    *("session_key", "in_rot_figures", "estimated_calls"),
+    *(column for name in BETWEEN_RUNS for column in MEASURES[name].columns),
 }
+FEWEST_FOR_AN_INTERVAL = 4
+# For comparisons that no gate rests on, in which a wide interval says enough.
+ANY_SIZE = Thresholds(compare_min_sessions=FEWEST_FOR_AN_INTERVAL)
+# A program that is a plain function may make several sessions on an example: X, X/2, X/3.
+EXAMPLE = pl.col("example").str.replace(r"/\d+$", "")
 # In a large fleet everything differs, so a change must also be this large.
 _LEAST_POINTS, _LEAST_PROPORTION = 0.01, 0.05
-FEWEST_FOR_AN_INTERVAL = 4
-
-
-def sessions_of(folder: Path, only: Collection[str] | None = None) -> pl.DataFrame:
-    """With those of the columns in `only` that the release which wrote it had."""
-    try:
-        rows = scan_table(folder / "tables", "sessions")
-        sessions = collected(rows.select(cs.by_name(*only, require_all=False)) if only else rows)
-        sessions.get_column("session_key")
-    except (OSError, pl.exceptions.PolarsError):
-        raise UsageError(
-            f"{path_text(folder)} is no output folder: it has no readable tables/sessions.parquet."
-        ) from None
-    return sessions
-
-
-def rot_figures_of(sessions: pl.DataFrame) -> pl.DataFrame:
-    """Without judges and trials, which an earlier release didn't tell apart."""
-    return sessions.filter("in_rot_figures") if "in_rot_figures" in sessions.columns else sessions
-
-
-def values_of(metric: Metric, sessions: pl.DataFrame) -> pl.Series:
-    """Empty for the output of a release that didn't have it."""
-    needed = (
-        each.meta.root_names() for each in (metric.per_session, metric.per) if each is not None
-    )
-    if not set().union(*needed) <= set(sessions.columns):
-        return pl.Series(dtype=pl.Float64)
-    if metric.per is None:
-        return sessions.select(metric.per_session).to_series().drop_nulls()
-    pairs = sessions.select(top=metric.per_session, bottom=metric.per).drop_nulls()
-    top, bottom = pl.col("top"), pl.col("bottom")
-    whole = ratio(top.sum(), bottom.sum())
-    # The mean of these is the ratio, and their spread gives its interval.
-    return pairs.select(whole + (top - whole * bottom) / bottom.mean()).to_series().drop_nulls()
-
-
-def mean_of(values: pl.Series) -> float | None:
-    return float(values.sum()) / len(values) if len(values) else None
 
 
 def compare(
     before: pl.DataFrame,
     after: pl.DataFrame,
     thresholds: Thresholds,
+    measures: Mapping[str, float] = BETWEEN_RUNS,
+    *,
     against: Literal["baseline", "last_run"] = "baseline",
+    paired: bool = False,
+    tokenizers: Sequence[str | None] = (),
 ) -> Comparison:
-    before, after = rot_figures_of(before), rot_figures_of(after)
-    new = after.join(before.select("session_key"), on="session_key", how="anti")
+    """Compares each of the `measures` at its confidence; if `paired`, example by example.
+
+    Where the two sides' `tokenizers` differ, a measure that rests on them is not compared.
+    """
+    earlier, later = rot_figures_of(before), rot_figures_of(after)
+    new = later.join(earlier.select("session_key"), on="session_key", how="anti")
     # In a folder that keeps growing, the old sessions would drown whatever the new ones show.
-    new_only = against == "last_run" and 0 < new.height < after.height
+    new_only = against == "last_run" and 0 < new.height < later.height
+    after = new if new_only else after
     fewest = max(thresholds.compare_min_sessions, FEWEST_FOR_AN_INTERVAL)
-    changes = [
-        change_of(
-            each, values_of(each, before), values_of(each, new if new_only else after), fewest
+    # The same tokenizer.json lies at another path on each machine.
+    names = list(dict.fromkeys(PurePath(each).name for each in tokenizers if each))
+    different_tokenizers = names if len(names) > 1 else []
+    changes = []
+    for name, confidence in measures.items():
+        measure = MEASURES[name]
+        if different_tokenizers and _rests_on_tokenizer(measure, before, after):
+            changes.append(Change(name, None, None, "counted_differently"))
+            continue
+        old, now = (
+            _pairs(measure, before, after) if paired else map(measure.values, (before, after))
         )
-        for each in METRICS
-    ]
-    shared = after.height - new.height
-    return Comparison(against, before.height, after.height, shared, changes, new_only)
+        changes.append(_change(measure, old, now, confidence, fewest, paired))
+    shared = later.height - new.height
+    return Comparison(
+        against, earlier.height, later.height, shared, changes, new_only, different_tokenizers
+    )
 
 
-def change_of(
-    metric: Metric, old: pl.Series, new: pl.Series, fewest: int = FEWEST_FOR_AN_INTERVAL
+def _rests_on_tokenizer(measure: Measure, *sides: pl.DataFrame) -> bool:
+    if measure.needs_tokenizer == "for_estimates":
+        return any(side["estimated_calls"].sum() for side in sides)
+    return measure.needs_tokenizer == "always"
+
+
+def _pairs(measure: Measure, before: pl.DataFrame, after: pl.DataFrame) -> list[pl.Series]:
+    """Each side's values on the examples that both ran, in one order."""
+    pairs = _by_example(measure, before).join(_by_example(measure, after), on="example")
+    return pairs.sort("example").drop("example").get_columns()
+
+
+def _by_example(measure: Measure, sessions: pl.DataFrame) -> pl.DataFrame:
+    """The mean over repeated runs. Within a run, costs add up, and scores are averaged."""
+    value, runs = pl.col("value"), pl.col("runs")
+    means = sessions.group_by("example").agg(
+        value=measure.per_session.cast(pl.Float64).mean(), runs=pl.len()
+    )
+    if measure.unit == "dollars":
+        whole_runs = runs.filter(pl.col("example") == EXAMPLE).max()
+        combined: pl.Expr = pl.when(value.null_count() == 0).then((value * runs).sum() / whole_runs)
+    else:
+        combined = value.mean() if measure.unit == "score" else value.max()
+    return means.group_by(EXAMPLE).agg(value=combined).drop_nulls()
+
+
+def _change(
+    measure: Measure, old: pl.Series, new: pl.Series, confidence: float, fewest: int, paired: bool
 ) -> Change:
     before, after = mean_of(old), mean_of(new)
     if before is None or after is None or min(len(old), len(new)) < fewest:
-        return Change(metric.name, before, after, "too_little_data")
-    margins = _newcombe if old.dtype == pl.Boolean else _student
-    return judged(metric, before, after, *margins(old, new, metric.confidence))
-
-
-def judged(metric: Metric, before: float, after: float, below: float, above: float) -> Change:
-    """`below` and `above` are the margins of the difference."""
+        return Change(measure.name, before, after, "too_little_data")
+    unpaired = _newcombe if old.dtype == pl.Boolean else _student
+    below, above = (_paired_student if paired else unpaired)(old, new, confidence)
     low, high = after - before - below, after - before + above
-    least = _LEAST_POINTS if metric.is_share else _LEAST_PROPORTION * abs(before)
+    least = _LEAST_POINTS if measure.unit == "share" else _LEAST_PROPORTION * abs(before)
+    verdict: Literal["worse", "better", "no_clear_change"]
     if low <= 0 <= high or abs(after - before) < least:
-        return Change(metric.name, before, after, "no_clear_change", low, high, metric.confidence)
-    is_worse = (after > before) == metric.higher_is_worse
-    return Change(
-        metric.name, before, after, "worse" if is_worse else "better", low, high, metric.confidence
-    )
+        verdict = "no_clear_change"
+    else:
+        verdict = "worse" if (after > before) == measure.higher_is_worse else "better"
+    return Change(measure.name, before, after, verdict, low, high, confidence)
+
+
+def _paired_student(old: pl.Series, new: pl.Series, confidence: float) -> tuple[float, float]:
+    error = math.sqrt(cast(float, (new - old).var()) / len(old))
+    margin = t_quantile((1 + confidence) / 2, len(old) - 1) * error
+    return margin, margin
 
 
 def _newcombe(old: pl.Series, new: pl.Series, confidence: float) -> tuple[float, float]:

@@ -10,14 +10,9 @@ import polars as pl
 from ctxrot_pipeline.config import GateSettings, Thresholds
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.stages.compare.comparison import (
-    COMPARED,
-    METRICS,
-    mean_of,
-    rot_figures_of,
-    sessions_of,
-    values_of,
-)
+from ctxrot_pipeline.stages.compare.comparison import COMPARED
+from ctxrot_pipeline.stages.compare.measures import BETWEEN_RUNS, MEASURES, mean_of
+from ctxrot_pipeline.stages.compare.stored import sessions_of
 from ctxrot_pipeline.stages.fleet.summary import Comparison, Summary
 
 _CONDITION = re.compile(r"\s*(\w+)\s*(>=|<=|>|<)\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*")
@@ -31,7 +26,7 @@ _OF_SUMMARY: dict[str, Callable[[Summary], float | None]] = {
     "unpriced_calls": lambda summary: summary.totals.unpriced_calls,
 }
 _WAY_OUT = "It fails for lack of data alone; --allow-little-data lets it pass."
-_PER_SESSION = {metric.name: metric for metric in METRICS}
+_PER_SESSION = {name: MEASURES[name] for name in BETWEEN_RUNS}
 
 
 @dataclass(frozen=True)
@@ -59,8 +54,8 @@ def failures(
         yield f"--strict: the input has {counted(summary.problems.errors, 'error')}."
     for text in gate.fail_if:
         condition = _parsed(text)
-        if metric := _PER_SESSION.get(condition.name):
-            value = mean_of(values_of(metric, rot_figures_of(sessions)))
+        if measure := _PER_SESSION.get(condition.name):
+            value = mean_of(measure.values(sessions))
         else:
             value = _OF_SUMMARY[condition.name](summary)
         if value is None and not gate.allow_little_data:
@@ -74,7 +69,20 @@ def regressions(
 ) -> Iterator[str]:
     if worse := [change.metric for change in comparison.changes if change.verdict == "worse"]:
         yield f"Worse than the baseline: {', '.join(worse)}."
-    elif not allow_little_data and _is_undecided(comparison):
+    elif allow_little_data:
+        return
+    elif comparison.tokenizers:
+        # The same sessions can't have got worse, however they were counted.
+        if (
+            not comparison.sessions_before
+            == comparison.sessions_after
+            == comparison.shared_sessions
+        ):
+            yield (
+                "A regression can't be ruled out, since the runs counted tokens differently: "
+                f"{' and '.join(comparison.tokenizers)}. Give both the same --tokenizer."
+            )
+    elif _is_undecided(comparison):
         yield (
             "Too little data to rule out a regression: it takes "
             f"{thresholds.compare_min_sessions} scored sessions on each side, and the baseline has "
@@ -100,6 +108,7 @@ def _parsed(text: str) -> _Condition:
     condition = _Condition(
         match[1], _OPERATORS[match[2]], float(match[3]) / (100 if match[4] else 1)
     )
-    if condition.limit > 1 and (metric := _PER_SESSION.get(condition.name)) and metric.is_share:
+    measure = _PER_SESSION.get(condition.name)
+    if condition.limit > 1 and measure and measure.unit == "share":
         raise UsageError(f"In --fail-if {text!r}, a share runs from 0 to 1; or add a % sign.")
     return condition

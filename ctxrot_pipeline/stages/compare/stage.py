@@ -10,8 +10,9 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.tables import collected, scan_table
 from ctxrot_pipeline.runtime.workspace import Workspace
-from ctxrot_pipeline.stages.compare.comparison import COMPARED, compare, sessions_of
+from ctxrot_pipeline.stages.compare.comparison import COMPARED, compare
 from ctxrot_pipeline.stages.compare.gate import failures
+from ctxrot_pipeline.stages.compare.stored import sessions_of, tokenizer_of
 from ctxrot_pipeline.stages.fleet.summary import Summary
 
 _JUDGED = {*COMPARED, "cost_alert"}
@@ -29,12 +30,16 @@ def _compared(summary: Summary, sessions: pl.DataFrame, config: RunConfig) -> Su
     last, comparison = None, None
     with suppress(UsageError):
         last = sessions_of(config.output, _JUDGED)
-    if config.gate.baseline:
+    baseline = config.gate.baseline
+    earlier = sessions_of(baseline, _JUDGED) if baseline else last
+    if earlier is not None:
         comparison = compare(
-            sessions_of(config.gate.baseline, _JUDGED), sessions, config.thresholds
+            earlier,
+            sessions,
+            config.thresholds,
+            against="baseline" if baseline else "last_run",
+            tokenizers=(tokenizer_of(baseline or config.output), summary.tokenizer.name),
         )
-    elif last is not None:
-        comparison = compare(last, sessions, config.thresholds, "last_run")
     alerted = sessions.filter("cost_alert")
     if last is not None and "cost_alert" in last.columns:
         alerted = alerted.join(last.filter("cost_alert"), on="session_key", how="anti")

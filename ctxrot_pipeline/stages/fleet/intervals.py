@@ -1,19 +1,20 @@
 """The few statistics that the reports rest on."""
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 
+import numpy as np
 
+
+@lru_cache(maxsize=1024)
 def t_quantile(probability: float, freedom: float) -> float:
-    """Student's t by its Cornish-Fisher expansion: within 1% from 3 degrees of freedom up."""
-    z = NormalDist().inv_cdf(probability)
-    terms = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return z + sum(term / freedom**power for power, term in enumerate(terms, start=1))
+    """Student's t, for a probability above a half and at least one degree of freedom."""
+    # With t = sqrt(freedom) * tan(angle), the angle's density is a power of its cosine.
+    angles, step = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(freedom)), 4001, retstep=True)
+    areas = np.cumsum(np.cos(angles[1:] - step / 2) ** (freedom - 1))
+    angle = np.interp((2 * probability - 1) * areas[-1], areas, angles[1:])
+    return math.sqrt(freedom) * math.tan(angle)
 
 
 def wilson_interval(successes: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
@@ -21,6 +22,5 @@ def wilson_interval(successes: int, trials: int, confidence: float = 0.95) -> tu
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     centre = successes + z * z / 2
     margin = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4)
-    return max((centre - margin) / (trials + z * z), 0.0), min(
-        (centre + margin) / (trials + z * z), 1.0
-    )
+    low, high = ((centre + each) / (trials + z * z) for each in (-margin, margin))
+    return max(low, 0.0), min(high, 1.0)

@@ -247,7 +247,7 @@ class Change:
     metric: str
     before: float | None
     after: float | None
-    verdict: Literal["worse", "better", "no_clear_change", "too_little_data"]
+    verdict: Literal["worse", "better", "no_clear_change", "too_little_data", "counted_differently"]
     low: float | None = None
     high: float | None = None
     confidence: float | None = None
@@ -262,6 +262,8 @@ class Comparison:
     changes: list[Change]
     # Whether the later side is only the sessions that the earlier run lacked.
     new_only: bool = False
+    # Each side's tokenizer, if they differ.
+    tokenizers: list[str] = field(default_factory=list)
 
     def unchecked(self) -> list[str]:
         """The metrics that some sessions have, but too few."""

@@ -13,8 +13,8 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.stages.compare.comparison import sessions_of
 from ctxrot_pipeline.stages.compare.history import earlier_runs
+from ctxrot_pipeline.stages.compare.stored import sessions_of
 from ctxrot_pipeline.stages.fleet.summary import Period, Totals
 from ctxrot_pipeline.views.fleet.model import RunResult
 from ctxrot_pipeline.views.fleet.sections.window import earlier_in_words

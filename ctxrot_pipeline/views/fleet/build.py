@@ -76,7 +76,7 @@ def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
         diagnoses.terminal_lines(run),
         headline.state(run),
         changes.sentence(comparison) if comparison else None,
-        changes.table(comparison) if comparison else None,
+        changes.table_of_runs(comparison) if comparison else None,
         advice_items(run, cited),
         outlook(run.summary, run.config.thresholds.policy_saving_share),
         what_went_wrong(run),

@@ -1,8 +1,9 @@
-"""A comparison of two runs, in words."""
+"""A comparison, in words and as a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.stages.compare.measures import MEASURES
 from ctxrot_pipeline.stages.fleet.summary import Change, Comparison
 from ctxrot_pipeline.views.fleet.model import Column, Table
 from ctxrot_pipeline.views.numbers import dollars, score, whole
@@ -16,70 +17,71 @@ def _points(value: float | None) -> str | None:
     return None if value is None else f"{value * 100:.1f}"
 
 
-# Each metric's title, and how its values and their differences are written.
-_METRICS: dict[
-    str, tuple[str, Callable[[float | None], str | None], Callable[[float | None], str | None]]
-] = {
-    "flagged_share": ("flagged share", _share, _points),
-    "waste_share": ("wasted share of a session's tokens", _share, _points),
-    "cost_per_session": ("cost per session", dollars, dollars),
-    "cost_per_call": ("cost per call", dollars, dollars),
-    "cost_per_user_turn": ("cost per user turn", dollars, dollars),
-    "spend_per_day": ("spend per working day", dollars, dollars),
-    "score": ("score", score, score),
-    "peak_context": ("mean peak context", whole, whole),
-    "success_rate": ("success rate", _share, _points),
+_FORMATS: dict[str, Callable[[float | None], str | None]] = {
+    "share": _share,
+    "dollars": dollars,
+    "tokens": whole,
+    "score": score,
 }
 
 
 def sentence(comparison: Comparison) -> str:
     opening = "Against the baseline" if comparison.against == "baseline" else "Since the last run"
-    before, after, shared = (
-        comparison.sessions_before,
-        comparison.sessions_after,
-        comparison.shared_sessions,
-    )
-    moved = [
-        f"the {_METRICS[each.metric][0]} got {each.verdict} ({_values(each)})"
+    new = comparison.sessions_after - comparison.shared_sessions
+    gone = comparison.sessions_before - comparison.shared_sessions
+    written = {each.metric: _written(each) for each in comparison.changes}
+    is_unmoved = all(before == after for before, after in written.values())
+    if not (new or gone or comparison.tokenizers) and is_unmoved:
+        return f"{opening}: the same sessions, and no change."
+    found = [
+        f"the {MEASURES[each.metric].title} got {each.verdict} "
+        f"({written[each.metric][0]} to {written[each.metric][1]})"
         for each in comparison.changes
         if each.verdict in ("worse", "better")
     ]
-    if before == after == shared and all(map(_is_unmoved, comparison.changes)):
-        return f"{opening}: the same sessions, and no change."
-    if all(each.verdict == "too_little_data" for each in comparison.changes):
-        found = ["too little data to compare"]
-    else:
-        found = moved or ["no clear change"]
+    if any(each.confidence for each in comparison.changes):
+        found = found or ["no clear change"]
         if unchecked := comparison.unchecked():
-            found.append(f"too little data for the {', '.join(_METRICS[n][0] for n in unchecked)}")
-    among = ", the new against the earlier" * comparison.new_only
-    counts = f"{counted(after - shared, 'session')} new, {before - shared:,} gone"
-    return f"{opening} ({counts}){among}: {'; '.join(found)}."
+            found.append(f"too little data for the {_titles(unchecked)}")
+    elif not comparison.tokenizers:
+        found.append("too little data to compare")
+    if comparison.tokenizers:
+        left_out = [c.metric for c in comparison.changes if c.verdict == "counted_differently"]
+        found.append(
+            f"the {_titles(left_out)} can't be compared, since tokens were counted by "
+            + " and then by ".join(comparison.tokenizers)
+        )
+    among = ", the new against the earlier" if comparison.new_only else ""
+    return f"{opening} ({counted(new, 'session')} new, {gone:,} gone){among}: {'; '.join(found)}."
 
 
-def _is_unmoved(change: Change) -> bool:
-    value = _METRICS[change.metric][1]
-    return value(change.before) == value(change.after)
-
-
-def table(comparison: Comparison) -> Table:
+def table(
+    changes: Sequence[Change],
+    sides: tuple[str, str],
+    totals: Sequence[Sequence[str | None]] = (),
+    footnote: str | None = None,
+) -> Table:
+    """`sides` are the titles of the two columns of figures. `totals` have no interval."""
     columns = [
-        Column("Per session", "word"),
-        Column("Before"),
-        Column("New sessions" if comparison.new_only else "Now"),
+        Column("Figure", "word"),
+        *map(Column, sides),
         Column("Interval of the change", meaning="over sessions; for shares, in percentage points"),
         Column("Verdict", "word"),
     ]
-    shared = 0 if comparison.new_only else comparison.shared_sessions
-    return Table(
-        columns,
-        list(map(row, comparison.changes)),
-        f"Sessions in both runs, which damp any change: {shared:,}." if shared else None,
-    )
+    return Table(columns, [*([*row, "", ""] for row in totals), *map(_row, changes)], footnote)
 
 
-def row(change: Change) -> list[str | None]:
-    title, value, difference = _METRICS[change.metric]
+def table_of_runs(comparison: Comparison) -> Table:
+    if comparison.new_only:
+        return table(comparison.changes, ("Before", "New sessions"))
+    shared = comparison.shared_sessions
+    footnote = f"Sessions in both runs, which damp any change: {shared:,}." if shared else None
+    return table(comparison.changes, ("Before", "Now"), footnote=footnote)
+
+
+def _row(change: Change) -> list[str | None]:
+    measure = MEASURES[change.metric]
+    difference = _points if measure.unit == "share" else _FORMATS[measure.unit]
     ends = [
         f"{'-' if end < 0 else '+'}{difference(abs(end))}"
         for end in (change.low, change.high)
@@ -87,9 +89,13 @@ def row(change: Change) -> list[str | None]:
     ]
     interval = f"{' to '.join(ends)} ({100 * (change.confidence or 0):g}%)" if ends else None
     verdict = change.verdict.replace("_", " ")
-    return [title.capitalize(), value(change.before), value(change.after), interval, verdict]
+    return [measure.title.capitalize(), *_written(change), interval, verdict]
 
 
-def _values(change: Change) -> str:
-    value = _METRICS[change.metric][1]
-    return f"{value(change.before)} to {value(change.after)}"
+def _written(change: Change) -> tuple[str | None, str | None]:
+    write = _FORMATS[MEASURES[change.metric].unit]
+    return write(change.before), write(change.after)
+
+
+def _titles(names: list[str]) -> str:
+    return ", ".join(MEASURES[name].title for name in names)

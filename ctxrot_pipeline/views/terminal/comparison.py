@@ -1,8 +1,10 @@
-"""Printing the comparisons within one run."""
+"""Printing comparisons."""
 
 from ctxrot_pipeline.stages.compare.before_after import BeforeAfter
 from ctxrot_pipeline.stages.compare.by_tag import Match, TagComparison
+from ctxrot_pipeline.stages.fleet.summary import Comparison
 from ctxrot_pipeline.views.fleet import changes
+from ctxrot_pipeline.views.fleet.model import Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
 from ctxrot_pipeline.views.terminal.printing import print_table, say
 
@@ -14,18 +16,20 @@ _VERDICTS = {
 }
 
 
+def print_runs(comparison: Comparison) -> None:
+    say((changes.sentence(comparison), "bold"))
+    _print_table(changes.table_of_runs(comparison))
+
+
 def print_split(split: BeforeAfter) -> None:
     sides = (split.before, split.after)
     totals = [
-        ["Sessions", *(whole(side.sessions) for side in sides), "-", "-"],
-        ["Days", *(whole(side.days) for side in sides), "-", "-"],
-        ["Total spend", *(dollars(side.cost_usd) for side in sides), "-", "-"],
+        ["Sessions", *(whole(side.sessions) for side in sides)],
+        ["Days", *(whole(side.days) for side in sides)],
+        ["Total spend", *(dollars(side.cost_usd) for side in sides)],
     ]
-    print_table(
-        ["", "Before", "After", "Interval of the change", "Verdict"],
-        [*totals, *map(changes.row, split.changes)],
-    )
-    say(("For shares, intervals are in points. The work may have changed too.", "dim"))
+    caution = "The work may have changed too."
+    _print_table(changes.table(split.changes, ("Before", "After"), totals, caution))
     if split.undated_sessions:
         say((f"Sessions without a date, left out: {split.undated_sessions:,}.", "yellow"))
     say()
@@ -40,9 +44,8 @@ def print_split(split: BeforeAfter) -> None:
     if per_call.before and per_call.after is not None:
         say(f"The cost per call changed by {per_call.after / per_call.before - 1:+z.0%}.")
     for check in split.settings:
-        predicted = f" (predicted to save {percent(check.predicted_share)})" * bool(
-            check.predicted_share
-        )
+        share = check.predicted_share
+        predicted = f" (predicted to save {percent(share)})" if share else ""
         say(
             f"{check.agent}: ",
             (check.setting, "bold"),
@@ -56,14 +59,9 @@ def print_groups(comparison: TagComparison) -> None:
     first, key = comparison.groups[0].value, comparison.key
     for match in comparison.matches:
         say((_conclusion(key, first, match), "bold"))
-        titles = ["Per session", first, match.value, "Interval of the change", "Verdict"]
-        print_table(titles, list(map(changes.row, match.changes)))
-        pairing = (
-            f"Paired over {match.paired_examples:,} examples"
-            if match.paired_examples
-            else "Not paired"
-        )
-        say((f"{pairing}. For shares, intervals are in points.", "dim"))
+        pairs = match.paired_examples
+        pairing = f"Paired over {pairs:,} examples." if pairs else "Not paired."
+        _print_table(changes.table(match.changes, (first, match.value), footnote=pairing))
         say()
     for group in comparison.groups:
         if group.dearest_predictor:
@@ -74,6 +72,12 @@ def print_groups(comparison: TagComparison) -> None:
             )
     if cached := sum(group.cached_calls for group in comparison.groups):
         say((f"Calls that DSPy's cache answered, priced as if they were sent: {cached:,}.", "dim"))
+
+
+def _print_table(table: Table) -> None:
+    rows = [["-" if cell == "" else cell for cell in row] for row in table.rows]
+    print_table([column.title for column in table.columns], rows)
+    say((f"Intervals are {table.columns[3].meaning}. {table.footnote or ''}".strip(), "dim"))
 
 
 def _conclusion(key: str, first: str, match: Match) -> str:

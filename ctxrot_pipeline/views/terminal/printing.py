@@ -38,7 +38,9 @@ def plain_table(*titles: str, left: tuple[str, ...]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for title in titles:
         is_text = title in left
-        table.add_column(title, justify="left" if is_text else "right", no_wrap=not is_text)
+        table.add_column(
+            literal(title), justify="left" if is_text else "right", no_wrap=not is_text
+        )
     return table
 
 

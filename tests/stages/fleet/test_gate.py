@@ -68,6 +68,35 @@ def test_a_setting_lets_too_little_data_pass_but_nothing_else(run_on, tmp_path):
     assert run_on([simple()], "now", *options, "--fail-if", "sessions<2").exit_code == 1
 
 
+def test_nothing_is_compared_that_two_tokenizers_counted(run_on, tmp_path):
+    # To this one every text is one word, so that its counts are far below characters / 4.
+    model = {"type": "WordPiece", "unk_token": "?", "vocab": {"?": 0}}
+    (words := tmp_path / "words.json").write_text(json.dumps({"model": model}))
+
+    def without_usage(prefix):
+        turns = [step("a long reply " * 30), step("and another " * 40)]
+        return [record(*turns, id=f"{prefix}{n}") for n in range(25)]
+
+    run_on(without_usage("s"), "base", "--tokenizer", words)
+    gate = ["--baseline", tmp_path / "base", "--fail-on-regression"]
+    same = run_on(without_usage("s"), "same", *gate)
+    assert same.exit_code == 0
+    assert "counted by words.json and then by chars" in same.stdout
+    compared = cli("compare", tmp_path / "base", tmp_path / "same", "--json", gate[-1])
+    verdicts = [each["verdict"] for each in json.loads(compared.stdout)["changes"]]
+    assert (compared.exit_code, verdicts[:4]) == (0, ["counted_differently"] * 4)
+    other = run_on(without_usage("t"), "other", *gate)
+    assert (other.exit_code, "Give both the same --tokenizer" in other.stderr) == (1, True)
+
+
+def test_a_groups_name_is_only_text_in_the_title_of_its_column(run_on, tmp_path):
+    tags = (json.dumps({"v": name}) for name in ("a\x1b[2J", "[red]b"))
+    run_on([worked("So.", id=tag, tags_json=tag) for tag in tags], "out")
+    printed = cli("compare", tmp_path / "out", "--by", "v").stdout
+    assert "\x1b" not in printed
+    assert printed.count("[red]b") == 2
+
+
 def test_a_run_is_compared_with_the_last_in_its_folder(run_on):
     assert "Since the last run" not in run_on(fleet(30), "out").stdout
     assert "the same sessions, and no change" in run_on(fleet(30), "out").stdout

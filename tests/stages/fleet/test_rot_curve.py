@@ -64,6 +64,12 @@ def test_each_agent_has_its_own_verdict_onset_and_success_bands(run):
 
 
 def test_intervals_agree_with_the_tables():
-    quantiles = [t_quantile(0.975, freedom) for freedom in (3, 10, 60)]
-    assert quantiles == pytest.approx([3.182, 2.228, 2.000], rel=0.01)
+    tabled = {
+        0.975: [12.706, 3.182, 2.228, 2.000, 1.960],
+        0.99: [31.821, 4.541, 2.764, 2.390, 2.326],
+        0.9975: [127.32, 7.453, 3.581, 2.915, 2.807],
+    }
+    for probability, expected in tabled.items():
+        quantiles = [t_quantile(probability, freedom) for freedom in (1, 3, 10, 60, 10**6)]
+        assert quantiles == pytest.approx(expected, rel=3e-4)
     assert wilson_interval(8, 10) == pytest.approx((0.490, 0.943), abs=0.001)

@@ -49,13 +49,7 @@ def against_the_window_before(run: Run) -> Section | None:
         ["Sessions", whole(before.sessions), whole(now.sessions)],
         ["Flagged sessions", whole(before.flagged), whole(now.flagged)],
     ]
-    rows = [[*row, "", ""] for row in totals] + list(map(changes.row, windows.changes))
-    columns = [
-        Column("Figure", "word"),
-        *map(Column, ("Before", "Now")),
-        Column("Interval of the change", meaning="over sessions; for shares, in percentage points"),
-        Column("Verdict", "word"),
-    ]
+    table = changes.table(windows.changes, ("Before", "Now"), totals)
     start, middle, end = (
         f"{each.astimezone(zone):%Y-%m-%d %H:%M}" for each in (before.start, now.start, now.end)
     )
@@ -63,7 +57,7 @@ def against_the_window_before(run: Run) -> Section | None:
         f"Before is from {start} to {middle}, and now is from then to {end} "
         f"({run.summary.timezone}). A session counts whole, in the window that it started in."
     )
-    return Section("Against the window before", introduction, Table(columns, rows))
+    return Section("Against the window before", introduction, table)
 
 
 def what_drove_it(run: Run) -> Section | None:

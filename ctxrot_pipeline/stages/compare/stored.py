@@ -1,0 +1,40 @@
+"""Reading what a run left in its output folder, whichever release wrote it."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import polars.selectors as cs
+
+from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.tables import collected, scan_table
+from ctxrot_pipeline.core.unpacking import path_text
+
+
+def sessions_of(folder: Path, only: Collection[str] | None = None) -> pl.DataFrame:
+    """Of the columns in `only`, those that the table lacks are left out."""
+    try:
+        rows = scan_table(folder / "tables", "sessions")
+        sessions = collected(rows.select(cs.by_name(*only, require_all=False)) if only else rows)
+        sessions.get_column("session_key")
+    except (OSError, pl.exceptions.PolarsError):
+        raise UsageError(
+            f"{path_text(folder)} is no output folder: it has no readable tables/sessions.parquet."
+        ) from None
+    return sessions
+
+
+def tables_of(folder: Path) -> Callable[[str], pl.LazyFrame]:
+    """Refuses a folder that is no output folder, and then gives its tables by their names."""
+    sessions_of(folder, only=["session_key"])
+    return partial(scan_table, folder / "tables")
+
+
+def tokenizer_of(folder: Path) -> str | None:
+    """None where only the tables were kept."""
+    try:
+        return str(msgspec.json.decode((folder / "summary.json").read_bytes())["tokenizer"]["name"])
+    except (OSError, msgspec.DecodeError, LookupError, TypeError):
+        return None
