@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every fleet's size")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--python", default="python3.12", help="for the peers")
-    parser.add_argument("--release", default="9b59106", help="the commit of the last release")
+    parser.add_argument("--release", default="01d89a2", help="the commit of the last release")
     parser.add_argument("--work", type=Path, help="keeps fleets and peers for the next time")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
@@ -31,6 +31,7 @@ def main() -> None:
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", DO_NOT_TRACK="1")
     with ExitStack() as stack:
         work = options.work or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ["CTXROT_CACHE"] = str(work / "cache")
         bench = Bench(work, options.traces, options.scale, options.python, options.release, stack)
         # As pip does when it installs the package.
         compileall.compile_dir(ROOT / "ctxrot_pipeline", quiet=1)

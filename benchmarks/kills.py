@@ -57,7 +57,10 @@ class Result:
 
 
 def run_ids(folder: Path) -> dict[str, str]:
-    """The run that wrote each published file. It raises on one that is not whole."""
+    """The run that wrote each published file. It raises on one that is not whole.
+
+    The input differs from one killed run to the next, so none takes over another's tables.
+    """
     ids = {}
     for path in (*folder.glob("*.*"), *folder.glob("tables/*"), *folder.glob("charts/*")):
         name = path.relative_to(folder).as_posix()
@@ -111,7 +114,8 @@ class Trial:
             "publishing": (is_publishing, lambda: not self.scratch.exists()),
         }[part]
         command = [sys.executable, "-m", "ctxrot_pipeline", "run", "--tokenizer", "chars"]
-        command += ["-i", str(self.traces), "-o", str(self.output), *["--fresh"] * is_fresh]
+        command += ["-i", str(self.traces), "-o", str(self.output)]
+        command += ["--cache", str(_cache_of(self.output)), *(["--fresh"] if is_fresh else [])]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as run:
             try:
                 _wait(lambda: begun() or run.poll() is not None, _LONGEST_SECONDS)
@@ -155,7 +159,8 @@ class Trial:
 
     def _finish(self, output: Path) -> None:
         """In this process, which saves the seconds of starting one."""
-        pipeline(RunConfig((self.traces,), output, tokenizer="chars"), LocalExecutor(workers=1))
+        config = RunConfig((self.traces,), output, tokenizer="chars", cache=_cache_of(output))
+        pipeline(config, LocalExecutor(workers=1))
 
     def _write_input(self) -> None:
         for pattern, share in zip(_FILES, _INPUTS[self.input], strict=True):
@@ -166,6 +171,11 @@ class Trial:
                 path.unlink(missing_ok=True)
             elif not path.exists() or path.read_bytes() != data:
                 path.write_bytes(data)
+
+
+def _cache_of(output: Path) -> Path:
+    """One for each output folder, so that a fresh run shares nothing with the killed ones."""
+    return output.with_name(f"{output.name}-cache")
 
 
 def _require(holds: bool, fault: str) -> None:

@@ -12,8 +12,6 @@ from pathlib import Path
 
 from benchmarks import fleets
 from benchmarks.measure import Program
-from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.stages.read.lookup import SessionIndex
 
 Row = tuple[str, dict[str, Program]]
 
@@ -81,8 +79,12 @@ class Bench:
 
     def run(self, fleet: Path, *options: str | Path, is_cold: bool = True) -> Program:
         output = self.work / "output"
-        clear = partial(shutil.rmtree, output, ignore_errors=True)
         command = [*_OURS, "run", "--input", fleet, "--output", output, *options]
+
+        def clear() -> None:
+            for folder in (output, self.work / "cache" / "inputs"):
+                shutil.rmtree(folder, ignore_errors=True)
+
         return Program(command, [fleet], clear) if is_cold else Program(command, [fleet, output])
 
 
@@ -126,14 +128,12 @@ def _growth(bench: Bench) -> Row:
 def _rerun(bench: Bench) -> Row:
     source = "claude-code-long"
     fleet, more = bench.copies(source, 1), bench.copies(source, 0.01, first_copy=90_000)
-    key = SessionIndex(RunConfig((min(fleet.iterdir()),))).find(None).key
-    analyze: list[str | Path] = [*_OURS, "analyze", "--input", fleet, "--session", key]
+    analyze: list[str | Path] = [*_OURS, "analyze", "--input", fleet, "--input", more]
     return f"{bench.scale:g} GB of Claude Code", {
         "First run": bench.run(fleet),
         "No change": bench.run(fleet, is_cold=False),
         "1% new": bench.run(fleet, "--input", more, is_cold=False),
-        "`analyze --session`": Program([*analyze, "--report", bench.work / "output"], [fleet]),
-        "The same without a cache": Program(analyze, [fleet]),
+        "`analyze`": Program(analyze, [fleet]),
     }
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,17 @@ from msgspec import UNSET, UnsetType
 from ctxrot_pipeline.config import DEFAULT_BUDGET_USD, DEFAULT_OUTPUT, RunConfig
 from ctxrot_pipeline.config.resolving import only_given, resolve, table_values
 from ctxrot_pipeline.core.tables import FleetTables
+from ctxrot_pipeline.loading import load_one
 from ctxrot_pipeline.pipeline import pipeline
+from ctxrot_pipeline.privacy.earlier_output import diagnoses_folder
 from ctxrot_pipeline.recorder.store import CtxRotStore
 from ctxrot_pipeline.recorder.writer import flush_writers
 from ctxrot_pipeline.runtime.executors import LocalExecutor
-from ctxrot_pipeline.runtime.workspace import DIAGNOSES_FOLDER
 from ctxrot_pipeline.stages.deep.consent import Consent
 from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions, require_ready, result_of
 from ctxrot_pipeline.stages.deep.errors import AnalysisError
-from ctxrot_pipeline.stages.fleet.in_memory import analysed, analysis_result, measure_sessions
 from ctxrot_pipeline.stages.fleet.summary import Summary
-from ctxrot_pipeline.stages.read.lookup import store_session
+from ctxrot_pipeline.views.ctxrot_result import analysis_result
 from ctxrot_pipeline.views.digest import addresses, with_digest
 
 PathLike = str | os.PathLike[str]
@@ -72,6 +72,7 @@ def run_pipeline(
     projects: str | Iterable[str] = (),
     branches: str | Iterable[str] = (),
     folder_tags: str | None = None,
+    cache: PathLike | None = None,
 ) -> PipelineResult:
     """What `ctxrot-pipeline run` does. Raises `UsageError` where that exits 2."""
     arguments = {
@@ -99,6 +100,7 @@ def run_pipeline(
         "report.csv": csv,
         "gate.baseline": baseline,
         "keep": keep,
+        "cache": cache,
         "publish": publish,
         "report_url": report_url,
         "fresh": fresh,
@@ -107,7 +109,7 @@ def run_pipeline(
     }
     if deep is not None:
         arguments |= table_values({"deep": {"enabled": True, **deep}})
-    config = resolve(only_given(arguments), config_file, whole_run=True)
+    config = resolve(only_given(arguments), config_file, unused=())
     flush_writers()
     run = partial(pipeline, config, LocalExecutor(workers=config.workers))
     to = addresses([notify] if isinstance(notify, str) else notify)
@@ -119,7 +121,8 @@ def run_pipeline(
 def analyze_session(store: CtxRotStore, session_id: str) -> dict[str, Any]:
     """Repetition and efficiency at each step, under the keys of ctxrot's result."""
     flush_writers(store.path)
-    return analysis_result(measure_sessions([store_session(store.path, session_id)], RunConfig(())))
+    with load_one(store.path, session_id, RunConfig()) as fleet:
+        return analysis_result(fleet.tables(only=("steps",)))
 
 
 def run_deep_analysis(
@@ -160,8 +163,9 @@ def run_deep_analysis(
     config = resolve(table_values({"deep": given}), config_file, defaults=defaults)
     require_ready(config, Consent(api_key))
     flush_writers(store.path)
-    tables = analysed(measure_sessions([store_session(store.path, session_id)], config), config)
-    saved = Path(output, DIAGNOSES_FOLDER) if output else None
+    with load_one(store.path, session_id, config) as fleet:
+        tables = fleet.stand_ins.undone(fleet.tables())
+    saved = diagnoses_folder(replace(config, output=Path(output))) if output else None
     (case,) = diagnose_sessions(tables.sessions, tables, config, Consent(api_key), saved)[0].cases
     if case.diagnosis is None:
         raise AnalysisError(case.reason)

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,13 @@ os.environ.update(
     PREFECT_SERVER_UI_ENABLED="false",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+MOVING_THE_USUAL_PLACES = (
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME", "OPENCODE_DB"),
+    *("MLFLOW_TRACKING_URI", "INSPECT_LOG_DIR", "COPILOT_HOME", "QWEN_HOME", "QWEN_RUNTIME_DIR"),
+    *("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"),
+)
+# Some tests install packages, perhaps through a mirror.
+SETTINGS_OF_INSTALLERS = (".npmrc", ".config/pip")
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -28,7 +36,7 @@ collect_seldom()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache_and_no_real_key(tmp_path_factory):
+def own_home_and_no_real_key(tmp_path_factory):
     os.environ["CTXROT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
     for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE"):
@@ -36,6 +44,15 @@ def own_cache_and_no_real_key(tmp_path_factory):
     for name in ("OPENAI_API_KEY", "OPENAI_API_BASE", "API_KEY", "API_BASE", "CTXROT_NOTIFY"):
         os.environ.pop(name, None)
     os.environ.pop("OPENAI_BASE_URL", None)
+    # A command without an input reads the usual places, which must not be the developer's.
+    for name in MOVING_THE_USUAL_PLACES:
+        os.environ.pop(name, None)
+    home = tmp_path_factory.mktemp("home")
+    for name in SETTINGS_OF_INSTALLERS:
+        (home / name).parent.mkdir(exist_ok=True)
+        if (Path.home() / name).exists():
+            (home / name).symlink_to(Path.home() / name)
+    os.environ["HOME"] = os.environ["USERPROFILE"] = str(home)
 
 
 @pytest.fixture(scope="session")

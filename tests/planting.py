@@ -82,11 +82,11 @@ def records_in(path):
 
 
 def published_texts(folder):
-    """By file, with its packed data apart. Only `.ctxrot` and `diagnoses` are private."""
+    """By file, with its packed data apart. The hidden files are sent with the others."""
     texts = {}
     for path in folder.rglob("*"):
         name = path.relative_to(folder).as_posix()
-        if path.is_dir() or name.startswith((".ctxrot/", "diagnoses/")):
+        if path.is_dir():
             continue
         if path.suffix == ".parquet":
             table = pl.read_parquet(path).select(pl.col(pl.String, pl.List(pl.String)))

@@ -19,11 +19,18 @@ from typer.testing import CliRunner
 from ctxrot_pipeline.cli import app
 from ctxrot_pipeline.config import ReplaySettings, RunConfig
 from ctxrot_pipeline.core.tables import FleetTables, problems_frame
+from ctxrot_pipeline.inputs.files import find_files
+from ctxrot_pipeline.llm.tokens import prepare_counter
 from ctxrot_pipeline.pipeline import pipeline
+from ctxrot_pipeline.runtime.cache.folders import InputCache
 from ctxrot_pipeline.runtime.executors import LocalExecutor
 from ctxrot_pipeline.runtime.workspace import Workspace
-from ctxrot_pipeline.stages.fleet.in_memory import measure_sessions
-from ctxrot_pipeline.stages.read.lookup import SessionIndex
+from ctxrot_pipeline.stages.analyse.metrics.sessions import in_time_order
+from ctxrot_pipeline.stages.analyse.order import ledger_of
+from ctxrot_pipeline.stages.read.batch import measure
+from ctxrot_pipeline.stages.read.parts import PartReader
+from ctxrot_pipeline.stages.read.plan import parts_of
+from ctxrot_pipeline.stages.read.rows import RowBuffer
 from tests.builders import looping
 
 ROOT = Path(__file__).parent.parent
@@ -86,6 +93,7 @@ def fleet_figures(source, output, **settings):
             return result
 
     settings = {"tokenizer": "chars", "replay": ReplaySettings(enabled=False), **settings}
+    settings.setdefault("cache", cache_beside(output))
     with pytest.raises(SummedUpError) as stop:
         pipeline(RunConfig((Path(source),), output, **settings), Stopping(workers=1))
     return stop.value.args[0]
@@ -94,6 +102,7 @@ def fleet_figures(source, output, **settings):
 def run_fleet(source, output, **settings):
     settings.setdefault("tokenizer", "chars")
     settings.setdefault("workers", 1)
+    settings.setdefault("cache", cache_beside(output))
     pipeline(RunConfig((Path(source),), output, **settings), LocalExecutor(workers=1))
     return Output(output)
 
@@ -133,8 +142,10 @@ def batched_fleet(folder, batches):
     return ["-i", folder, "--config", config, "--tokenizer", "chars"]
 
 
-def finished_batches(output):
-    return len(list(output.glob(".ctxrot/cache/read-*/*/manifest")))
+def finished_batches(traces):
+    """Of the commands on that input."""
+    cache = InputCache.of(RunConfig((traces.resolve(),))).folder
+    return len(list(cache.glob("read/*/*/manifest")))
 
 
 def wait_for(condition, seconds=90, pause=0.3):
@@ -168,9 +179,33 @@ def ticket_fleet(folder):
     return batched_fleet(folder, batches=0)
 
 
+def sessions_in(source, reader=None):
+    """As the readers give them, with their text."""
+    config = RunConfig((source,))
+    reader = reader or PartReader(config)
+    for found in find_files([source]):
+        parts = (
+            [part for part, _ in parts_of(found, config)] if isinstance(found, Path) else [found]
+        )
+        for part in parts:
+            yield from reader.sessions(part)
+
+
 def measured(source):
-    """What the read stage makes of the input, with all its problems. Far quicker than a run."""
-    index = SessionIndex(config := RunConfig((source,), tokenizer="chars"))
-    problems = problems_frame(index.problems)
-    tables = measure_sessions(list(index.sessions(index.entries)), config)
-    return replace(tables, problems=problems)
+    """The ledger of the input, with the problems of reading it. Far quicker than a run."""
+    config = RunConfig((source,), tokenizer="chars")
+    reader, rows = PartReader(config), RowBuffer(config)
+    for position, session in enumerate(sessions_in(source, reader)):
+        rows.add(session, key=f"{position:06x}")
+    ledger = ledger_of(measure(rows.tables(prepare_counter("chars", 0)), config), config)
+    sessions = in_time_order(ledger.sessions.drop("records"))
+    return replace(ledger, sessions=sessions, problems=problems_frame(reader.problems))
+
+
+def cache_beside(output):
+    """Each output folder gets a cache of its own, so that a run into a new one starts afresh."""
+    return output.with_name(f"{output.name}-cache")
+
+
+def input_cache(source, output):
+    return InputCache.of(RunConfig((Path(source),), cache=cache_beside(output))).folder

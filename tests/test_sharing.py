@@ -1,7 +1,6 @@
 """No published file shows a secret, nor under --no-content a name from the user's disk."""
 
 import json
-import shutil
 from random import Random
 
 import polars as pl
@@ -58,8 +57,6 @@ def test_no_published_file_shows_a_planted_secret(planted, tmp_path):
         f"history/{bare.summary['run_id']}.json",
         f"sessions/{next((bare.folder / 'sessions').iterdir()).name} packed",
     }
-    shutil.rmtree(bare.folder / "history")
-    (bare.folder / "summary.json").unlink()
     out = run_fleet(planted, bare.folder, **settings)
     texts = published_texts(out.folder)
     assert sightings(texts, MARK) == {}
@@ -98,8 +95,8 @@ def test_without_content_no_name_from_the_disk_shows(tmp_path):
         *("report.html", "report.html packed", "summary.json", "tables/problems.parquet file"),
         *(f"tables/sessions.parquet {name}" for name in columns),
     }
-    shutil.rmtree(full.folder / "history")
-    (full.folder / "summary.json").unlink()
+    (saved := full.folder / "diagnoses" / "a.json").parent.mkdir()
+    saved.write_text('{"report": "marmot"}')
     report = ReportSettings(content=False, csv=True)
     out = run_fleet(traces.parent, full.folder, outcomes=outcomes, report=report)
     assert sightings(published_texts(out.folder), f"marmot|{tmp_path.name}|tagged") == {}
@@ -108,6 +105,23 @@ def test_without_content_no_name_from_the_disk_shows(tmp_path):
     assert '"version": "v2"' in "".join(out.sessions["tags"].drop_nulls())
     assert set(out.steps["source_file"]) == set(out.sessions["source_file"])
     assert set(out.projects["project"]) == set(out.sessions["project"].drop_nulls())
+    earlier = json.loads((out.folder / "history" / f"{full.summary['run_id']}.json").read_text())
+    assert earlier["totals"] == full.totals
+    # What was paid for comes back with the content.
+    run_fleet(traces.parent, full.folder)
+    assert "marmot" in saved.read_text()
+
+
+def test_what_is_published_holds_no_text_unless_that_is_asked_for(traces, tmp_path):
+    write_jsonl(traces / "a.jsonl", [worked(*[call("Bash", {"command": "marmot"}, "no")] * 5)])
+
+    def shows_text(*options):
+        place = tmp_path / "site"
+        cli("run", "-i", traces, "-o", tmp_path / "out", "--publish", place.as_uri(), *options)
+        return bool(sightings(published_texts(place), "marmot"))
+
+    options = ("--tokenizer", "chars")
+    assert (shows_text(*options, "--content"), shows_text(*options)) == (True, False)
 
 
 def test_the_users_own_patterns_reach_the_tables_but_not_our_own_words(run):

@@ -10,9 +10,11 @@ from typing import Any
 from benchmarks.redaction.foreign import foreign_tokens
 from benchmarks.redaction.planted import Planted, planted
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.loading import load
 from ctxrot_pipeline.privacy.redaction import REDACTED, Redactor
 from ctxrot_pipeline.privacy.redaction.shapes import EMAIL
-from ctxrot_pipeline.stages.read.lookup import SessionIndex
+from ctxrot_pipeline.runtime.executors import LocalExecutor
+from ctxrot_pipeline.stages.fleet.records import read_again
 
 _DRAWS = 5
 
@@ -34,10 +36,11 @@ def misses(title: str, cases: Iterable[Planted], show: bool) -> None:
 
 def texts_of(folder: Path) -> set[str]:
     """Each distinct message, reply, tool argument and tool result."""
-    index = SessionIndex(RunConfig((folder,), tokenizer="chars"))
+    with load(RunConfig((folder,), tokenizer="chars"), LocalExecutor()) as fleet:
+        sessions = read_again(fleet, fleet.sessions["session_key"].to_list())
     return {
         text
-        for session in index.sessions(index.entries)
+        for session in sessions
         for text in _strings(
             [
                 [message.text for message in session.messages],

@@ -14,12 +14,14 @@ from ctxrot_pipeline.cli.deep_analyze import deep_analyze
 from ctxrot_pipeline.cli.doctor import doctor
 from ctxrot_pipeline.cli.exits import exits_on_usage_error
 from ctxrot_pipeline.cli.export import export
+from ctxrot_pipeline.cli.help import HOW_TO_START, GroupedHelp
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
 from ctxrot_pipeline.cli.replay import replay
 from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
 from ctxrot_pipeline.cli.serve import serve
-from ctxrot_pipeline.cli.session import analyze, summary, tail
+from ctxrot_pipeline.cli.session import analyze, summary
+from ctxrot_pipeline.cli.tail import tail
 from ctxrot_pipeline.cli.tui import tui
 from ctxrot_pipeline.cli.validate import validate
 from ctxrot_pipeline.core.errors import UsageError
@@ -28,7 +30,6 @@ from ctxrot_pipeline.runtime.workers import collect_seldom
 
 app = typer.Typer(
     name="ctxrot-pipeline",
-    no_args_is_help=True,
     # Rich's tables leave too little room for the words in 80 columns, and are slow to load.
     rich_markup_mode=None,
     # Locals would put trace text into a crash report.
@@ -51,7 +52,7 @@ _COMMANDS: list[Callable[..., None]] = [
     doctor,
 ]
 for command in _COMMANDS:
-    app.command()(exits_on_usage_error(command))
+    app.command(cls=GroupedHelp)(exits_on_usage_error(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -75,7 +76,10 @@ def _options(
 ) -> None:
     """Find context rot in a fleet of LLM agent traces. With only --db, open its dashboard."""
     if context.invoked_subcommand is None:
-        dashboard(db=db, session=session)
+        if db or session:
+            dashboard(db=db and str(db), session=session)
+        else:
+            typer.echo(HOW_TO_START)
     elif db or session:
         raise UsageError(f"Put --db and --session after {context.invoked_subcommand}, not before.")
 

@@ -1,6 +1,6 @@
 """`ctxrot-pipeline deep-analyze`."""
 
-import json
+from dataclasses import replace
 from typing import Any
 
 import typer
@@ -8,42 +8,43 @@ import typer
 from ctxrot_pipeline.cli import spending
 from ctxrot_pipeline.cli.exits import CHECK_FAILED
 from ctxrot_pipeline.cli.flags import with_settings
-from ctxrot_pipeline.cli.options import DbOption, JsonOption, SessionOption, with_store
-from ctxrot_pipeline.cli.session import measured
-from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.views.terminal.printing import say
+from ctxrot_pipeline.cli.inputs import loaded, with_input
+from ctxrot_pipeline.cli.options import JsonOption, SessionOption
+from ctxrot_pipeline.config import DEFAULT_STORE, RunConfig
+from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.views.terminal.printing import print_json, say
 
 _DEEP = "query max_iters max_calls api_base env_file verbose rpm tpm time_limit dry_run"
 
 
 @with_settings(
-    *("inputs", "output", "tokenizer", "redaction.enabled"),
+    *("inputs", "output", "tokenizer", "redaction.enabled", "cache"),
     *(f"deep.{name}" for name in (*_DEEP.split(), "budget_usd", "budget_tokens")),
     renamed={"deep.model": "--model -m", "deep.sub_model": "--sub-model"},
 )
 def deep_analyze(
     config: RunConfig,
-    db: DbOption = None,
     session: SessionOption = None,
     api_key: spending.ApiKey = None,
     as_json: JsonOption = False,
     yes: spending.Yes = False,
 ) -> None:
     """Have a model diagnose one session from a sandbox. This sends it text, and costs money."""
-    from ctxrot_pipeline.inputs.files import require_paths
-    from ctxrot_pipeline.runtime.workspace import DIAGNOSES_FOLDER
+    from ctxrot_pipeline.checking import checked
+    from ctxrot_pipeline.privacy.earlier_output import diagnoses_folder
     from ctxrot_pipeline.stages.deep.consent import Consent
     from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions, require_ready, result_of
+    from ctxrot_pipeline.stages.fleet.session_search import find_session
     from ctxrot_pipeline.views.fleet.sections.diagnoses import cost
 
-    config = with_store(config, db)
-    require_paths(config.inputs)
+    config = checked(with_input(config) if session else _with_named_input(config))
     if yes or spending.is_attended():
         config = spending.with_default_budget(config)
     consent = Consent(api_key, spending.approval(yes))
     require_ready(config, consent)
-    tables = measured(config, session)
-    saved = config.output / DIAGNOSES_FOLDER
+    with loaded(config) as fleet:
+        tables = fleet.stand_ins.undone(fleet.tables([find_session(fleet, session)]))
+    saved = diagnoses_folder(config)
     plan, _ = diagnose_sessions(tables.sessions, tables, config, consent, saved)
     (case,) = plan.cases
     if case.status == "planned":
@@ -54,9 +55,20 @@ def deep_analyze(
             say(f"It cost {cost(case.cost_usd, case.tokens, case.cost_is_bound)}.", error=True)
         raise typer.Exit(CHECK_FAILED)
     elif as_json:
-        print(json.dumps(result_of(case, config), indent=2))
+        print_json(result_of(case, config))
     else:
         _print(result_of(case, config))
+
+
+def _with_named_input(config: RunConfig) -> RunConfig:
+    """Whatever session is the latest in the usual places may be one that nobody meant to send."""
+    if config.inputs:
+        return config
+    if not DEFAULT_STORE.exists():
+        raise UsageError(
+            "A deep analysis sends a session to a model, so name it with --session or --input."
+        )
+    return replace(config, inputs=(DEFAULT_STORE,))
 
 
 def _print(result: dict[str, Any]) -> None:

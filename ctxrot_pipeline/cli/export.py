@@ -1,23 +1,28 @@
 """`ctxrot-pipeline export`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
-from ctxrot_pipeline.cli.options import DbOption, warn_of_errors, with_store
-from ctxrot_pipeline.config import ExportFormat, RunConfig
+from ctxrot_pipeline.cli.inputs import loaded, with_input
+from ctxrot_pipeline.config import ExportFormat, Filters, RunConfig
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.times import parse_bound
+from ctxrot_pipeline.core.errors import EmptyInputError, UsageError
 from ctxrot_pipeline.core.unpacking import READ_ERRORS, open_packed, open_unpacked
 from ctxrot_pipeline.privacy.redaction import Redactor
-from ctxrot_pipeline.views.terminal.printing import say
+from ctxrot_pipeline.views.terminal.printing import drop_further_output, say
 
+if TYPE_CHECKING:
+    from ctxrot_pipeline.traces.model import Session
+
+# How each format says that a session ended.
+_COMPLETED, _ERRORED = ("completed", "goal_reached", "Submitted"), ("errored", "error")
 _PRIVACY_WARNING = (
     "Warning: the export holds raw prompts, completions and tool input and output wherever they "
     "were recorded. Review it for secrets and personal data before you share it."
@@ -28,19 +33,14 @@ _REDACTION_NOTE = (
 )
 
 
-@with_settings("inputs")
+@with_settings("inputs", "filters.since", "filters.until", "timezone", "tokenizer", "cache")
 def export(
     config: RunConfig,
-    db: DbOption = None,
     sessions: Annotated[
         list[str] | None,
         typer.Option("--session", "-s", help="An id or its start. Repeatable; overrides filters."),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
-    since: Annotated[
-        str | None, typer.Option(help="Started on or after this date or time.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(help="Started up to this date or time.")] = None,
     only_errored: Annotated[
         bool, typer.Option("--only-errored", help="Ended in an error.")
     ] = False,
@@ -64,36 +64,50 @@ def export(
     """Write sessions as JSONL, one to a line. Without a filter, the latest."""
     if only_errored and only_completed:
         raise UsageError("--only-errored and --only-completed exclude each other.")
-    first, last = parse_bound(since, "--since"), parse_bound(until, "--until", end_of_day=True)
-    state = "errored" if only_errored else "completed" if only_completed else None
-    config = with_store(config, db)
+    states = _ERRORED if only_errored else _COMPLETED if only_completed else None
+    config = replace(with_input(config), ignored=(output,) if output else ())
+    if sessions:
+        config = replace(config, filters=Filters())
     if output and output.is_file() and _is_a_trace(output, config.inputs):
         raise UsageError(f"--output would overwrite the input {output}.")
-    from ctxrot_pipeline.stages.read.lookup import SessionIndex
     from ctxrot_pipeline.stages.read.secret_reads import withhold_secret_reads
     from ctxrot_pipeline.traces.export import export_line
 
     redactor = Redactor(config.redaction.patterns) if redact else None
-    index = SessionIndex(config, exclude=[output] if output else [])
-    if sessions:
-        entries = [index.find(wanted) for wanted in sessions]
-    elif everything or first or last or state:
-        entries = index.matching(first, last, state)
-    else:
-        entries = [index.find(None)]
+    wants_several = everything or states is not None or config.filters != Filters()
+    chosen = _chosen(config, sessions or ([] if wants_several else [None]), states)
     written: set[str] = set()
     with _opened(output) as stream:
         say((_REDACTION_NOTE if redact else _PRIVACY_WARNING, "yellow"), error=True)
-        for session in index.sessions(entries):
+        for session in chosen:
             if redact:
                 withhold_secret_reads(session, config.tools)
             stream.write(export_line(session, export_format, redactor))
             written.add(session.key)
-    warn_of_errors(index)
     say(
         f"Exported {counted(len(written), 'session')}{f' to {output}' if output else ''}.",
         error=True,
     )
+
+
+def _chosen(
+    config: RunConfig, wanted: Sequence[str | None], states: tuple[str, ...] | None
+) -> Iterator["Session"]:
+    """Those that are named or, with no name, all that pass the filters."""
+    from ctxrot_pipeline.stages.fleet.records import read_again
+    from ctxrot_pipeline.stages.fleet.session_search import find_session, keys_in_time_order
+
+    try:
+        with loaded(config) as fleet:
+            keys = [find_session(fleet, each) for each in wanted] or keys_in_time_order(fleet)
+            if states and not wanted:
+                state_of = dict(fleet.sessions.select("session_key", "terminal_state").rows())
+                keys = [key for key in keys if state_of[key] in states]
+            return read_again(fleet, keys)
+    except EmptyInputError:
+        if wanted:
+            raise
+        return iter(())
 
 
 def _is_a_trace(output: Path, inputs: tuple[Path, ...]) -> bool:
@@ -116,8 +130,12 @@ def _is_a_trace(output: Path, inputs: tuple[Path, ...]) -> bool:
 @contextmanager
 def _opened(output: Path | None) -> Iterator[IO[bytes]]:
     if output is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        try:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            drop_further_output(sys.stdout)
+            raise typer.Exit from None
         return
     try:
         with open_packed(output) as stream:

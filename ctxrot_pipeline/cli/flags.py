@@ -1,6 +1,7 @@
 """A command's flags, made from the declarations of the settings that it takes."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
@@ -11,10 +12,13 @@ from msgspec.inspect import BoolType, FloatType, IntType
 
 from ctxrot_pipeline.config.converting import SETTINGS
 from ctxrot_pipeline.config.declaring import Setting, shape_of
+from ctxrot_pipeline.config.resolving import OF_A_REPORT, only_given, resolve
+from ctxrot_pipeline.core.errors import UsageError
 
 Command = Callable[..., None]
 _PARSED_AS: dict[type, type] = {BoolType: bool, IntType: int, FloatType: float}
 _CONFIG = Setting(Path, None, "A TOML file of settings. Flags override it.", "--config", None)
+_DB = Setting(Path, None, "A store to read, such as ctxrot.db.", "--db -d", None)
 
 
 def every_flag(*, but: tuple[str, ...]) -> list[str]:
@@ -23,27 +27,34 @@ def every_flag(*, but: tuple[str, ...]) -> list[str]:
 
 def with_settings(
     *names: str,
-    whole_run: bool = False,
+    unused: tuple[str, ...] = OF_A_REPORT,
     renamed: Mapping[str, str] | None = None,
     defaults: Mapping[str, Any] | None = None,
 ) -> Callable[[Command], Command]:
-    """Give a command `--config` and these settings' flags. Its first parameter gets the result."""
+    """Give a command `--config` and these settings' flags. Its first parameter gets the result.
+
+    `unused` names the config file's settings that the command leaves alone.
+    """
     flags = {name: SETTINGS[name].flag for name in names} | dict(renamed or {})
     shown = {name: SETTINGS[name].default for name in flags} | dict(defaults or {})
     added = [
         *(_parameter(name, SETTINGS[name], flag, shown[name]) for name, flag in flags.items()),
         _parameter("config_file", _CONFIG, _CONFIG.flag, None),
     ]
+    if "inputs" in names:
+        added.insert(1, _parameter("db", _DB, _DB.flag, None))
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def configured(config_file: str | None = None, **options: Any) -> None:
-            from ctxrot_pipeline.config.resolving import only_given, resolve
-
+        def configured(
+            config_file: str | None = None, db: str | None = None, **options: Any
+        ) -> None:
             given = only_given({name: options.pop(_identifier(name), None) for name in flags})
+            if db is not None:
+                given["inputs"] = [_existing_store(db), *given.get("inputs", ())]
             spelling = {name: flag.split()[0] for name, flag in flags.items()}
             config = resolve(
-                given, config_file, whole_run=whole_run, defaults=defaults, spelling=spelling
+                given, config_file, unused=unused, defaults=defaults, spelling=spelling
             )
             command(config, **options)
 
@@ -56,6 +67,12 @@ def with_settings(
     return decorate
 
 
+def _existing_store(db: str) -> str:
+    if not os.path.exists(db):  # noqa: PTH110 - Path.exists raises on a forbidden folder
+        raise UsageError(f"There is no store at {db}; name one with --db, or traces with --input.")
+    return db
+
+
 def _identifier(name: str) -> str:
     return name.replace(".", "_")
 
@@ -66,7 +83,7 @@ def _parameter(name: str, setting: Setting, flag: str, default: Any) -> inspect.
     kind: Any = list[str] if repeats else _PARSED_AS.get(type(shape_of(setting.type)), str)
     option = typer.Option(
         *flag.split(),
-        help=setting.help + " Repeatable." * repeats,
+        help=f"{setting.help} Repeatable." if repeats else setting.help,
         metavar="PATH" if "Path" in str(setting.type) else None,
         show_default=bool(default) and ("yes" if default is True else str(default)),
     )

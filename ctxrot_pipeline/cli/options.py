@@ -1,19 +1,14 @@
 """Options that several commands share, and that are no settings."""
 
-import os
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_STORE, RunConfig
-from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.views.terminal.printing import say
+from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_STORE
 
-if TYPE_CHECKING:
-    from ctxrot_pipeline.stages.read.lookup import SessionIndex
+# The settings that the commands for one session take as flags.
+FOR_A_SESSION = ("inputs", "tokenizer", "context_window", "purposes", "redaction.enabled", "cache")
 
 DbOption = Annotated[
     Path | None,
@@ -41,27 +36,8 @@ ReportOption = Annotated[
     Path | None,
     typer.Option(
         "--report",
-        help="An output folder, whose cache shows where the session lies.",
+        help="A run's output folder. Its kept copies are read too, and its input by default.",
         show_default=str(DEFAULT_OUTPUT),
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-def with_store(config: RunConfig, db: Path | None) -> RunConfig:
-    """Add the store to the inputs. The default one counts only where nothing else is named."""
-    if db is None and config.inputs:
-        return config
-    db = db or DEFAULT_STORE
-    if not os.path.exists(db):  # noqa: PTH110 - Path.exists raises on a forbidden folder
-        raise UsageError(f"There is no store at {db}; name one with --db, or traces with --input.")
-    return replace(config, inputs=(db, *config.inputs))
-
-
-def warn_of_errors(index: "SessionIndex") -> None:
-    if errors := index.errors:
-        first = f"{errors[0].location}: {errors[0].message}"
-        say(
-            (f"The input has {counted(len(errors), 'error')}, such as {first}", "yellow"),
-            error=True,
-        )

@@ -7,6 +7,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 _ACTIVITIES = {
+    "wait": "Waiting for another command on this input",
+    "cut": "Finding the calls in the window",
+    "screen": "Publishing",
     "discover": "Finding traces",
     "tokenizer": "Loading the tokenizer",
     "read": "Reading and measuring",

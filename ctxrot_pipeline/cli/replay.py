@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
+from ctxrot_pipeline.cli.inputs import key_of, with_input
 from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.cli.run import execute
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.config.resolving import OF_A_REPORT
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.views.terminal.printing import console, print_table, say
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ _ON_WIDE_TERMINALS = ("Sessions", "Context tokens", "Compactions", "Cost")
 
 @with_settings(
     *("inputs", "output", "tokenizer", "context_window", "replay.policies", "replay.sweep"),
-    "replay.what_if",
+    *("replay.what_if", "cache"),
+    unused=(*OF_A_REPORT, "output"),
     defaults={"output": "ctxrot-replay"},
 )
 def replay(
@@ -39,12 +41,9 @@ def replay(
     """Show what policies and an agent's own settings would have saved. No model is called."""
     import msgspec
 
-    from ctxrot_pipeline.stages.read.narrowing import index_holding
-
-    if not config.inputs:
-        raise UsageError("Name the traces to replay with --input.")
+    config = with_input(config)
     config, output = replace(config, replay=replace(config.replay, enabled=True)), config.output
-    key = None if session is None else index_holding(session, config).find(session).key
+    key = None if session is None else key_of(session, config)
     result = execute(config)
     replayed = result.summary.replay
     if as_json or replayed is None:

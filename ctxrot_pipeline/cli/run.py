@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +11,7 @@ import typer
 from ctxrot_pipeline.cli import spending
 from ctxrot_pipeline.cli.exits import CHECK_FAILED
 from ctxrot_pipeline.cli.flags import every_flag, with_settings
+from ctxrot_pipeline.cli.inputs import with_input
 from ctxrot_pipeline.cli.options import NotifyOption
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _TOP_ADVICE = 3
 
 
-@with_settings(*every_flag(but=("schedule", "deep.verbose")), whole_run=True)
+@with_settings(*every_flag(but=("schedule", "deep.verbose")), unused=())
 def run(
     config: RunConfig,
     open_page: Annotated[
@@ -39,7 +39,8 @@ def run(
 ) -> None:
     """Read agent traces and write a fleet report. Without --input, look in the usual places."""
     spending.require_deep_for_dry_run(config)
-    config = config if config.inputs else _with_usual_places(config, quiet)
+    spending.require_named_input(config)
+    config = with_input(config, quiet=quiet, error=False)
     prefect = prefect or bool(config.dask)
     if prefect and api_key:
         raise UsageError("Prefect stores parameters as plain text; put the key in the environment.")
@@ -55,6 +56,8 @@ def run(
         print_summary(result, config.output)
         if config.publish:
             say("Published: ", (f"{config.publish.rstrip('/')}/report.html", "bold"))
+        if config.publish and config.report.content is None:
+            say(("It holds no trace text, since it is published; --content allows that.", "dim"))
     if open_page:
         open_report(result.output)
     if result.summary.gate_failures:
@@ -63,24 +66,6 @@ def run(
 
 def _warn(text: str) -> None:
     say((text, "yellow"), error=True)
-
-
-def _with_usual_places(config: RunConfig, quiet: bool) -> RunConfig:
-    from ctxrot_pipeline.inputs.usual_places import usual_places
-
-    if config.deep.enabled:
-        raise UsageError("A deep analysis sends traces to a model, so name them with --input.")
-    if not (places := usual_places()):
-        raise UsageError(
-            "No input was given, and no traces lie in the usual places: use --input, "
-            "or `input` in the config file."
-        )
-    if not quiet:
-        say("No input was given, so these are read:")
-        for tool, path in places:
-            say(f"  {tool:<15}", (path_text(path), "bold"))
-        say()
-    return replace(config, inputs=tuple(path for _, path in places))
 
 
 def open_report(output: Path, anchor: str | None = None) -> None:
@@ -102,7 +87,8 @@ def execute(
     from ctxrot_pipeline.runtime.executors import LocalExecutor
 
     with show_progress(quiet) as progress:
-        from ctxrot_pipeline.pipeline import checked, pipeline
+        from ctxrot_pipeline.checking import checked
+        from ctxrot_pipeline.pipeline import pipeline
         from ctxrot_pipeline.stages.deep.consent import Consent
 
         def ask(plan: "Plan") -> bool:
@@ -145,7 +131,7 @@ def print_summary(result: "RunResult", output: Path) -> None:
     _print_alerts(result)
     for caveat in report.caveats:
         say((caveat, "yellow"))
-    say("Report: ", (str(output / "report.html"), "bold"))
+    say("Report: ", (path_text(output / "report.html"), "bold"))
 
 
 def _print_alerts(result: "RunResult") -> None:

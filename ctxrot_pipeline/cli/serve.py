@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from ctxrot_pipeline.cli.flags import every_flag, with_settings
+from ctxrot_pipeline.cli.inputs import with_input
 from ctxrot_pipeline.cli.options import NotifyOption
-from ctxrot_pipeline.cli.spending import require_deep_for_dry_run
+from ctxrot_pipeline.cli.spending import require_deep_for_dry_run, require_named_input
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.views.terminal.printing import say
 
 
-@with_settings(*every_flag(but=("fresh", "deep.verbose")), whole_run=True)
+@with_settings(*every_flag(but=("fresh", "deep.verbose")), unused=())
 def serve(
     config: RunConfig,
     name: Annotated[
@@ -30,14 +31,15 @@ def serve(
     notify: NotifyOption = None,
 ) -> None:
     """Write the fleet report on a schedule, until stopped."""
-    from ctxrot_pipeline.pipeline import checked
+    from ctxrot_pipeline.checking import checked
     from ctxrot_pipeline.stages.deep.consent import Consent
     from ctxrot_pipeline.stages.deep.diagnose import require_ready
     from ctxrot_pipeline.views import digest
     from ctxrot_pipeline.views.digest.sending import require_addresses
 
     require_deep_for_dry_run(config)
-    config = checked(config)
+    require_named_input(config)
+    config = checked(with_input(config, error=False))
     addresses = digest.addresses(notify or None)
     require_addresses(addresses)
     # Each run inherits them from this process, so the server never sees them.

@@ -1,98 +1,60 @@
-"""`analyze`, `summary` and `tail`: one session at a time."""
+"""`analyze` and `summary`: one session at a time."""
 
-import json
-import time
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxrot_pipeline.cli.flags import with_settings
-from ctxrot_pipeline.cli.options import (
-    DbOption,
-    JsonOption,
-    ReportOption,
-    SessionOption,
-    warn_of_errors,
-    with_store,
-)
+from ctxrot_pipeline.cli.inputs import loaded, with_input
+from ctxrot_pipeline.cli.options import FOR_A_SESSION, JsonOption, ReportOption, SessionOption
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.views.terminal.printing import console, say
+from ctxrot_pipeline.views.terminal.printing import console, print_json
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.core.tables import AnalysedTables
 
-_POLL_SECONDS = 0.4
-_with_settings = with_settings("inputs", "tokenizer", "context_window")
+_TABLES_SHOWN = ("steps", "tool_calls", "findings", "tools", "spend")
 
 
-@_with_settings
+@with_settings(*FOR_A_SESSION)
 def analyze(
     config: RunConfig,
-    db: DbOption = None,
     session: SessionOption = None,
     as_json: JsonOption = False,
     report: ReportOption = None,
 ) -> None:
-    """Show one session's repetition, growth and tools, step by step."""
-    config = with_store(config, db)
-    tables = measured(config, session, report)
-    from ctxrot_pipeline.stages.fleet.in_memory import analysis_result
+    """Show one session's findings, repetition, growth and tools, step by step."""
+    tables = _tables_of(session, with_input(config, report))
+    from ctxrot_pipeline.views.ctxrot_result import analysis_result
     from ctxrot_pipeline.views.terminal import session as session_view
 
     if as_json:
-        print(json.dumps(analysis_result(tables), indent=2))
+        print_json(analysis_result(tables))
     else:
         console().print(
             *session_view.analysis(tables, config.thresholds, console().width), sep="\n"
         )
 
 
-@_with_settings
+@with_settings(*FOR_A_SESSION)
 def summary(
     config: RunConfig,
-    db: DbOption = None,
     session: SessionOption = None,
     as_json: JsonOption = False,
     report: ReportOption = None,
 ) -> None:
     """Print one session's figures."""
-    tables = measured(with_store(config, db), session, report)
+    tables = _tables_of(session, with_input(config, report))
     from ctxrot_pipeline.views.terminal import session as session_view
 
     if as_json:
         row = tables.sessions.row(0, named=True)
-        print(json.dumps(row, indent=2, default=lambda moment: moment.isoformat()))
+        times = {name: row[name] and row[name].isoformat() for name in ("started_at", "ended_at")}
+        print_json(row | times)
     else:
         console().print(session_view.overview(tables))
 
 
-@_with_settings
-def tail(config: RunConfig, db: DbOption = None, session: SessionOption = None) -> None:
-    """Follow calls as they are recorded, until Ctrl-C or, with --session, until it ends."""
-    config = with_store(config, db)
-    with suppress(KeyboardInterrupt):
-        from ctxrot_pipeline.views.terminal import session as session_view
-        from ctxrot_pipeline.views.terminal.following import Follower
+def _tables_of(wanted: str | None, config: RunConfig) -> "AnalysedTables":
+    with loaded(config) as fleet:
+        from ctxrot_pipeline.stages.fleet.session_search import find_session
 
-        follower = Follower(config, session)
-        say((f"Following {', '.join(map(str, config.inputs))}. Ctrl-C stops.", "dim"), error=True)
-        while not follower.is_done:
-            for update in follower.poll():
-                out = console()
-                for line in session_view.feed(
-                    update, config.thresholds, out.width, out.is_terminal
-                ):
-                    out.print(line, soft_wrap=True)
-            time.sleep(_POLL_SECONDS)
-
-
-def measured(config: RunConfig, wanted: str | None, report: Path | None = None) -> "AnalysedTables":
-    from ctxrot_pipeline.stages.fleet.in_memory import analysed, counter_for, measure_sessions
-    from ctxrot_pipeline.stages.read.narrowing import index_holding
-
-    index = index_holding(wanted, config, report)
-    tables = analysed(measure_sessions(index.pieces(index.find(wanted)), config), config)
-    warn_of_errors(index)
-    if reason := counter_for(config.tokenizer).fallback_reason:
-        say((f"Text was counted as characters / 4, since {reason}.", "yellow"), error=True)
-    return tables
+        return fleet.tables([find_session(fleet, wanted)], _TABLES_SHOWN)

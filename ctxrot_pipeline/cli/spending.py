@@ -70,3 +70,8 @@ def _described(plan: "Plan") -> Iterator[str]:
         yield f"That would cost roughly {likely}, and at most {at_most}."
     else:
         yield f"That would cost roughly {likely}."
+
+
+def require_named_input(config: RunConfig) -> None:
+    if config.deep.enabled and not config.inputs:
+        raise UsageError("A deep analysis sends traces to a model, so name them with --input.")

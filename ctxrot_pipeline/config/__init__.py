@@ -28,7 +28,7 @@ CONFIG_VERSION = 1
 MEGABYTE = 1024 * 1024
 CHARACTERS_PER_TOKEN = 4
 DEFAULT_OUTPUT = Path("ctxrot-report")
-# The folder within an output folder that holds the cache and the run's own files.
+# The folder within an output folder that holds its lock, its last runs and any kept copies.
 OWN_FOLDER = ".ctxrot"
 DEFAULT_STORE = Path("ctxrot.db")
 # For an analysis that somebody asks for in person, without naming a budget.
@@ -82,6 +82,9 @@ class Limits:
     excerpt_bytes: Bytes = setting(
         64 * MEGABYTE, "How much input is read again for a report's excerpts.", key="excerpt_mb"
     )
+    cache_bytes: Bytes = setting(
+        4096 * MEGABYTE, "Past this, the caches of other inputs are removed.", key="cache_mb"
+    )
     tokenizer_wait_seconds: float = 6.0
     # Exact scores cost the square of the size, so past these they become marked lower bounds.
     exact_similarity_characters: int = 50_000
@@ -110,9 +113,9 @@ class RecorderLimits:
 @dataclass(frozen=True)
 class Filters:
     since: datetime | None = setting(
-        None, "Only sessions from then on: a date, or 24h, 7d or 2w before the run.", "--since"
+        None, "Only calls from then on: a date, or 24h, 7d or 2w before now.", "--since"
     )
-    until: datetime | None = setting(None, "Only sessions that started by then.", "--until")
+    until: datetime | None = setting(None, "Only calls until then.", "--until")
     agents: Names = setting((), "Only sessions of this agent; * is a wildcard.", "--agent")
     models: Names = setting((), "Only sessions that called this model; takes * too.", "--model")
     tags: Names = setting((), "Only sessions with this tag: KEY=VALUE.", "--tag")
@@ -200,9 +203,12 @@ class DeepSettings:
 
 @dataclass(frozen=True)
 class ReportSettings:
-    content: bool = setting(True, "Allow trace text in the output.", "--content/--no-content")
+    content: bool | None = setting(
+        None,
+        "Allow trace text in the output; else only if it isn't published.",
+        "--content/--no-content",
+    )
     csv: bool = setting(False, "Also write the tables as CSV.", "--csv/--no-csv")
-    links: bool = setting(False, "Publish links that all switch at once.", "--links/--no-links")
 
 
 @dataclass(frozen=True)
@@ -285,6 +291,16 @@ class RunConfig:
     folder_tags: Name | None = setting(
         None, "Tag sessions by the folders below the input: team/person.", "--folder-tags"
     )
+    cache: Path | None = setting(
+        None, "The folder for the cache; else $CTXROT_CACHE, or your cache folder.", "--cache"
+    )
+    # Files within an input that are no input, such as the export that is being written.
+    ignored: tuple[Path, ...] = ()
+
+    @property
+    def shows_text(self) -> bool:
+        """Whether trace text may go into the output folder."""
+        return not self.publish if self.report.content is None else self.report.content
 
     def settings_for(self, model: str) -> ModelSettings:
         """Its prices and its window, each from its very name or else the first pattern with one."""

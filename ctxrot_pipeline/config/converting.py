@@ -23,7 +23,7 @@ Values = dict[str, Any]
 PURPOSES = ("run", "evaluation", "judge", "optimisation")
 SETTINGS = declared(RunConfig)
 # Settings of earlier releases. Config files and stored deployments may still state them.
-_RETIRED = {"thresholds.full_context_tokens"}
+_RETIRED = {"thresholds.full_context_tokens", "report.links"}
 _LONGEST_SPAN = timedelta(days=36_500)
 _TAG_NAME = re.compile(r"[^\W_]+([_.-][^\W_]+)*")
 _DESTINATION = re.compile(rf"({'|'.join(BUCKET_SCHEMES)})://[^/]|file:///")

@@ -11,24 +11,23 @@ from ctxrot_pipeline.config.converting import SETTINGS, Values, config_of, conve
 from ctxrot_pipeline.config.file import file_values
 from ctxrot_pipeline.core.errors import UsageError
 
-# What a fleet run reads and where it goes. Other commands leave these in the file unused.
-WHOLE_RUN = (
-    *("inputs", "output", "outcomes", "dask", "filters", "gate", "schedule"),
-    *("keep", "publish", "report_url", "folder_tags"),
-)
+# The file's settings for a report of the fleet. A command that makes none leaves them unused.
+OF_A_REPORT = ("dask", "filters", "gate", "schedule", "keep", "publish", "report_url")
 
 
 def resolve(
     given: Mapping[str, Any],
     file: str | PathLike[str] | None = None,
     *,
-    whole_run: bool = False,
+    unused: tuple[str, ...] = OF_A_REPORT,
     defaults: Mapping[str, Any] | None = None,
     spelling: Mapping[str, str] | None = None,
 ) -> RunConfig:
-    """`given` is by dotted name. `defaults` are those of one command, where it has its own."""
+    """`given` is by dotted name, and `unused` names the file's settings that don't apply.
+
+    `defaults` are those of one command, where it has its own.
+    """
     stated = {**file_values(Path(file)), "config_file": file} if file else {}
-    unused: tuple[str, ...] = () if whole_run else WHOLE_RUN
     # A cron line and an interval exclude each other, so either replaces the file's schedule.
     if any(name.startswith("schedule.") for name in given):
         unused += ("schedule",)

@@ -12,6 +12,10 @@ class NothingToReportError(UsageError):
     """The input holds no session, so there is no work worth resuming either."""
 
 
+class EmptyInputError(NothingToReportError):
+    """Nothing is wrong with the input: no session has been recorded in it yet."""
+
+
 def require_known(place: str, keys: Iterable[object], known: Collection[str]) -> None:
     """Raises `ValueError` at a misspelt setting, which would otherwise do nothing."""
     for key in keys:

@@ -1,6 +1,7 @@
 """Reading the ways that traces and people write a moment in time."""
 
 import re
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -12,6 +13,28 @@ _EPOCH_TEXT = re.compile(r"\d{9,19}(\.\d+)?", re.ASCII)
 _LARGEST_EPOCH_SECONDS = 1e11
 _SPAN = re.compile(r"\s*(\d{1,7}(?:\.\d+)?)\s*([smhdw])\s*", re.ASCII)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of time with both its ends, either of which may be open."""
+
+    since: datetime | None
+    until: datetime | None
+
+    @property
+    def first(self) -> datetime:
+        return as_utc(self.since or datetime.min.replace(tzinfo=UTC))
+
+    @property
+    def last(self) -> datetime:
+        return as_utc(self.until or datetime.max.replace(tzinfo=UTC))
+
+    def holds(self, moment: datetime | None) -> bool:
+        """An unknown moment lies only in the window that has no ends."""
+        if moment is None:
+            return self.since is None and self.until is None
+        return self.first <= moment <= self.last
 
 
 def parse_time(value: object, zone: tzinfo = UTC) -> datetime | None:
@@ -74,13 +97,6 @@ def time_zone(name: str | None) -> ZoneInfo:
     if name and name.lower() not in known:
         raise UsageError(f"The time zone {name!r} is unknown; give a name such as Europe/Paris.")
     return ZoneInfo(known[name.lower()] if name else "UTC")
-
-
-def is_within(moment: datetime | None, since: datetime | None, until: datetime | None) -> bool:
-    """An unknown moment is within no range that has an end."""
-    if moment is None:
-        return since is None and until is None
-    return (since or moment) <= moment <= (until or moment)
 
 
 def _from_epoch(number: float) -> datetime | None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from ctxrot_pipeline.core.replacing import replacing
+from ctxrot_pipeline.core.files import replacing
 from ctxrot_pipeline.core.urls import url_of
 
 if sys.version_info >= (3, 14):

@@ -44,7 +44,7 @@ def fleet_report(
     def settings() -> RunConfig:
         inputs = inputs_file and inputs_in(inputs_file)
         given = stated(config or {}) | only_given({"dask": dask, "inputs": inputs})
-        return resolve(given, config_file, whole_run=True)
+        return resolve(given, config_file, unused=())
 
     return run_and_announce(settings)
 

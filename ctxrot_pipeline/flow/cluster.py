@@ -10,12 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ctxrot_pipeline.config import OWN_FOLDER, RunConfig
+from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.files import remove, write_atomically
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
 from ctxrot_pipeline.flow.executor import PrefectExecutor, as_task
-from ctxrot_pipeline.inputs.copies import kept_folder, mirror_folder
+from ctxrot_pipeline.inputs.copies import kept_folder
+from ctxrot_pipeline.runtime.cache.folders import InputCache
 from ctxrot_pipeline.runtime.cache.versions import code_version
 from ctxrot_pipeline.runtime.executors import POLL_SECONDS
 from ctxrot_pipeline.runtime.workers import Result, collecting_seldom
@@ -85,8 +87,9 @@ class DaskExecutor(PrefectExecutor):
         threads: dict[str, int] = self._runner.client.nthreads()
         if new := sorted(threads.keys() - self._checked):
             # A folder of the same name on the worker's own disk would lack this file.
-            probe = self._config.output / OWN_FOLDER / "scratch" / uuid.uuid4().hex
-            probe.touch()
+            probe = InputCache.of(self._config).folder / "probe" / uuid.uuid4().hex
+            remove(probe.parent)
+            write_atomically(probe, b"")
             answers = self._runner.client.run(
                 _objection,
                 _read_by_workers(self._config),
@@ -110,7 +113,7 @@ class DaskExecutor(PrefectExecutor):
 
 def _read_by_workers(config: RunConfig) -> list[Path]:
     """The flow downloads a bucket's objects, so workers need neither its driver nor its keys."""
-    copies = (mirror_folder(config.output), kept_folder(config.output))
+    copies = (InputCache.of(config).mirror, kept_folder(config.output))
     return [path for path in (*config.inputs, *copies) if not url_of(path) and path.exists()]
 
 
@@ -136,7 +139,8 @@ def _objection(inputs: Sequence[Path], probe: Path, code: list[int]) -> str | No
             return f"can't see the input {path_text(path)}, which must be on a shared file system"
     if not os.access(probe, os.W_OK):
         return (
-            f"can't write to {path_text(probe.parents[2])}, which must be on a shared file system"
+            f"can't write to the cache in {path_text(probe.parents[3])}; "
+            "give --cache a folder on a shared file system"
         )
     return None
 

@@ -7,30 +7,27 @@ from typing import Any
 
 import msgspec
 
-from ctxrot_pipeline.config import OWN_FOLDER, RunConfig
+from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.files import make_private, write_atomically
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
 from ctxrot_pipeline.flow.running import for_the_server
+from ctxrot_pipeline.runtime.cache.folders import explaining_cache_faults, private_folder
 from ctxrot_pipeline.runtime.cache.memo import digest
-from ctxrot_pipeline.runtime.workspace import write_atomically
 
 # The server refuses parameters of more than 512 KB, as JSON. This leaves room for the others.
 _INPUTS_BYTES = 128 * 1024
 
 
 def parameters_of(config: RunConfig) -> dict[str, Any]:
-    """A long list of inputs goes to a file in the output folder, which every run can reach."""
+    """A long list of inputs goes to a file beside the cache, which every run can reach."""
     config, listed = for_the_server(config), json.dumps(list(map(_text, config.inputs))).encode()
     if len(listed) <= _INPUTS_BYTES:
         return {"config": config}
-    path = config.output / OWN_FOLDER / f"inputs-{digest(listed):016x}.json"
-    try:
+    with explaining_cache_faults(config):
+        path = make_private(private_folder(config)) / f"inputs-{digest(listed):016x}.json"
         write_atomically(path, listed)
-    except OSError as error:
-        raise UsageError(
-            f"The output folder {config.output} can't be written: {error.strerror}."
-        ) from None
     return {"config": replace(config, inputs=()), "inputs_file": path}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from prefect import get_run_logger
 
+from ctxrot_pipeline.checking import checked
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.resolving import changed_values, resolve, table_values
 from ctxrot_pipeline.core.errors import UsageError
@@ -16,7 +17,7 @@ from ctxrot_pipeline.flow.announcing import announce, undelivered
 from ctxrot_pipeline.flow.cluster import dask_executor
 from ctxrot_pipeline.flow.crashes import clear_earlier_runs
 from ctxrot_pipeline.flow.executor import PrefectExecutor
-from ctxrot_pipeline.pipeline import checked, pipeline
+from ctxrot_pipeline.pipeline import pipeline
 from ctxrot_pipeline.stages.deep.consent import Consent
 from ctxrot_pipeline.views.digest import addresses, with_digest
 from ctxrot_pipeline.views.digest.sending import send

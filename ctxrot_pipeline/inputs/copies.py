@@ -14,8 +14,6 @@ from ctxrot_pipeline.config import OWN_FOLDER
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
 
-PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
-
 
 @dataclass(frozen=True, slots=True)
 class Source:
@@ -29,12 +27,8 @@ class Source:
         return cls(path, path_text(path))
 
 
-def mirror_folder(output: Path) -> Path:
-    return output / OWN_FOLDER / "cache" / "mirror"
-
-
 def kept_folder(output: Path) -> Path:
-    """Outside the cache, since it can't be made again."""
+    """Not in the cache, since it can't be made again."""
     return output / OWN_FOLDER / "kept"
 
 
@@ -42,16 +36,8 @@ def copy_in(folder: Path, name: str) -> Path:
     return folder / xxhash.xxh3_128_hexdigest(name.encode(errors="backslashreplace"))
 
 
-def make_private(folder: Path) -> None:
-    folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
-    # A cache that was restored from an archive may have lost its permissions.
-    if folder.stat().st_mode & 0o777 != _PRIVATE_FOLDER:
-        folder.chmod(_PRIVATE_FOLDER)
-
-
-def source_of(name: str, output: Path, mirror: Path | None = None) -> Source:
+def source_of(name: str, output: Path, mirror: Path) -> Source:
     """What holds the file of this name: itself, an archive, or a copy of either."""
-    mirror = mirror or mirror_folder(output)
     for each in (name, *map(path_text, Path(name).parents)):
         first = copy_in(mirror, each) if url_of(each) else Path(each)
         for path in (first, copy_in(kept_folder(output), each)):
@@ -60,7 +46,7 @@ def source_of(name: str, output: Path, mirror: Path | None = None) -> Source:
     return Source(Path(name), name)
 
 
-class Places:
+class InputRoots:
     """Tells whether a name is one of some inputs, or lies within one."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:

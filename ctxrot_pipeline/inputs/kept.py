@@ -18,14 +18,14 @@ import xxhash
 from msgspec.structs import replace
 
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.files import PRIVATE_FILE, make_private, remove, write_atomically
 from ctxrot_pipeline.core.problems import Code, Location, Problem
 from ctxrot_pipeline.core.unpacking import BUFFER_BYTES, is_compressed, path_text, up_to
 from ctxrot_pipeline.inputs.archives import is_zip
-from ctxrot_pipeline.inputs.copies import PRIVATE_FILE, Places, Source, copy_in, make_private
+from ctxrot_pipeline.inputs.copies import InputRoots, Source, copy_in
 from ctxrot_pipeline.inputs.pieces import plain_file
 from ctxrot_pipeline.inputs.sqlite import is_plain_database, read_database
 from ctxrot_pipeline.inputs.stamps import stamp_of
-from ctxrot_pipeline.runtime.workspace import remove, write_atomically
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -48,14 +48,14 @@ class _Record(_Versioned):
     checksum: str | None
 
 
-def outliving(
+def renew_copies(
     folder: Path, present: Sequence[Source], inputs: Sequence[Path], keep: timedelta | None
 ) -> list[Source | Problem]:
-    """The copies of these inputs' deleted files. Expired ones go even where `keep` is None."""
+    """Removes expired copies, and gives those of deleted files, or none where `keep` is None."""
     if not folder.is_dir():
         return []
     make_private(folder)
-    places, now = Places(inputs if keep is not None else ()), datetime.now(UTC)
+    places, now = InputRoots(inputs if keep is not None else ()), datetime.now(UTC)
     records, damaged = {}, []
     for path in sorted(folder.glob("*.json")):
         record = _record_at(path)
@@ -79,11 +79,11 @@ def outliving(
     return [*deleted, *damaged]
 
 
-def outliving_as_they_lie(
+def copies_of_deleted(
     folder: Path, present: Sequence[Source], inputs: Sequence[Path]
 ) -> list[Source]:
-    """The same copies, with nothing written or removed."""
-    places, now = Places(inputs), datetime.now(UTC)
+    """The copies of these inputs' deleted files. Nothing is written or removed."""
+    places, now = InputRoots(inputs), datetime.now(UTC)
     found = filter(None, map(_record_at, folder.glob("*.json")))
     records = {each.source: each for each in found if each.source in places and each.expires > now}
     return _absent(folder, records, present)[0]
@@ -198,7 +198,7 @@ def _record_at(path: Path) -> _Record | None:
 
 
 def _write(folder: Path, record: _Record) -> None:
-    write_atomically(_record_path(folder, record.source), msgspec.json.encode(record))
+    write_atomically(_record_path(folder, record.source), msgspec.json.encode(record), PRIVATE_FILE)
 
 
 def _drop_unrecorded(folder: Path) -> None:

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ctxrot_pipeline.core.files import PRIVATE_FILE, make_private, remove
 from ctxrot_pipeline.core.problems import Code, Location, Problem
 from ctxrot_pipeline.core.urls import url_of
-from ctxrot_pipeline.inputs.copies import PRIVATE_FILE, Places, Source, copy_in, make_private
+from ctxrot_pipeline.inputs.copies import InputRoots, Source, copy_in
 from ctxrot_pipeline.inputs.files import SQLITE_SIDECARS, is_clutter
 from ctxrot_pipeline.runtime.buckets import (
     cause_of,
@@ -21,7 +22,6 @@ from ctxrot_pipeline.runtime.buckets import (
     require_driver,
     transfer_all,
 )
-from ctxrot_pipeline.runtime.workspace import remove
 
 # These are about one object. Any other error would meet the rest too, and so stops the run.
 _OF_ONE_OBJECT = ("AccessDenied", "403", "InvalidObjectState", "NoSuchKey", "FileNotFoundError")
@@ -52,8 +52,8 @@ def mirrored(
     for path in inputs:
         if url := url_of(path):
             # A report that is published within an input is no trace.
-            is_within = published and published in Places([path])
-            left_out = Places([Path(published)] if published and is_within else [])
+            is_within = published and published in InputRoots([path])
+            left_out = InputRoots([Path(published)] if published and is_within else [])
             objects |= {o.copy.name: o for o in _listed(url, folder) if o.copy.name not in left_out}
     if not objects:
         remove(folder)

@@ -1,17 +1,15 @@
-"""The tables in other forms: without trace text, and as CSV that a spreadsheet won't run."""
+"""What --no-content leaves out."""
 
-from pathlib import Path
+import re
 
 import polars as pl
 
-from ctxrot_pipeline.core.display import printable
+from ctxrot_pipeline.privacy.redaction import REDACTED
 
-_STARTS_A_FORMULA = r"^\s*[=+\-@＝＋－＠]"  # noqa: RUF001 - spreadsheets take the wide forms too
-# Some spreadsheets split a row at semicolons, whatever its quotes.
-_FORMULA_WITHIN = r";(\s*[=+\-@])"
-_ACTIVE = r"[\p{Cc}\u{2028}\u{2029}\u{202a}-\u{202e}\u{2066}-\u{2069}]"
+# To the end, since a path may have spaces in it.
+_FROM_A_PATH = re.compile(r"""(?<![^\s=:"'(/])(?<!:/)(?:~?/[^/\s]++/|[A-Za-z]:\\)(?s:.*)""")
 _TRACE_TEXT = {
-    "sessions": ("working_directory",),
+    "sessions": ("working_directory", "title"),
     "findings": ("path",),
     "tool_calls": ("program",),
     "file_accesses": ("path",),
@@ -27,20 +25,13 @@ def without_content(name: str, table: pl.LazyFrame) -> pl.LazyFrame:
         table = table.with_columns(reason=pl.when(pl.col("status") != "failed").then("reason"))
     types = table.collect_schema()
     return table.with_columns(
-        pl.lit(None, types[each]).alias(each) for each in _TRACE_TEXT.get(name, ())
+        pl.lit(None, types[each]).alias(each) for each in _TRACE_TEXT.get(name, ()) if each in types
     )
 
 
-def write_csv(table: pl.LazyFrame, path: Path) -> None:
-    lists = pl.col(pl.List(pl.String), pl.List(pl.Int64))
-    flat = table.with_columns(lists.cast(pl.List(pl.String)).list.join(" | "))
-    inert = pl.col(pl.String).map_batches(_inert, pl.String, is_elementwise=True)
-    flat.with_columns(inert).sink_csv(path)
+def numbered_inputs(count: int) -> list[str]:
+    return [f"input {number}" for number in range(1, count + 1)]
 
 
-def _inert(column: pl.Series) -> pl.Series:
-    active = column.filter(column.str.contains(_ACTIVE)).unique()
-    column = column.replace({text: printable(text) for text in active})
-    return column.str.replace(f"({_STARTS_A_FORMULA})", "'${1}").str.replace_all(
-        _FORMULA_WITHIN, ";'${1}"
-    )
+def without_paths(text: str) -> str:
+    return _FROM_A_PATH.sub(REDACTED, text)

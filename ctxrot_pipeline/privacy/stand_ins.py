@@ -1,17 +1,17 @@
-"""What the published tables show in place of a secret, or of a name that may not be shared."""
+"""What the tables show in place of a secret, or of a name that may not be shared."""
 
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import cached_property
 from typing import TypeVar
 
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import Tables, collected
+from ctxrot_pipeline.privacy.no_content import without_content, without_paths
 from ctxrot_pipeline.privacy.redaction import REDACTED
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
@@ -24,7 +24,7 @@ _OUR_WORDS = {
     *("compaction_source", "scope", "effect", "stopped_by", "role", "part", "kind", "policy"),
     *("not_replayable", "status", "code"),
 }
-# Within a family, a value has one alias in all tables. Files come first, since ids may name them.
+# A value has one stand-in in all columns of a family. Files come first, since ids may name them.
 _FAMILIES = {
     "file": ("source_file", "file"),
     "session": ("session_id",),
@@ -32,7 +32,7 @@ _FAMILIES = {
     "pointer": ("source_pointer", "pointer"),
     "id": ("call_id", "provider_call_id", "example", "model", "priced_as"),
     **{name: (name,) for name in ("project", "repository", "branch", "tags")},
-    "sentence": ("evidence", "remedy", "message", "reason", "report"),
+    "sentence": ("evidence", "remedy", "message", "reason", "report", "title"),
 }
 _FAMILY_OF = {column: family for family, columns in _FAMILIES.items() for column in columns}
 _OF_IDS = ("file", "session", "thread", "pointer", "id")
@@ -42,36 +42,40 @@ _ROWS_AT_ONCE = 250_000
 _SEPARATOR = re.compile(r"[/\\]")
 _POSITION = re.compile(r":\d+$")
 _OPAQUE = re.compile(r"(?:agent-)?(?=.*\d)[0-9a-f-]{7,}")
-# To the end, since a path may have spaces in it.
-_FROM_A_PATH = re.compile(r"""(?<![^\s=:"'(/])(?<!:/)(?:~?/[^/\s]++/|[A-Za-z]:\\)(?s:.*)""")
 _NO_FIELD_NAME = re.compile(r"(?<=/sessions/)[^/]+|(?<=/)(?![\w-]*(?:/|$))[^/]+")
 
 
 class StandIns:
-    """For one run. Values that differ get aliases that differ, so joins and counts still hold."""
+    """Values that differ get stand-ins that differ, so joins and counts still hold."""
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, hides_names: bool) -> None:
         self._redactor = config.redaction.redactor()
         self._hints = {is_id: self._redactor.hints(is_id) for is_id in (True, False)}
-        self._hides_names = not config.report.content
+        self._hides_names = hides_names
         # By family, each value that was looked at, with what stands for it.
         self.shown: dict[str, dict[str, str]] = defaultdict(dict)
         self._uses: Counter[tuple[str, str]] = Counter()
         self._parts_of_paths: set[str] = set()
         self._tags: dict[tuple[str, str], str] = {}
 
-    def replacements(self, table: pl.LazyFrame) -> list[pl.Expr]:
-        """One for each column that has something to hide."""
+    def redacted(self, table_name: str, table: pl.LazyFrame) -> pl.LazyFrame:
+        """Goes through the table once, to find what it has to hide."""
+        if self._hides_names:
+            table = without_content(table_name, table)
         columns = _from_traces(table.collect_schema())
+        if not columns:
+            return table
         suspects: dict[str, set[str]] = {name: set() for name in columns}
-        for rows in _slices(table.select(columns)):
+        for rows in table.select(columns).collect_batches(chunk_size=_ROWS_AT_ONCE):
             for name, value in self._suspects(rows):
                 suspects[name].add(value)
         changes = {
             name: self._changes(_family(name), suspects[name])
             for name in sorted(columns, key=lambda name: _family(name) != "file")
         }
-        return [pl.col(name).replace(shown) for name, shown in changes.items() if shown]
+        return table.with_columns(
+            pl.col(name).replace(shown) for name, shown in changes.items() if shown
+        )
 
     def undone(self, tables: SomeTables) -> SomeTables:
         """For reading a session's text from its source again."""
@@ -79,17 +83,18 @@ class StandIns:
         return replace(tables, **{name: self.restored(getattr(tables, name)) for name in names})
 
     def restored(self, table: pl.DataFrame) -> pl.DataFrame:
+        by_family = self._originals
         columns = [
             pl.col(name).replace(originals)
             for name in _from_traces(table.schema)
-            if (originals := self._originals.get(_family(name)))
+            if (originals := by_family.get(_family(name)))
         ]
         return table.with_columns(columns) if columns else table
 
-    @cached_property
+    @property
     def _originals(self) -> dict[str, dict[str, str]]:
         return {
-            family: {alias: value for value, alias in shown.items() if alias != value}
+            family: {stand_in: value for value, stand_in in shown.items() if stand_in != value}
             for family, shown in self.shown.items()
             if family != "sentence"
         }
@@ -117,10 +122,10 @@ class StandIns:
     def _changes(self, family: str, values: set[str]) -> dict[str, str]:
         shown = self.shown[family]
         for value in sorted(values - shown.keys()):
-            shown[value] = self._alias(family, value)
+            shown[value] = self._stand_in(family, value)
         return {value: shown[value] for value in values if shown[value] != value}
 
-    def _alias(self, family: str, value: str) -> str:
+    def _stand_in(self, family: str, value: str) -> str:
         if family == "thread" and value == MAIN_THREAD:
             return value
         if self._hides_names:
@@ -145,8 +150,9 @@ class StandIns:
 
     def _without_paths(self, family: str, value: str) -> str:
         """A local model or a tag may be a path, and so may a trace's own key in a pointer."""
-        pattern = _NO_FIELD_NAME if family == "pointer" else _FROM_A_PATH
-        return pattern.sub(REDACTED, value) if self._hides_names else value
+        if not self._hides_names:
+            return value
+        return _NO_FIELD_NAME.sub(REDACTED, value) if family == "pointer" else without_paths(value)
 
     def _distinct(self, family: str, blanked: str) -> str:
         number = self._next(family, blanked) if REDACTED in blanked else 1
@@ -168,15 +174,6 @@ def _from_traces(schema: pl.Schema) -> list[str]:
 
 def _family(column: str) -> str:
     return _FAMILY_OF.get(column, "name")
-
-
-def _slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    start = 0
-    while (rows := collected(table.slice(start, _ROWS_AT_ONCE))).height:
-        yield rows
-        if rows.height < _ROWS_AT_ONCE:
-            return
-        start += _ROWS_AT_ONCE
 
 
 def _names_in(path: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Self
 
 from ctxrot_pipeline.config import DEFAULT_STORE
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.times import is_within, parse_bound, parse_time
+from ctxrot_pipeline.core.times import Window, parse_bound, parse_time
 from ctxrot_pipeline.inputs.sqlite import LOCK_WAIT_SECONDS, Query, Result, read_database
 from ctxrot_pipeline.recorder.writer import flush_writers
 from ctxrot_pipeline.traces.store import layout
@@ -76,7 +76,7 @@ class CtxRotStore:
         first, last = parse_bound(since, "since"), parse_bound(until, "until", end_of_day=True)
 
         def is_wanted(row: sqlite3.Row) -> bool:
-            is_in_range = is_within(parse_time(row["started_at"]), first, last)
+            is_in_range = Window(first, last).holds(parse_time(row["started_at"]))
             return is_in_range and terminal_state in (None, row["terminal_state"])
 
         query = "SELECT * FROM sessions ORDER BY started_at, rowid"

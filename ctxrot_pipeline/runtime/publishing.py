@@ -1,15 +1,14 @@
 """Making a finished run the one that readers of the output folder see.
 
 `.ctxrot/current` switches to the whole run in one step. The published names are plain files, each
-replaced in one step, or on request links through `current`.
+replaced in one step.
 """
 
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import msgspec
 
 from ctxrot_pipeline.config import OWN_FOLDER
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.files import remove, write_atomically
 from ctxrot_pipeline.core.tables import FleetTables
 from ctxrot_pipeline.runtime.workspace import (
     CHARTS_FOLDER,
@@ -24,8 +24,6 @@ from ctxrot_pipeline.runtime.workspace import (
     SESSIONS_FOLDER,
     SUMMARY_FILE,
     Workspace,
-    remove,
-    write_atomically,
 )
 
 _CURRENT, _RUNS, _LIST = "current", "runs", "files.json"
@@ -60,91 +58,59 @@ def keep_summary(output: Path) -> None:
             write_atomically(kept, (output / SUMMARY_FILE).read_bytes())
 
 
-def publish(workspace: Workspace, use_links: bool) -> None:
+def publish(workspace: Workspace) -> None:
     names = _names_in(workspace.staged)
     earlier = _require_ours(workspace, names)
     for folder in {(workspace.output / name).parent for name in names}:
         folder.mkdir(exist_ok=True)
-    _flush_new(workspace, names)
+    _flush_all(workspace, names)
     # Listed first, so that whatever a crash leaves is known for ours.
     _write_list(workspace, names | earlier)
     in_order = sorted(names, key=lambda name: (_LAST.index(name) if name in _LAST else -1, name))
     if not _can_link(workspace):
-        for name in _changed(workspace.staged, workspace.output, in_order):
+        for name in in_order:
             (workspace.staged / name).replace(workspace.output / name)
         remove(workspace.own / _CURRENT)
         remove(workspace.own / _RUNS)
-    elif use_links:
-        _as_links(workspace, in_order)
     else:
-        _as_files(workspace, in_order)
+        _switch_and_replace(workspace, in_order)
     for name in earlier - names:
         (workspace.output / name).unlink(missing_ok=True)
     _write_list(workspace, names)
     keep_summary(workspace.output)
 
 
-def _as_files(workspace: Workspace, names: list[str]) -> None:
+def forget_previous_run(workspace: Workspace) -> None:
+    _remove_runs(workspace, but={workspace.run_id})
+
+
+def _switch_and_replace(workspace: Workspace, names: list[str]) -> None:
     """All that can fail for lack of room comes before the first file is replaced."""
-    names = _changed(workspace.staged, workspace.output, names)
     drafts = [workspace.scratch / f"draft-{number}" for number in range(len(names))]
     for name, draft in zip(names, drafts, strict=True):
         try:
             draft.hardlink_to(workspace.staged / name)
         except OSError:
             _flush(shutil.copyfile(workspace.staged / name, draft))
-    with _made_current(workspace):
-        for name, draft in zip(names, drafts, strict=True):
-            draft.replace(workspace.output / name)
-
-
-def _as_links(workspace: Workspace, names: list[str]) -> None:
-    def link(name: str) -> None:
-        _link(workspace, workspace.output / name, workspace.own / _CURRENT / name)
-
-    for name in names:
-        if not os.path.lexists(workspace.output / name):
-            link(name)
-    with _made_current(workspace):
-        for name in names:
-            link(name)
-
-
-@contextmanager
-def _made_current(workspace: Workspace) -> Iterator[None]:
-    """Old runs are cleared away afterwards, so that this doesn't hold up the new files."""
-    runs, current = workspace.own / _RUNS, workspace.own / _CURRENT
-    runs.mkdir(exist_ok=True)
+    current, link = workspace.own / _CURRENT, workspace.scratch / "link"
     previous = current.resolve().name
-    run = workspace.staged.rename(runs / workspace.run_id)
+    (workspace.own / _RUNS).mkdir(exist_ok=True)
+    link.symlink_to(Path(_RUNS, workspace.run_id), target_is_directory=True)
+    workspace.staged.rename(workspace.own / _RUNS / workspace.run_id)
     if not current.is_symlink():
         # A copy of the folder that followed its links has a folder here.
         remove(current)
-    _link(workspace, current, run)
-    yield
+    link.replace(current)
+    for name, draft in zip(names, drafts, strict=True):
+        draft.replace(workspace.output / name)
     # The previous run stays for whoever is still reading it.
-    for other in runs.iterdir():
-        if other.name not in (run.name, previous):
-            remove(other)
+    _remove_runs(workspace, but={workspace.run_id, previous})
 
 
-def _link(workspace: Workspace, path: Path, target: Path) -> None:
-    text = os.path.relpath(target, path.parent.resolve())
-    if not (path.is_symlink() and str(path.readlink()) == text):
-        (draft := workspace.scratch / "link").symlink_to(text, target.is_dir())
-        draft.replace(path)
-
-
-def _changed(run: Path, other: Path, names: Iterable[str]) -> list[str]:
-    """Leaves out the hard links to one cached file, which most runs share with the last."""
-
-    def is_shared(name: str) -> bool:
-        with suppress(OSError):
-            ours, theirs = (run / name).lstat(), (other / name).lstat()
-            return ours.st_nlink > 1 and os.path.samestat(ours, theirs)
-        return False
-
-    return [name for name in names if not is_shared(name)]
+def _remove_runs(workspace: Workspace, but: set[str]) -> None:
+    for run in (workspace.own / _RUNS).glob("*"):
+        if run.name not in but:
+            remove(run)
 
 
 def _can_link(workspace: Workspace) -> bool:
@@ -174,6 +140,7 @@ def _require_ours(workspace: Workspace, names: set[str]) -> set[str]:
 
 
 def _is_our_link(output: Path, name: str) -> bool:
+    """Earlier releases could publish links through `current`."""
     path = output / name
     return path.is_symlink() and path.readlink().as_posix().endswith(
         f"{OWN_FOLDER}/{_CURRENT}/{name}"
@@ -197,11 +164,10 @@ def _write_list(workspace: Workspace, names: set[str]) -> None:
     write_atomically(workspace.own / _LIST, msgspec.json.encode(sorted(names)))
 
 
-def _flush_new(workspace: Workspace, names: set[str]) -> None:
+def _flush_all(workspace: Workspace, names: set[str]) -> None:
     """Together, since a disk commits many files in about the time that it takes for one."""
-    new = _changed(workspace.staged, workspace.own / _CURRENT, names)
     with ThreadPoolExecutor(_FLUSHED_AT_ONCE) as pool:
-        list(pool.map(_flush, (workspace.staged / name for name in new)))
+        list(pool.map(_flush, (workspace.staged / name for name in names)))
 
 
 def _flush(path: Path) -> None:

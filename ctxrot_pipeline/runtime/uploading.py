@@ -48,8 +48,7 @@ def upload(output: Path, names: list[str], url: str) -> None:
         def put(name: str) -> None:
             kind = _TYPES.get(Path(name).suffix, "application/octet-stream")
             options = {"ContentType": kind} if is_s3 else {}
-            # A link would be copied as a link.
-            storage.put_file(str((output / name).resolve()), f"{root}/{name}", **options)
+            storage.put_file(str(output / name), f"{root}/{name}", **options)
 
         def write_list(files: set[str]) -> None:
             data = msgspec.json.encode(_Published(FORMAT_VERSION, sorted(files)))

@@ -126,7 +126,7 @@ def collect_seldom() -> None:
 
 
 def collecting_seldom(job: Callable[[], Result]) -> Result:
-    """The same for one job, in a process that is someone else's."""
+    """Runs the job with fewer garbage collections, and then puts the usual rate back."""
     collect_seldom()
     try:
         return job()

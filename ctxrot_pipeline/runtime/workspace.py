@@ -1,7 +1,6 @@
-"""The output folder: its lock, and the places within it for the cache and for each run."""
+"""The output folder: its lock, and the places within it for each run."""
 
 import os
-import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,11 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from ctxrot_pipeline.config import OWN_FOLDER
 from ctxrot_pipeline.core.errors import NothingToReportError, UsageError
-from ctxrot_pipeline.core.replacing import replacing
+from ctxrot_pipeline.core.files import DRAFTS, remove, write_atomically
+from ctxrot_pipeline.core.unpacking import path_text
 
 SUMMARY_FILE = "summary.json"
 CHARTS_FOLDER = "charts"
@@ -22,8 +21,6 @@ SESSIONS_FOLDER = "sessions"
 DIAGNOSES_FOLDER = "diagnoses"
 HISTORY_FOLDER = "history"
 _RUN_ID = "%Y%m%dT%H%M%S-%f"
-# The names under which `write_atomically` writes.
-_DRAFTS = ".*." + "[0-9a-f]" * 32
 
 
 @dataclass(frozen=True)
@@ -34,10 +31,6 @@ class Workspace:
     @property
     def own(self) -> Path:
         return self.output / OWN_FOLDER
-
-    @property
-    def cache(self) -> Path:
-        return self.own / "cache"
 
     @property
     def scratch(self) -> Path:
@@ -52,51 +45,18 @@ class Workspace:
     def tables(self) -> Path:
         return self.staged / "tables"
 
-    def stage_folder(self, stage: str, version: int) -> Path:
-        return self.cache / f"{stage}-{version:016x}"
-
-    def stage_cache(self, stage: str, version: int) -> Path:
-        """Its other versions are cleared away."""
-        folder = self.stage_folder(stage, version)
-        for other in self.cache.glob(f"{stage}-*"):
-            if other != folder or not other.is_dir():
-                remove(other)
-        folder.mkdir(exist_ok=True)
-        return folder
-
-
-def user_cache() -> Path:
-    return Path(os.environ.get("CTXROT_CACHE") or user_cache_path("ctxrot-pipeline"))
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash there is the whole file, or what was there before."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as stream:
-        stream.write(data)
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
-
 
 @contextmanager
-def open_workspace(output: Path, fresh: bool = False) -> Iterator[Workspace]:
+def open_workspace(output: Path) -> Iterator[Workspace]:
     workspace = Workspace(output, datetime.now(UTC).strftime(_RUN_ID))
     is_new = not os.path.lexists(output)
     try:
         workspace.own.mkdir(parents=True, exist_ok=True)
         with _locked(workspace):
-            if fresh or not workspace.cache.is_dir():
-                remove(workspace.cache)
-            workspace.cache.mkdir(exist_ok=True)
             for leftover in _leftovers(workspace):
                 remove(leftover)
             if not (ignore := workspace.own / ".gitignore").exists():
-                # The cache is large, and holds text from the traces.
+                # It holds the last two runs again, and any kept copies of the traces.
                 write_atomically(ignore, b"*\n")
             workspace.tables.mkdir(parents=True)
             try:
@@ -111,17 +71,19 @@ def open_workspace(output: Path, fresh: bool = False) -> Iterator[Workspace]:
                 remove(workspace.scratch)
     except OSError as error:
         cause = error.strerror or error
-        raise UsageError(f"The output folder {output} can't be written: {cause}.") from error
+        raise UsageError(
+            f"The output folder {path_text(output)} can't be written: {cause}."
+        ) from error
 
 
 def _leftovers(workspace: Workspace) -> list[Path]:
-    """What a killed run can leave behind."""
+    """What a killed run can leave behind, and the caches that earlier releases kept."""
     drafts = (
         path
         for folder in (workspace.own, workspace.output / HISTORY_FOLDER)
-        for path in folder.glob(_DRAFTS)
+        for path in folder.glob(DRAFTS)
     )
-    return [workspace.scratch, *workspace.cache.glob(".*"), *drafts]
+    return [workspace.scratch, workspace.own / "cache", *drafts]
 
 
 @contextmanager
@@ -135,7 +97,7 @@ def _locked(workspace: Workspace) -> Iterator[None]:
         with suppress(OSError, ValueError):
             who = f" ({holder.read_text()})"
         raise UsageError(
-            f"Another run is writing to {workspace.output}{who}; "
+            f"Another run is writing to {path_text(workspace.output)}{who}; "
             "wait for it, or choose another --output."
         ) from None
     try:
@@ -144,4 +106,5 @@ def _locked(workspace: Workspace) -> Iterator[None]:
         )
         yield
     finally:
+        holder.unlink(missing_ok=True)
         lock.release()

@@ -1,11 +1,11 @@
 """Writing a run's reports from its summary and its tables."""
 
 import msgspec
+import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import collected, reorder
+from ctxrot_pipeline.core.tables import reorder
 from ctxrot_pipeline.runtime.cache.memo import Memo
-from ctxrot_pipeline.runtime.cache.segments import Cached
 from ctxrot_pipeline.runtime.executors import Executor
 from ctxrot_pipeline.stages.compare.history import earlier_runs
 from ctxrot_pipeline.stages.fleet.overview import Overview
@@ -22,7 +22,7 @@ from ctxrot_pipeline.views.html.rendering import write_report
 
 def write_reports(
     summary: Summary,
-    ledger: Cached,
+    titles: pl.DataFrame,
     config: RunConfig,
     files: TableFiles,
     memo: Memo,
@@ -41,11 +41,9 @@ def write_reports(
         config,
         memo,
         earlier_runs(workspace.output),
-        described(
-            tables, collected(ledger.scan("sessions").select("session_key", "title")), config
-        ),
+        described(tables, titles),
         msgspec.convert(bill, Bill),
-        files.aliases,
+        files.stand_ins,
     )
     rows = by_interest(run)
     pages = session_pages(run, rows, executor)

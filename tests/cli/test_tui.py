@@ -13,31 +13,18 @@ from textual.message_pump import active_app
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import printable
 from ctxrot_pipeline.pipeline import checked
+from ctxrot_pipeline.runtime.workers import in_this_process
 from ctxrot_pipeline.runtime.workspace import open_workspace
 from ctxrot_pipeline.views.tui.app import Browser
-from ctxrot_pipeline.views.tui.cache_folder import own_workspace
-from ctxrot_pipeline.views.tui.loading import Loader
 from ctxrot_pipeline.views.tui.pager import wrapped
+from ctxrot_pipeline.views.tui.snapshot import take_snapshot
+from ctxrot_pipeline.views.watching import input_stamp
 from tests.builders import HOSTILE, insert_session, lm_call, looping, native, tool_row, write_store
 from tests.support import cli, write_jsonl
 
 SECRET = "sk-proj-" + "a1B2c3D4" * 6
 LOOP = "I will search the archive again"
 PATIENCE_SECONDS = 60
-
-
-class InThisProcess:
-    jobs = 0
-
-    def run(self, job):
-        return job()
-
-    def run_all(self, jobs, on_done):
-        self.jobs += len(jobs)
-        return [job() for job in jobs]
-
-    def close(self):
-        pass
 
 
 def config_for(path):
@@ -61,8 +48,11 @@ def browse(path, script, wanted=None):
             await script(pilot.press, sees)
 
     config = config_for(path)
-    with own_workspace(config) as space:
-        asyncio.run(drive(Browser(Loader(config, space, InThisProcess()), wanted)))
+    stamp, snapshot = input_stamp(config), take_snapshot(config)
+    browser = Browser(config, snapshot, stamp, in_this_process, lambda: None)
+    if wanted:
+        browser.start_with_session(snapshot.sessions.filter(session_id=wanted)["session_key"][0])
+    asyncio.run(drive(browser))
 
 
 @pytest.fixture
@@ -121,7 +111,7 @@ def test_a_session_shows_each_tab_and_redacted_text_and_grows(store):
         await press("end", "enter")
         await sees("Found at last")
 
-    browse(store, script, wanted="loo")
+    browse(store, script, wanted="loop01")
 
 
 def test_trace_text_is_neither_markup_nor_control_characters(tmp_path):
@@ -174,18 +164,17 @@ def test_wrapping_loses_no_text():
     assert max(len(line) + line.count("語") for line in lines) == 20
 
 
-def test_it_borrows_the_cache_of_a_report_that_is_locked_and_changes_nothing(store):
-    config, background = config_for(store), InThisProcess()
+def test_it_shares_the_cache_of_a_report_that_is_locked_and_changes_nothing(store, monkeypatch):
+    config = config_for(store)
     cli("run", "-i", store, "-o", config.output, "--tokenizer", "chars")
+    monkeypatch.setattr("ctxrot_pipeline.stages.read.batch.process_batch", pytest.fail)
 
     def files():
         return {path: path.stat().st_mtime_ns for path in config.output.rglob("*")}
 
-    with open_workspace(config.output), own_workspace(config) as one, own_workspace(config) as two:
+    with open_workspace(config.output):
         before = files()
-        loaded = Loader(config, two, background).load_if_changed(lambda words: None)
-        assert (files(), background.jobs, loaded.fleet.sessions.height) == (before, 0, 3)
-        assert one.output != two.output
+        assert (take_snapshot(config).sessions.height, files()) == (3, before)
 
 
 def test_without_a_terminal_it_says_so_and_imports_no_textual(store):

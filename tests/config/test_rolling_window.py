@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ctxrot_pipeline import run_pipeline
+from ctxrot_pipeline.checking import checked
 from ctxrot_pipeline.config.resolving import resolve
 from ctxrot_pipeline.flow.parameters import stored_parameters
 from ctxrot_pipeline.flow.running import stated
-from ctxrot_pipeline.pipeline import checked
 from tests.builders import simple
 from tests.support import Output, cli, write_jsonl
 

@@ -26,6 +26,7 @@ from tests.support import (
     Output,
     assert_same_tables,
     batched_fleet,
+    cache_beside,
     cli,
     finished_batches,
     run_fleet,
@@ -37,7 +38,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs POSIX signa
 
 
 def run_ids(folder):
-    """Of every output. It fails on a file that is not whole."""
+    """Of the reports and the summary. It fails on a file that is not whole."""
     out = Output(folder)
     texts = [
         out.html,
@@ -47,8 +48,12 @@ def run_ids(folder):
     return {
         out.summary["run_id"],
         *(re.search(r"\brun (\d{8}T[\w-]+)", text)[1] for text in texts),
-        *(pl.read_parquet_metadata(path)["run_id"] for path in folder.glob("tables/*.parquet")),
     }
+
+
+def ids_of_tables(folder):
+    """A run that finds nothing new takes over the tables, with their id."""
+    return {pl.read_parquet_metadata(path)["run_id"] for path in folder.glob("tables/*.parquet")}
 
 
 def start(*options, **how):
@@ -80,7 +85,7 @@ def test_kills_at_seeded_moments_leave_a_whole_report_and_then_a_right_one(trace
     signs = ["", "", "tables/steps.parquet", "tables/diagnoses.parquet", "report.html"]
     for number, sign in enumerate(signs):
         write_jsonl(traces / f"new-{number}.jsonl", [looping(f"new-{number}")])
-        before = run_ids(output)
+        before, tables_before = run_ids(output), ids_of_tables(output)
         process = start(*options, *["--fresh"] * (number == 0))
         wait_for(partial(has_come_to, staged / sign, current, current.resolve()), pause=0.001)
         time.sleep(dice.uniform(0, 0.8 if not sign else 0.02))
@@ -88,21 +93,21 @@ def test_kills_at_seeded_moments_leave_a_whole_report_and_then_a_right_one(trace
         assert process.wait() == -signal.SIGKILL
         (latest,) = run_ids(current)
         assert run_ids(output) <= {*before, latest}
+        assert len(ids_of_tables(current)) == 1
+        assert ids_of_tables(output) <= tables_before | ids_of_tables(current)
         assert {latest} == before or f"new-{number}" in Output(current).sessions["session_id"]
         assert cli("run", *options, "--workers", 1).exit_code == 0
         assert_same_tables(Output(output), run_fleet(traces, tmp_path / f"right-{number}"))
     assert not staged.parent.exists()
 
 
-@pytest.mark.parametrize("links", [True, False])
-def test_a_crash_at_any_step_of_publishing_is_mended_by_the_next_run(links, run, monkeypatch):
-    settings = {"report": ReportSettings(links=links)}
-    folder, replace = run(simple(), **settings).folder, Path.replace
+def test_a_crash_at_any_step_of_publishing_is_mended_by_the_next_run(run, monkeypatch):
+    folder, replace = run(simple()).folder, Path.replace
     for crash_at in (1, 2, 3, 4):
         calls = iter(range(1, 10**6))
 
         def crashing(path, target, calls=calls, crash_at=crash_at):
-            if "cache" not in Path(target).parts and next(calls) == crash_at:
+            if "out-cache" not in Path(target).parts and next(calls) == crash_at:
                 raise KeyboardInterrupt
             return replace(path, target)
 
@@ -110,11 +115,10 @@ def test_a_crash_at_any_step_of_publishing_is_mended_by_the_next_run(links, run,
         with monkeypatch.context() as patch:
             patch.setattr(Path, "replace", crashing)
             with pytest.raises(KeyboardInterrupt):
-                run(**settings)
-        assert len(run_ids(folder)) == 1 if links else Output(folder).summary["run_id"] == before
+                run()
+        assert Output(folder).summary["run_id"] == before
         assert len(run_ids(folder / ".ctxrot" / "current")) == 1
-    assert len(run_ids(run(**settings).folder)) == 1
-    assert (folder / "report.html").is_symlink() == links
+    assert len(run_ids(run().folder)) == 1
 
 
 @posix_only
@@ -123,14 +127,14 @@ def test_a_stopped_run_leaves_no_process_and_its_finished_batches_count(stop, tr
     output = tmp_path / "out"
     options = [*batched_fleet(traces, batches=6), "-o", output]
     process = start(*options, "--workers", 2, start_new_session=True)
-    wait_for(lambda: finished_batches(output) >= 2, pause=0.01)
+    wait_for(lambda: finished_batches(traces) >= 2, pause=0.01)
     children = process.children(recursive=True)
     os.killpg(process.pid, signal.SIGINT) if stop == "ctrl-c" else process.kill()
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode in (130, -signal.SIGKILL)
     assert len(children) >= 2
     assert_all_end(children)
-    done = finished_batches(output)
+    done = finished_batches(traces)
     assert cli("run", *options, "--workers", 1).exit_code == 0
     assert Output(output).summary["batches"]["read"] == 6 - done
 
@@ -138,7 +142,7 @@ def test_a_stopped_run_leaves_no_process_and_its_finished_batches_count(stop, tr
 def test_a_worker_that_dies_costs_only_a_retry(traces, tmp_path):
     output = tmp_path / "out"
     process = start(*batched_fleet(traces, batches=6), "-o", output, "--workers", 2)
-    wait_for(lambda: finished_batches(output), pause=0.01)
+    wait_for(lambda: finished_batches(traces), pause=0.01)
     next(each for each in process.children() if "LokyProcess" in " ".join(each.cmdline())).kill()
     assert process.communicate()[1] == ""
     assert process.returncode == 0
@@ -151,15 +155,17 @@ def test_a_write_that_fails_is_one_sentence_and_keeps_the_old_report(largest_fil
     import resource
 
     out = run(looping("first"))
+    cache = cache_beside(out.folder)
     write_jsonl(traces / "more.jsonl", [looping(f"s{n}") for n in range(3)])
     # To a program, this limit is a disk that fills up in mid-file.
     process = start(
-        *("-i", traces, "-o", out.folder, "--tokenizer", "chars"),
+        *("-i", traces, "-o", out.folder, "--tokenizer", "chars", "--cache", cache),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file,) * 2),
     )
-    assert (
-        process.communicate()[1]
-        == f"Error: The output folder {out.folder} can't be written: File too large.\n"
+    assert process.communicate()[1] in (
+        f"Error: The output folder {out.folder} can't be written: File too large.\n",
+        f"Error: The cache in {cache} can't be written: File too large. "
+        "Name another place with --cache.\n",
     )
     assert run_ids(out.folder) == {out.summary["run_id"]}
     assert run().totals["sessions"] == 4
@@ -172,15 +178,13 @@ def test_a_second_run_on_the_folder_is_told_who_has_it(run, tmp_path):
     assert run().totals["sessions"] == 1
 
 
-@pytest.mark.parametrize("links", [True, False])
-def test_files_that_we_did_not_write_are_never_touched(links, run, tmp_path):
-    folder = run(simple(), report=ReportSettings(links=links)).folder
+def test_files_that_we_did_not_write_are_never_touched(run, tmp_path):
+    folder = run(simple()).folder
     mine = ["notes.txt", "tables/sessions.csv", "charts/by-day.svg", "history/mine.json"]
     for name in mine:
         (folder / name).write_text("mine")
     (folder / "index.html").symlink_to(".ctxrot/current/report.html")
-    for each in (links, not links, links):
-        run(report=ReportSettings(links=each), fresh=True)
+    run(fresh=True)
     with pytest.raises(UsageError, match=r"sessions\.csv was not written by ctxrot-pipeline"):
         run(report=ReportSettings(csv=True))
     assert [(folder / name).read_text() for name in mine] == ["mine"] * 4
@@ -197,9 +201,14 @@ def test_somebody_elses_report_is_not_replaced(run, tmp_path):
 
 @pytest.mark.parametrize("symlinks", [True, False])
 def test_a_copied_output_folder_goes_on_working(symlinks, run, traces, tmp_path):
-    linked = run(simple(), report=ReportSettings(links=True))
-    copy = shutil.copytree(linked.folder, tmp_path / "copy", symlinks)
-    out = run_fleet(traces, copy)
+    folder = run(simple()).folder
+    # As an earlier release could publish them.
+    for path in [*folder.glob("[!.]*.*"), *folder.glob("tables/*")]:
+        path.unlink()
+        target = folder / ".ctxrot" / "current" / path.relative_to(folder)
+        path.symlink_to(os.path.relpath(target, path.parent))
+    copy = shutil.copytree(folder, tmp_path / "copy", symlinks)
+    out = run_fleet(traces, copy, cache=cache_beside(folder))
     assert (out.summary["batches"]["read"], len(run_ids(copy))) == (0, 1)
     assert [path for path in copy.glob("[!.]*/*") if path.is_symlink()] == []
     assert not (copy / "report.html").is_symlink()

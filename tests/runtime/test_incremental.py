@@ -18,7 +18,7 @@ from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import StoreRange
 from tests.builders import insert_session, looping, record, shell, simple, step, worked, write_store
 from tests.session_pages import excerpts_of
-from tests.support import SAMPLES, assert_same_tables, run_fleet, write_jsonl
+from tests.support import SAMPLES, assert_same_tables, input_cache, run_fleet, write_jsonl
 from tests.traces.formats import test_claude_code as claude
 
 SMALL = Limits(batch_bytes=6000)
@@ -230,10 +230,9 @@ def test_new_code_redoes_just_the_stages_that_it_affects(changed, redone, tmp_pa
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
 def test_a_damaged_cache_is_rebuilt(damage, run, traces, tmp_path):
     out = run(*(looping(f"s{n}") for n in range(4)), limits=SMALL)
-    files = [
-        path for path in sorted((out.folder / ".ctxrot" / "cache").rglob("*")) if path.is_file()
-    ]
-    for path in [*random.Random(damage).sample(files, 6), out.folder / ".ctxrot/cache/report"]:
+    cache = input_cache(traces, out.folder)
+    files = sorted(path for path in cache.glob("*/**/*") if path.is_file())
+    for path in [*random.Random(damage).sample(files, 6), cache / "report.memo"]:
         data = bytearray(path.read_bytes())
         data[len(data) // 2] ^= 1
         path.write_bytes(data if damage == "flip" else data[:9])
@@ -250,7 +249,7 @@ def test_the_cache_stays_bounded_while_every_summary_is_kept(run, traces, tmp_pa
         write_jsonl(traces / f"{day}.jsonl", [simple(f"s{day}")])
         write_jsonl(traces / "changing.jsonl", [simple(f"c{day}")])
         out = run()
-        counts.append(sum(1 for _ in (out.folder / ".ctxrot").rglob("*")))
+        counts.append(sum(1 for _ in input_cache(traces, out.folder).rglob("*")))
     assert counts[-1] < counts[7]
     assert_as_from_scratch(out, traces, tmp_path)
     kept = [json.loads(path.read_bytes()) for path in sorted((out.folder / "history").iterdir())]

@@ -10,31 +10,24 @@ from pathlib import Path
 
 import pytest
 
-from ctxrot_pipeline.config import ReportSettings
 from ctxrot_pipeline.runtime.publishing import publish
 from ctxrot_pipeline.runtime.workspace import open_workspace
 
 NAMES = ("report.html", "tables/steps.parquet", "tables/sessions.parquet", "summary.json")
-LINKS_BY_DEFAULT = ReportSettings().links
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="It needs links.")
 
 
-def published(output, label, links=LINKS_BY_DEFAULT, pages=("a",)):
-    """Every file holds the label, but the sessions' pages, which are linked from the cache."""
+def published(output, label, pages=("a",)):
+    """Every file holds the label, but the sessions' pages."""
     with open_workspace(output) as space:
         stamp = {"generator": "ctxrot-pipeline", "created_at": "", "run_id": label}
         for name in NAMES:
             (space.staged / name).write_text(json.dumps(stamp))
         (space.staged / "sessions").mkdir()
         for page in pages:
-            if not (cached := space.cache / page).exists():
-                cached.write_text(page)
-            try:
-                os.link(cached, space.staged / "sessions" / f"{page}.js")
-            except OSError:
-                shutil.copy(cached, space.staged / "sessions" / f"{page}.js")
-        publish(space, links)
+            (space.staged / "sessions" / f"{page}.js").write_text(page)
+        publish(space)
     return output
 
 
@@ -66,12 +59,10 @@ def test_a_reader_of_current_keeps_its_run_until_the_run_after_next(tmp_path):
     assert not held.exists()
 
 
-@pytest.mark.parametrize("before", [True, False])
-@pytest.mark.parametrize("after", [True, False])
-def test_a_crash_at_every_step_leaves_whole_files(before, after, tmp_path, monkeypatch):
+def test_a_crash_at_every_step_leaves_whole_files(tmp_path, monkeypatch):
     replace = Path.replace
     for crash_at in count():
-        output, calls = published(tmp_path / str(crash_at), "old", before, "ab"), count()
+        output, calls = published(tmp_path / str(crash_at), "old", "ab"), count()
 
         def crashing(path, target, calls=calls, crash_at=crash_at):
             if next(calls) == crash_at:
@@ -81,29 +72,18 @@ def test_a_crash_at_every_step_leaves_whole_files(before, after, tmp_path, monke
         with monkeypatch.context() as patch:
             patch.setattr(Path, "replace", crashing)
             try:
-                published(output, "new", after, "bc")
+                published(output, "new", "bc")
                 break
             except KeyboardInterrupt:
                 pass
         assert len(set(labels(output / ".ctxrot" / "current"))) == 1
-        # A new summary vouches for every other file, and links all switch together.
-        if labels(output)[-1] == "new" or before:
+        # A new summary vouches for every other file.
+        if labels(output)[-1] == "new":
             assert len(set(labels(output))) == 1
-        assert labels(published(output, "next", after, "bd")) == ["next"] * 4
+        assert labels(published(output, "next", "bd")) == ["next"] * 4
         assert sorted(path.read_text() for path in (output / "sessions").iterdir()) == ["b", "d"]
-        assert len(links_in(output)) == 6 * after
+        assert links_in(output) == []
     assert crash_at > 3
-
-
-def test_pages_that_the_last_run_published_are_not_written_again(tmp_path, monkeypatch):
-    pages, flushed, replaced = [f"page{number}" for number in range(30)], [], []
-    published(tmp_path, "one", pages=pages)
-    replace = Path.replace
-    monkeypatch.setattr(os, "fsync", flushed.append)
-    monkeypatch.setattr(Path, "replace", lambda *paths: replaced.append(replace(*paths)))
-    published(tmp_path, "two", pages=pages)
-    assert max(len(flushed), len(replaced)) < 10
-    assert len(list((tmp_path / "sessions").iterdir())) == 30
 
 
 @pytest.mark.parametrize("missing", [("link",), ("symlink",), ("link", "symlink")])

@@ -14,7 +14,15 @@ import pytest
 from tests.builders import insert_session, lm_call, looping, native, simple, write_store
 from tests.servers import KEY_ID, SECRET_KEY
 from tests.session_pages import excerpts_of
-from tests.support import SAMPLES, Output, assert_same_tables, cli, free_port, run_fleet
+from tests.support import (
+    SAMPLES,
+    Output,
+    assert_same_tables,
+    cli,
+    free_port,
+    input_cache,
+    run_fleet,
+)
 from tests.traces.formats.test_atif import agent_step, trajectory
 
 
@@ -57,7 +65,7 @@ def test_only_new_and_changed_objects_are_downloaded(bucket, tmp_path):
     bucket.put("d.jsonl", [simple("d")])
     bucket.delete("c.jsonl")
     assert run() == (["a", "d", "x"], ["b.jsonl", "d.jsonl"])
-    mirror = tmp_path / "out/.ctxrot/cache/mirror"
+    mirror = input_cache(bucket.url, tmp_path / "out") / "mirror"
     copies = [path for path in mirror.iterdir() if not path.suffix]
     assert {path.stat().st_mode & 0o077 for path in (mirror, *copies)} == {0}
     assert len(copies) == 3

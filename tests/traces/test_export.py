@@ -7,12 +7,10 @@ import pytest
 from opentraces_schema import TraceRecord
 from polars.testing import assert_frame_equal
 
-from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.unpacking import is_compressed, open_unpacked
 from ctxrot_pipeline.privacy.redaction import REDACTED
-from ctxrot_pipeline.stages.read.lookup import SessionIndex
 from tests.builders import lm_call, native, record, step, tool_row, write_store
-from tests.support import FIXTURES, SAMPLES, cli, measured, run_fleet, write_jsonl
+from tests.support import FIXTURES, SAMPLES, cli, measured, run_fleet, sessions_in, write_jsonl
 
 WHERE_FROM = ("source_file", "source_line", "source_pointer", "format")
 
@@ -22,8 +20,9 @@ def store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sessions = []
     for id, day, state in (("aa1", 1, "completed"), ("bb1", 3, None), ("aa2", 2, "errored")):
-        sessions.append(native(lm_call("text"), id=id, state=state))
-        sessions[-1]["session"]["started_at"] = f"2026-04-0{day}T18:00:00+00:00"
+        started = f"2026-04-0{day}T18:00:00+00:00"
+        sessions.append(native(lm_call("text", started_at=started), id=id, state=state))
+        sessions[-1]["session"]["started_at"] = started
     return write_store(tmp_path / "ctxrot.db", *sessions)
 
 
@@ -197,8 +196,7 @@ def test_the_remote_branch_and_title_read_back_and_are_redacted(export_format, t
     def read_back(*options):
         path = tmp_path / "export.jsonl"
         cli("export", "-i", traces, "-f", export_format, "-o", path, *options)
-        index = SessionIndex(RunConfig((path,), tokenizer="chars"))
-        (session,) = index.sessions(index.entries)
+        (session,) = sessions_in(path)
         return session.remote, session.branch, session.title
 
     remote, branch, title = given = texts("walnut7", "ann@example.org", "ann")

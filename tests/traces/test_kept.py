@@ -16,11 +16,10 @@ import pytest
 from ctxrot_pipeline import UsageError
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.inputs.copies import copy_in, kept_folder
-from ctxrot_pipeline.runtime.workspace import user_cache
+from ctxrot_pipeline.runtime.workers import Workers, in_this_process
 from ctxrot_pipeline.views.tui.app import Browser
 from ctxrot_pipeline.views.tui.step_text import StepTexts
 from tests.builders import insert_session, lm_call, looping, native, simple, user, write_store
-from tests.cli.test_tui import InThisProcess
 from tests.session_pages import excerpts_of, page_of
 from tests.support import FIXTURES, SAMPLES, assert_same_tables, cli, run_fleet, write_jsonl
 
@@ -135,9 +134,9 @@ def test_a_buckets_objects_are_kept_too(bucket, tmp_path):
 
 def test_a_pages_command_opens_a_session_of_a_bucket_or_a_kept_copy(bucket, tmp_path, monkeypatch):
     def browse(browser):
-        loaded = browser._loader.load_if_changed(print)
-        tables = loaded.fleet.session(*loaded.fleet.keys_for(browser._wanted))
-        shown.append(StepTexts(tables, browser._loader.config, loaded.mirror).passages(1, False))
+        snapshot = browser._snapshot
+        tables = snapshot.stand_ins.undone(snapshot.session(key))
+        shown.append(StepTexts(tables, browser._config).passages(1, False))
 
     bucket.put("gone.jsonl", [looping("gone")])
     bucket.put("stays.jsonl", [looping("stays")])
@@ -145,18 +144,15 @@ def test_a_pages_command_opens_a_session_of_a_bucket_or_a_kept_copy(bucket, tmp_
     bucket.delete("gone.jsonl")
     out, shown = run_fleet(bucket.url, tmp_path / "my out", keep=KEEP), []
     # The browser's own download must give the text.
-    shutil.rmtree(out.folder / ".ctxrot/cache")
     copy_in(kept_folder(out.folder), f"{bucket.url}/stays.jsonl").unlink()
     # By name, since `cli.tui` is also the command.
     monkeypatch.setattr(import_module("ctxrot_pipeline.cli.tui"), "_is_in_a_terminal", lambda: True)
-    background = import_module("ctxrot_pipeline.views.tui.background")
-    monkeypatch.setattr(background, "Background", lambda _: InThisProcess())
+    monkeypatch.setattr(Workers, "prepared", lambda *_: in_this_process)
     monkeypatch.setattr(Browser, "run", browse)
     for key, name in out.sessions["session_key", "session_id"].rows():
         _, *words = shlex.split(page_of(out, key)["command"])
         assert cli(*words, "--tokenizer", "chars").exit_code == 0
         assert (f"Result of {name}", "no") in shown.pop()
-    assert not list(user_cache().rglob("mirror"))
 
 
 @pytest.mark.parametrize("pattern", ["*.json", "?" * 32])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import xxhash
 
-from ctxrot_pipeline.runtime.workspace import write_atomically
+from ctxrot_pipeline.core.files import PRIVATE_FILE, write_atomically
 
 Value = TypeVar("Value")
 
@@ -55,4 +55,4 @@ class Memo:
         return value
 
     def save(self) -> None:
-        write_atomically(self._path, sealed(self._used))
+        write_atomically(self._path, sealed(self._used), PRIVATE_FILE)

@@ -20,6 +20,7 @@ import polars as pl
 import xxhash
 
 from ctxrot_pipeline.config import MEGABYTE
+from ctxrot_pipeline.core.files import PRIVATE_FILE, PRIVATE_FOLDER
 from ctxrot_pipeline.core.tables import collected, scan_files
 from ctxrot_pipeline.runtime.cache.memo import sealed, unsealed
 from ctxrot_pipeline.runtime.workers import packed
@@ -102,22 +103,25 @@ class SegmentWriter:
 
     def __init__(self, cache: Path) -> None:
         self._folder = cache / uuid.uuid4().hex
-        self._folder.mkdir()
+        self._folder.mkdir(PRIVATE_FOLDER)
         self._checksums: dict[str, int] = {}
 
     def add(self, table: str, rows: pl.DataFrame) -> None:
         """The rows have a `unit`. A table may come in instalments."""
         name, buffer = f"{table}.{len(self._checksums)}.parquet", io.BytesIO()
         rows.write_parquet(buffer, compression="lz4", statistics=False)
-        (self._folder / name).write_bytes(buffer.getbuffer())
+        self._write(name, buffer.getbuffer())
         self._checksums[name] = xxhash.xxh3_64_intdigest(buffer.getbuffer())
 
     def finish(self, units: Collection[int], fleeting: Collection[int] = ()) -> Segment:
         lasting = [unit for unit in units if unit not in fleeting]
-        (self._folder / _MANIFEST).write_bytes(
-            sealed(_Manifest(len(units), lasting, self._checksums))
-        )
+        self._write(_MANIFEST, sealed(_Manifest(len(units), lasting, self._checksums)))
         return Segment(self._folder, tuple(self._checksums), frozenset(units), len(units))
+
+    def _write(self, name: str, data: bytes | memoryview) -> None:
+        path = self._folder / name
+        path.touch(PRIVATE_FILE)
+        path.write_bytes(data)
 
 
 def reusable(cache: Path, wanted: Collection[int]) -> Cached:
@@ -138,15 +142,10 @@ def reusable(cache: Path, wanted: Collection[int]) -> Cached:
     return Cached((*(each for each in kept if each.folder not in untidy), *merged))
 
 
-def as_it_lies(cache: Path) -> Cached:
-    """All that is whole in the cache, for a look that changes nothing."""
-    return Cached(tuple(filter(None, map(_opened, sorted(cache.iterdir())))))
-
-
-def _opened(folder: Path, wanted: set[int] | None = None) -> Segment | None:
+def _opened(folder: Path, wanted: set[int]) -> Segment | None:
     manifest = unsealed(folder / _MANIFEST, _Manifest)
     lasting = set(manifest.lasting if manifest else ())
-    if manifest and (units := lasting if wanted is None else lasting & wanted):
+    if manifest and (units := lasting & wanted):
         with suppress(OSError):
             if all(
                 xxhash.xxh3_64_intdigest((folder / name).read_bytes()) == checksum

@@ -59,7 +59,7 @@ def read_version(config: RunConfig, vocabulary: Path | None) -> int:
         code_version("read"),
         _of_plugins("readers", config),
         vocabulary and vocabulary.read_bytes(),
-        replace(config.limits, excerpt_bytes=0, tokenizer_wait_seconds=0),
+        replace(config.limits, excerpt_bytes=0, tokenizer_wait_seconds=0, cache_bytes=0),
         config.tools,
         config.phrases,
         config.replay.enabled,

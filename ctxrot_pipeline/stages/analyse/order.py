@@ -6,6 +6,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import AnalysedTables, Tables
+from ctxrot_pipeline.core.times import Window
 from ctxrot_pipeline.stages.analyse.findings.detect import find
 from ctxrot_pipeline.stages.analyse.ledger.build import build_ledger
 from ctxrot_pipeline.stages.analyse.metrics.activity import with_activity
@@ -18,10 +19,12 @@ from ctxrot_pipeline.stages.analyse.metrics.sessions import (
     with_session_metrics,
 )
 from ctxrot_pipeline.stages.analyse.metrics.spend import spend
+from ctxrot_pipeline.stages.analyse.window import with_window
 
 
-def ledger_of(records: Tables, config: RunConfig) -> Tables:
+def ledger_of(records: Tables, config: RunConfig, window: Window | None = None) -> Tables:
     ledger = build_ledger(records, config)
+    ledger = replace(ledger, steps=with_window(ledger.steps, ledger.sessions, window))
     sessions = with_session_metrics(ledger.sessions, ledger.steps, config.thresholds)
     sessions = sessions.with_columns(
         success=pl.coalesce(pl.col("score") >= config.thresholds.success_score, "success"),

@@ -10,6 +10,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame, joined
+from ctxrot_pipeline.core.times import Window
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -52,12 +53,18 @@ def record_groups(read: Read) -> pl.DataFrame:
     )
 
 
-def analysing_work(records: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) -> Work:
+def analysing_work(
+    records: pl.DataFrame,
+    read: Cached,
+    config: RunConfig,
+    cache: Path,
+    window: Window | None = None,
+) -> Work:
     done = reusable(cache, records["group"].to_list())
     return Work(
         done,
         [
-            partial(_analyse, batch, read.only(batch["slice"].to_list()), config, cache)
+            partial(_analyse, batch, read.only(batch["slice"].to_list()), config, cache, window)
             for batch in missing_batches(records, done, config)
         ],
     )
@@ -78,7 +85,9 @@ def missing_batches(
     )
 
 
-def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) -> Segment:
+def _analyse(
+    batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path, window: Window | None
+) -> Segment:
     # Imported here, since a run that finds all in its cache need not load the price list.
     from ctxrot_pipeline.stages.analyse.metrics.continuity import lessons
     from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
@@ -100,7 +109,7 @@ def _analyse(batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path) 
         return rows if is_sorted else rows.sort("session_key", maintain_order=True)
 
     records = Tables(*(loaded(each.name) for each in fields(Tables)))
-    tables = with_findings(ledger_of(records, config), config)
+    tables = with_findings(ledger_of(records, config, window), config)
     owners = records.sessions.join(
         batch.select(session_key="number", unit="group"), on="session_key"
     )

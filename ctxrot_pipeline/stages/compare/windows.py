@@ -2,46 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
 
-from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import known_sum, unified
-from ctxrot_pipeline.core.times import as_utc
-from ctxrot_pipeline.runtime.cache.segments import Cached
+from ctxrot_pipeline.core.tables import collected, known_sum, unified
 from ctxrot_pipeline.stages.compare.comparison import compare, rot_figures_of
-from ctxrot_pipeline.stages.fleet.filters import filtered
-from ctxrot_pipeline.stages.fleet.summary import Driver, Period, Windows
+from ctxrot_pipeline.stages.fleet.fleet import Fleet
+from ctxrot_pipeline.stages.fleet.summary import Driver, Period, Summary, Windows
 
 _DRIVERS_OF_A_KIND = 3
-_EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def windows(
-    everyone: pl.DataFrame, models: pl.DataFrame, ledger: Cached, config: RunConfig
-) -> Windows | None:
-    """There are none without both ends: an open --since DATE has no length."""
-    filters = config.filters
-    if not filters.since or not (filters.window or filters.until):
-        return None
-    start = as_utc(filters.since)
-    end = as_utc(filters.until) if filters.until else start + (filters.window or timedelta())
-    # --until takes in its last moment, so a week of dates falls just short of seven days.
-    length = timedelta(seconds=round((end - start).total_seconds()))
-    if not timedelta() < length < start - _EARLIEST:
-        return None
-    earlier = replace(filters, since=start - length, until=start - timedelta(microseconds=1))
-    before, now = (filtered(everyone, models, each) for each in (earlier, filters))
-    both = pl.concat([before.with_columns(is_now=False), now.with_columns(is_now=True)])
-    first = everyone.select(pl.col("started_at").min()).item()
-    return Windows(
-        _period(before, start - length, start),
-        _period(now, start, start + length),
+def with_windows(summary: Summary, now: Fleet) -> Summary:
+    if not (before := now.earlier) or not before.window:
+        return summary
+    start, middle = before.window.first, before.window.last + timedelta(microseconds=1)
+    first = collected(now.ledger.scan("sessions").select(pl.col("started_at").min())).item()
+    windows = Windows(
+        _period(before.sessions, start, middle),
+        _period(now.sessions, middle, middle + (middle - start)),
         first,
-        compare(before, now, config.thresholds).changes,
-        list(_drivers(both, ledger, config)) if before.height and now.height else [],
+        compare(before.sessions, now.sessions, now.config.thresholds).changes,
+        list(_drivers(before, now)) if before.sessions.height and now.sessions.height else [],
     )
+    return replace(summary, windows=windows)
 
 
 def _period(sessions: pl.DataFrame, start: datetime, end: datetime) -> Period:
@@ -53,26 +38,30 @@ def _period(sessions: pl.DataFrame, start: datetime, end: datetime) -> Period:
     return Period(start, end, sessions.height, flagged, **sums.row(0, named=True))
 
 
-def _drivers(both: pl.DataFrame, ledger: Cached, config: RunConfig) -> Iterator[Driver]:
+def _drivers(before: Fleet, now: Fleet) -> Iterator[Driver]:
     """Each kind divides the whole change in its own way, so kinds don't add up."""
-
-    def of_both(table: pl.LazyFrame, name: str, usd: str) -> pl.DataFrame:
-        chosen = table.join(both.lazy().select("session_key", "is_now"), on="session_key")
-        sums = chosen.group_by("is_now", name=name).agg(usd=pl.col(usd).sum())
-        return sums.collect(engine="streaming")
-
-    by_model = of_both(ledger.scan("steps").filter(~pl.col("copied")), "model", "cost_usd")
-    places = ("agent", "repository") if config.report.content else ("agent",)
-    costs = {
-        **{kind: both.select("is_now", name=kind, usd="cost_usd") for kind in places},
-        "model": by_model.with_columns(name=unified(by_model["name"])),
-        "part": of_both(ledger.scan("spend"), "part", "usd"),
-    }
-    usd, is_now = pl.col("usd"), pl.col("is_now")
-    for kind, table in costs.items():
-        sums = table.group_by("name").agg(
+    places = ("agent", "repository") if now.config.shows_text else ("agent",)
+    for kind in (*places, "model", "part"):
+        costs = pl.concat(
+            _costs_by(kind, fleet).with_columns(is_now=fleet is now) for fleet in (before, now)
+        )
+        if kind == "model":
+            costs = costs.with_columns(name=unified(costs["name"]))
+        usd, is_now = pl.col("usd"), pl.col("is_now")
+        sums = costs.group_by("name").agg(
             before=usd.filter(~is_now).sum(), after=usd.filter(is_now).sum()
         )
         size = (pl.col("after") - pl.col("before")).abs()
         moved = sums.filter(size > 1e-9, pl.len() > 1).drop_nulls("name").sort(-size, "name")
         yield from (Driver(kind, *row) for row in moved.head(_DRIVERS_OF_A_KIND).iter_rows())
+
+
+def _costs_by(kind: str, fleet: Fleet) -> pl.DataFrame:
+    if kind == "model":
+        rows = fleet.chosen_rows(fleet.ledger, "steps").filter(~pl.col("copied"))
+    elif kind == "part":
+        rows = fleet.chosen_rows(fleet.ledger, "spend").rename({"usd": "cost_usd"})
+    else:
+        rows = fleet.stand_ins.restored(fleet.sessions).lazy()
+    sums = rows.group_by(kind).agg(usd=pl.col("cost_usd").sum()).collect(engine="streaming")
+    return collected(fleet.redacted("drivers", sums.lazy())).rename({kind: "name"})

@@ -10,8 +10,8 @@ import polars as pl
 import xxhash
 
 from ctxrot_pipeline.config import DeepSettings
+from ctxrot_pipeline.core.files import write_atomically
 from ctxrot_pipeline.core.tables import Tables
-from ctxrot_pipeline.runtime.workspace import write_atomically
 from ctxrot_pipeline.stages.deep import brief
 
 FORMAT_VERSION = 1

@@ -12,7 +12,8 @@ from typing import Any
 
 import dspy
 
-from ctxrot_pipeline.runtime.workspace import user_cache, write_atomically
+from ctxrot_pipeline.core.files import write_atomically
+from ctxrot_pipeline.runtime.cache.folders import user_cache
 from ctxrot_pipeline.stages.deep.errors import StopError
 
 _HOW_TO_INSTALL = "Install the deep extra (or pip install deno), or put Deno 2 on the PATH."

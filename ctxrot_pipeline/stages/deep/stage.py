@@ -2,7 +2,7 @@
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import read_table
-from ctxrot_pipeline.runtime.workspace import DIAGNOSES_FOLDER
+from ctxrot_pipeline.privacy.earlier_output import diagnoses_folder
 from ctxrot_pipeline.stages.deep.consent import Consent
 from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions
 from ctxrot_pipeline.stages.deep.plan import flagged_sessions
@@ -14,11 +14,10 @@ from ctxrot_pipeline.stages.fleet.table_files import TableFiles
 
 def diagnose_flagged(config: RunConfig, consent: Consent, files: TableFiles) -> DeepRun:
     workspace = files.workspace
-    flagged = files.aliases.restored(flagged_sessions(read_table(workspace.tables, "sessions")))
+    flagged = files.stand_ins.restored(flagged_sessions(read_table(workspace.tables, "sessions")))
     worst = flagged["session_key"].head(config.deep.max_sessions).to_list()
-    tables = files.aliases.undone(sessions_in_full(workspace.tables, worst))
-    plan, throttle = diagnose_sessions(
-        flagged, tables, config, consent, workspace.output / DIAGNOSES_FOLDER
-    )
-    files.write("diagnoses", diagnoses_table(plan.cases, config.redaction.redactor()))
+    tables = files.stand_ins.undone(sessions_in_full(workspace.tables, worst))
+    plan, throttle = diagnose_sessions(flagged, tables, config, consent, diagnoses_folder(config))
+    table = diagnoses_table(plan.cases, config.redaction.redactor())
+    files.write("diagnoses", files.stand_ins.redacted("diagnoses", table.lazy()))
     return deep_summary(plan, throttle)

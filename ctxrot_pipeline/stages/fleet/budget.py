@@ -5,6 +5,7 @@ import polars as pl
 from ctxrot_pipeline.config import Budget
 from ctxrot_pipeline.core.tables import joined, known_sum
 from ctxrot_pipeline.stages.analyse.metrics import formulas
+from ctxrot_pipeline.stages.analyse.window import CALL_TIME
 from ctxrot_pipeline.stages.fleet.summary import BudgetRemedy, WeeklyBudget
 
 BUDGET_STEP_COLUMNS = ("session_key", "step", "copied", "day", "timestamp", "cost_usd")
@@ -68,6 +69,6 @@ def _dated_calls(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
         steps.filter(~pl.col("copied"))
         .drop_nulls(["day", "cost_usd"])
         .join(sessions.select("session_key", "started_at"), on="session_key")
-        .sort(pl.coalesce("timestamp", "started_at"), "session_key", "step")
+        .sort(CALL_TIME, "session_key", "step")
         .select("session_key", "cost_usd", week=_WEEK)
     )

@@ -10,16 +10,11 @@ import polars as pl
 
 from ctxrot_pipeline.config import Filters, name_matches
 from ctxrot_pipeline.core.model_names import is_same_model, plain_model
-from ctxrot_pipeline.core.times import as_utc
 from ctxrot_pipeline.stages.fleet.places import main_folder
 
 
 def filtered(sessions: pl.DataFrame, models: pl.DataFrame, filters: Filters) -> pl.DataFrame:
-    """`models` has each session's. What is unknown of a session passes no filter on it."""
-    if filters.since:
-        sessions = sessions.filter(pl.col("started_at") >= as_utc(filters.since))
-    if filters.until:
-        sessions = sessions.filter(pl.col("started_at") <= as_utc(filters.until))
+    """By all but the time. `models` has each session's. What is unknown passes no filter."""
     if filters.agents:
         sessions = sessions.filter(_matching(sessions["agent"], filters.agents, name_matches))
     if filters.projects:

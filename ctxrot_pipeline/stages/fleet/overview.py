@@ -28,8 +28,10 @@ class Overview:
     diagnoses: pl.DataFrame
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        return cls(folder, *(read_table(folder, each.name) for each in fields(cls)[1:]))
+    def read(cls, folder: Path, sessions: pl.DataFrame | None = None) -> Self:
+        """A caller that already holds the sessions gives them, so that they aren't held twice."""
+        sessions = read_table(folder, "sessions") if sessions is None else sessions
+        return cls(folder, sessions, *(read_table(folder, each.name) for each in fields(cls)[2:]))
 
     def scan(self, table: str) -> pl.LazyFrame:
         return scan_table(self.folder, table)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
-from ctxrot_pipeline.config import ReportSettings
+from ctxrot_pipeline.core.files import remove
 from ctxrot_pipeline.core.tables import Frame, collected, scan_table
-from ctxrot_pipeline.privacy.no_content import without_content, write_csv
 from ctxrot_pipeline.privacy.stand_ins import StandIns
-from ctxrot_pipeline.runtime.workspace import Workspace, remove
+from ctxrot_pipeline.runtime.workspace import Workspace
+from ctxrot_pipeline.stages.fleet.csv_files import write_csv
 
 # Of a narrow table. Of a wider one, as many cells.
 _ROWS_SORTED_AT_ONCE, _NARROW = 300_000, 16
@@ -29,34 +29,30 @@ _KEY_PREFIXES = 16**4
 @dataclass
 class TableFiles:
     workspace: Workspace
-    settings: ReportSettings
-    aliases: StandIns
+    wants_csv: bool
+    stand_ins: StandIns
     # The id of the run that made the tables. It stays when a later run takes them over.
     made_by: str
 
     def write(self, name: str, table: pl.DataFrame | pl.LazyFrame) -> None:
-        folder = self.workspace.tables
-        rows = table.lazy() if self.settings.content else without_content(name, table.lazy())
-        path = folder / f"{name}.parquet"
+        """The table is already redacted."""
+        path = self.workspace.tables / f"{name}.parquet"
         with _as_os_errors(path):
-            self._sink(rows, path)
-            # Searching the file is cheaper than making the rows twice, and it seldom changes.
-            if hidden := self.aliases.replacements(scan_table(folder, name)):
-                whole = path.replace(self.workspace.scratch / path.name)
-                self._sink(scan_table(whole.parent, name).with_columns(hidden), path)
+            table.lazy().sink_parquet(
+                path,
+                compression_level=1,
+                row_group_size=_ROW_GROUP,
+                metadata={"run_id": self.made_by},
+            )
         self.write_csv(name)
 
     def write_csv(self, name: str) -> None:
         """From the table's Parquet file, if the settings ask for it."""
         folder, run_id = self.workspace.tables, self.workspace.run_id
-        if self.settings.csv:
+        if self.wants_csv:
             with _as_os_errors():
                 stamped = scan_table(folder, name).with_columns(run_id=pl.lit(run_id))
                 write_csv(stamped, folder / f"{name}.csv")
-
-    def _sink(self, rows: pl.LazyFrame, path: Path) -> None:
-        stamp = {"run_id": self.workspace.run_id}
-        rows.sink_parquet(path, compression_level=1, row_group_size=_ROW_GROUP, metadata=stamp)
 
     def write_by_session(self, name: str, rows: pl.LazyFrame) -> None:
         """In the order of their keys, whichever batches and runs they came from."""

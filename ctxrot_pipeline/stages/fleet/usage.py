@@ -39,7 +39,7 @@ def usage_of(steps: pl.LazyFrame) -> pl.LazyFrame:
             *(known_sum(pl.col(name)).alias(name) for name in _AMOUNTS),
             pl.col(*_COUNTS).sum(),
             pl.col("has_context").max(),
-            copied_calls=pl.col("copied").sum(),
+            copied_calls=(pl.col("copied") & ~pl.col("outside_window")).sum(),
         )
     )
 

@@ -28,7 +28,8 @@ from ctxrot_pipeline.stages.read.survey import Slice
 
 # These can pass, or be mended, while the file stays as it is.
 _PASSING_FAULTS = (Code.UNREADABLE_FILE, Code.DAMAGED_STORE, Code.READER_FAILURE)
-# A unit's `edition` is the unit itself, unless what was read holds for this run alone.
+# A slice that changed or failed while it was read gets a random `edition`, so that its results
+# are never reused. Any other slice has its unit there.
 _COUNTS = {UNIT: pl.UInt64, "edition": pl.UInt64, "rejected": pl.Int64, "sessionless": pl.Int64}
 
 

@@ -1,4 +1,4 @@
-"""All that a run reads: local files, a bucket's objects, and kept copies of what was deleted."""
+"""All that is read: local files, a bucket's objects, and kept copies of what was deleted."""
 
 import os
 from collections.abc import Sequence
@@ -9,38 +9,37 @@ from ctxrot_pipeline.core.errors import NothingToReportError
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.core.urls import url_of
-from ctxrot_pipeline.inputs.copies import Places, Source, kept_folder, mirror_folder
+from ctxrot_pipeline.inputs.copies import InputRoots, Source, kept_folder
 from ctxrot_pipeline.inputs.files import find_files, require_paths
-from ctxrot_pipeline.inputs.kept import outliving, outliving_as_they_lie
+from ctxrot_pipeline.inputs.kept import copies_of_deleted, renew_copies
 from ctxrot_pipeline.inputs.mirror import mirrored
 
 Found = Source | Problem
 
 
-def _local_sources(paths: Sequence[Path], config: RunConfig) -> list[Found]:
+def local_sources(paths: Sequence[Path], config: RunConfig) -> list[Found]:
     published = Path(config.publish.removeprefix("file://")) if config.publish else None
-    not_traces = (config.output, config.gate.baseline, config.outcomes, config.config_file)
-    found = find_files(paths, exclude=filter(None, (*not_traces, published)))
+    ours = (config.output, config.cache, config.gate.baseline, config.outcomes, config.config_file)
+    found = find_files(paths, exclude=filter(None, (*ours, published, *config.ignored)))
     return [each if isinstance(each, Problem) else Source.at(each) for each in found]
 
 
-def gather(config: RunConfig) -> list[Found]:
-    """In reading order. The caller holds the output folder's lock."""
-    fetched = mirrored(config.inputs, mirror_folder(config.output), config.publish)
+def gather(config: RunConfig, mirror: Path, owns_output: bool) -> list[Found]:
+    """In reading order. Only a caller that holds the output folder's lock changes kept copies."""
+    fetched = mirrored(config.inputs, mirror, config.publish)
     absent = {path for path in config.inputs if not _exists(path, fetched)}
     on_disk = [path for path in config.inputs if path not in absent and not url_of(path)]
-    found = [*_local_sources(on_disk, config), *fetched]
-    present = [each for each in found if isinstance(each, Source)]
-    kept = outliving(kept_folder(config.output), present, config.inputs, config.keep)
+    found = [*local_sources(on_disk, config), *fetched]
+    present, folder = (
+        [each for each in found if isinstance(each, Source)],
+        kept_folder(config.output),
+    )
+    kept = (
+        renew_copies(folder, present, config.inputs, config.keep)
+        if owns_output
+        else copies_of_deleted(folder, present, config.inputs)
+    )
     return [*found, *kept, *(_only_kept(path, kept) for path in sorted(absent))]
-
-
-def at_hand(config: RunConfig, fetched: Sequence[Found]) -> list[Found]:
-    """The same for a look, which takes no lock and changes nothing in the output folder."""
-    on_disk = [path for path in config.inputs if not url_of(path)]
-    found = [*_local_sources(on_disk, config), *fetched]
-    present = [each for each in found if isinstance(each, Source)]
-    return [*found, *outliving_as_they_lie(kept_folder(config.output), present, config.inputs)]
 
 
 def _exists(path: Path, fetched: Sequence[Found]) -> bool:
@@ -48,7 +47,7 @@ def _exists(path: Path, fetched: Sequence[Found]) -> bool:
 
 
 def _any_within(path: Path, found: Sequence[Found]) -> bool:
-    place = Places([path])
+    place = InputRoots([path])
     return any((e.name if isinstance(e, Source) else e.location.file) in place for e in found)
 
 

@@ -8,23 +8,35 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.files import PRIVATE_FILE, write_atomically
+from ctxrot_pipeline.core.problems import Code
+from ctxrot_pipeline.core.tables import PROBLEMS, collected
 from ctxrot_pipeline.inputs.kept import keep_copies
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached, Segment, Work, reusable
 from ctxrot_pipeline.runtime.workers import packed
-from ctxrot_pipeline.runtime.workspace import write_atomically
 from ctxrot_pipeline.stages.read.survey import Slice
 
 
 @dataclass(frozen=True)
 class Read:
     cached: Cached
-    order: list[int]
+    slices: list[Slice]
+
+    @property
+    def order(self) -> list[int]:
+        return [each.unit for each in self.slices]
 
     def in_order(self, table: str) -> pl.LazyFrame:
         """As a run from scratch in one batch would have it."""
         order = pl.LazyFrame({UNIT: self.order}, {UNIT: pl.UInt64})
         return order.join(self.cached.scan(table), on=UNIT, maintain_order="left_right")
+
+    def problems(self) -> pl.DataFrame:
+        """Where a store is damaged as a whole, each range of it says so, and one row stays."""
+        is_damage = pl.col("code") == Code.DAMAGED_STORE.value
+        is_repeat = is_damage & ~pl.struct(*PROBLEMS).is_first_distinct()
+        return collected(self.in_order("problems").filter(~is_repeat).drop(UNIT))
 
 
 def reading_work(
@@ -57,9 +69,9 @@ def keep_sources(slices: list[Slice], measured: Cached, folder: Path, keep: time
 
 
 def within_reach(counter: TokenCounter, folder: Path) -> TokenCounter:
-    """Workers on other machines share the output folder, but not the home folder."""
+    """Workers on other machines share the input's cache, but not the home folder."""
     if counter.path is None:
         return counter
     copy = folder / f"vocabulary{counter.path.suffix}"
-    write_atomically(copy, counter.path.read_bytes())
+    write_atomically(copy, counter.path.read_bytes(), PRIVATE_FILE)
     return replace(counter, path=copy)

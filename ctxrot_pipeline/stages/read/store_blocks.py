@@ -3,7 +3,8 @@
 import itertools
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ import msgspec
 import xxhash
 
 from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, read_database
+from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, is_plain_database, read_database
 from ctxrot_pipeline.runtime.cache.memo import digest
+from ctxrot_pipeline.stages.read.plan import StoreRange
 from ctxrot_pipeline.traces.store import layout
 
 _WIDEST = 1024
@@ -60,3 +62,16 @@ def _aligned(sessions: list[Block], width: int, most: int) -> Iterator[Block]:
         else:
             checksum = digest([each.checksum for each in members])
             yield Block(members[0].first_rowid, members[-1].last_rowid, size, checksum)
+
+
+def ranges_of_sessions(path: Path, session_ids: Iterable[str]) -> list[StoreRange]:
+    """There are none where the file is no store that can be opened as it lies."""
+
+    def rowids(db: sqlite3.Connection) -> list[int]:
+        query = "SELECT rowid FROM sessions WHERE id = ?"
+        return [row[0] for each in session_ids for row in db.execute(query, (each,))]
+
+    with suppress(sqlite3.Error, OSError):
+        if is_plain_database(path):
+            return [StoreRange(path, rowid, rowid) for rowid in read_database(path, rowids)]
+    return []

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from ctxrot_pipeline.config import Limits, RunConfig
+from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.problems import Problem
-from ctxrot_pipeline.core.unpacking import READ_ERRORS
+from ctxrot_pipeline.core.unpacking import READ_ERRORS, path_text
 from ctxrot_pipeline.inputs.copies import Source
 from ctxrot_pipeline.inputs.files import open_range
 from ctxrot_pipeline.inputs.json_records import JSON_SUFFIXES
@@ -19,7 +20,7 @@ from ctxrot_pipeline.inputs.stamps import Stamp, stamp_of, wait_until_settled
 from ctxrot_pipeline.runtime.cache.memo import Memo, digest
 from ctxrot_pipeline.stages.read.gathering import Found
 from ctxrot_pipeline.stages.read.plan import Part, StoreRange, WholeFile, layout_of, parts_of
-from ctxrot_pipeline.stages.read.store_blocks import store_blocks
+from ctxrot_pipeline.stages.read.store_blocks import ranges_of_sessions, store_blocks
 
 # The numbers of a `LineRange` or a `Block`, ending in its checksum.
 Cut = tuple[int, ...]
@@ -61,12 +62,18 @@ def survey(config: RunConfig, memo: Memo, sources: Sequence[Found]) -> list[Slic
         if isinstance(found, Problem):
             slices.append(Slice(found, digest(found), 0))
         else:
-            slices += slices_of(found, config, memo)
+            slices += _slices_of(found, config, memo)
     memo.save()
     return slices
 
 
-def slices_of(source: Source, config: RunConfig, memo: Memo) -> list[Slice]:
+def slice_of_session(store: Path, session_id: str) -> Slice:
+    for part in ranges_of_sessions(store, [session_id]):
+        return Slice(part, digest(session_id), 0, stamp_of(store), source=Source.at(store))
+    raise UsageError(f"No session in {path_text(store)} has the id {session_id!r}.")
+
+
+def _slices_of(source: Source, config: RunConfig, memo: Memo) -> list[Slice]:
     path, limits = source.path, config.limits
     name, stamp = os.fsencode(path), stamp_of(path)
     made = partial(Slice, stamp=stamp, source=source)

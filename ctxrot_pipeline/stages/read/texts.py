@@ -10,11 +10,12 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.problems import Location
 from ctxrot_pipeline.core.tables import Tables
 from ctxrot_pipeline.inputs.copies import source_of
-from ctxrot_pipeline.stages.read.lookup import store_parts
+from ctxrot_pipeline.runtime.cache.folders import InputCache
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import Part, parts_of, single_lines
 from ctxrot_pipeline.stages.read.secret_reads import withhold_secret_reads
 from ctxrot_pipeline.stages.read.session_text import SessionText
+from ctxrot_pipeline.stages.read.store_blocks import ranges_of_sessions
 
 
 def affordable(tables: Tables, keys: Sequence[str], config: RunConfig) -> list[str]:
@@ -28,12 +29,10 @@ def affordable(tables: Tables, keys: Sequence[str], config: RunConfig) -> list[s
     return [key for key in keys if key not in refused]
 
 
-def session_texts(
-    tables: Tables, keys: Sequence[str], config: RunConfig, mirror: Path | None = None
-) -> dict[str, SessionText]:
-    """A step that is no longer in its place is left out. `mirror` stands in for the output's."""
+def session_texts(tables: Tables, keys: Sequence[str], config: RunConfig) -> dict[str, SessionText]:
+    """A step that is no longer in its place is left out."""
     texts = {key: SessionText() for key in keys}
-    for own, parts in _sources(tables, keys, config, mirror):
+    for own, parts in _sources(tables, keys, config):
         file = own["on_disk"][0]
         wanted: dict[Location, deque[tuple[str, int]]] = defaultdict(deque)
         for key, step, *place in own.select(
@@ -58,14 +57,14 @@ def session_texts(
 
 
 def _sources(
-    tables: Tables, keys: Sequence[str], config: RunConfig, mirror: Path | None = None
+    tables: Tables, keys: Sequence[str], config: RunConfig
 ) -> Iterator[tuple[pl.DataFrame, list[tuple[Part, int]]]]:
     """For each file, the steps that it holds, and the parts to read with their sizes."""
     chosen = pl.DataFrame({"session_key": keys}, {"session_key": pl.String})
     steps = chosen.join(tables.steps, on="session_key", maintain_order="left_right").join(
         tables.sessions.select("session_key", "session_id"), on="session_key", maintain_order="left"
     )
-    files = steps["source_file"].unique()
+    files, mirror = steps["source_file"].unique(), InputCache.of(config).mirror
     sources = {file: source_of(file, config.output, mirror) for file in files}
     on_disk = {file: source.name for file, source in sources.items()}
     steps = steps.with_columns(on_disk=pl.col("source_file").replace(on_disk))
@@ -74,7 +73,7 @@ def _sources(
 
 
 def _parts(path: Path, steps: pl.DataFrame, config: RunConfig) -> list[tuple[Part, int]]:
-    if in_store := store_parts(path, steps["session_id"].unique()):
+    if in_store := ranges_of_sessions(path, steps["session_id"].unique()):
         return [(part, 0) for part in in_store]
     return single_lines(path, set(steps["source_line"].drop_nulls()), config) or parts_of(
         path, config

@@ -1,9 +1,11 @@
 """The store's tables. Version 0 is ctxrot's own; each later one only adds columns."""
 
 import sqlite3
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ctxrot_pipeline.core.files import PRIVATE_FILE
 from ctxrot_pipeline.inputs.sqlite import tables_in
 
 VERSION = 2
@@ -94,6 +96,9 @@ def require_known_version(db: sqlite3.Connection) -> int:
 def open_for_writing(path: Path, lock_wait_seconds: float) -> sqlite3.Connection:
     """In autocommit mode. Creates the store or upgrades it, keeping every row."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    # A new store may come to hold prompts. SQLite gives its log the same permissions.
+    with suppress(OSError):
+        path.resolve().touch(PRIVATE_FILE, exist_ok=False)
     db = sqlite3.connect(
         path, timeout=lock_wait_seconds, isolation_level=None, check_same_thread=False
     )

@@ -87,7 +87,7 @@ def digest_of(result: RunResult, known: Collection[str], config: RunConfig) -> D
 
 def failure_digest(error: Exception, config: RunConfig) -> Digest:
     # An error may quote a trace, and only our own are written to be read.
-    is_shown = isinstance(error, UsageError) and config.report.content
+    is_shown = isinstance(error, UsageError) and config.shows_text
     reason = config.redaction.redactor().text(str(error)) if is_shown else "Its log says why."
     return Digest(_title(config), [f"The run failed. {inert(reason)}"], "failure")
 

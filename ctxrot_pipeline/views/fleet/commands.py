@@ -14,7 +14,7 @@ _PLACEHOLDER = "INPUT"
 
 def input_words(run: Run) -> pl.Expr:
     """For each session, the input that holds it, ready for a shell."""
-    if not run.config.report.content:
+    if not run.config.shows_text:
         return pl.lit(_PLACEHOLDER)
     roots = sorted(run.summary.inputs, key=len, reverse=True)
     file = pl.col("source_file")

@@ -23,15 +23,12 @@ _COST_WORDS = {
 
 def scope(run: Run) -> str:
     zone = run.summary.timezone
-    started = (
-        run.tables.sessions["started_at"].drop_nulls().sort().dt.convert_time_zone(zone).dt.date()
-    )
     sessions = counted(run.summary.totals.sessions, "session")
-    if started.is_empty():
+    if not (days := run.summary.days):
         return sessions
-    if started[0] == started[-1]:
-        return f"{sessions}, {started[0]} ({zone})"
-    return f"{sessions}, {started[0]} to {started[-1]} ({zone})"
+    if len(days) == 1:
+        return f"{sessions}, {days[0].day} ({zone})"
+    return f"{sessions}, {days[0].day} to {days[-1].day} ({zone})"
 
 
 def verdict(run: Run) -> str:
@@ -236,8 +233,14 @@ def _waste_detail(summary: Summary) -> str:
 def caveats(run: Run) -> Iterator[str]:
     summary, totals, filters = run.summary, run.summary.totals, run.config.filters
     yield from _input_left_out(summary)
+    outside = run.tables.sessions["calls_outside_window"]
+    if cut := outside.filter(outside > 0).to_list():
+        yield (
+            f"{counted(len(cut), 'session')} also made {counted(sum(cut), 'call')} outside the "
+            "window, which are in no figure."
+        )
     if summary.left_out.filtered_sessions and (filters.since or filters.until):
-        yield "A session without a start time is outside any time range."
+        yield "A call without a time is outside any window."
     if unmatched := run.tables.problems.filter(code=Code.UNMATCHED_OUTCOME.value).height:
         yield f"No session matches {counted(unmatched, 'row')} of the outcomes file."
     doubts = run.tables.problems.filter(pl.col("code").is_in([c.value for c in DOUBTS_ABOUT_USAGE]))

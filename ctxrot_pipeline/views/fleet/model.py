@@ -32,7 +32,7 @@ class Run:
     sessions: pl.DataFrame
     bill: Bill
     # Leads from the names in the tables back to the sources.
-    aliases: StandIns
+    stand_ins: StandIns
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import joined
 from ctxrot_pipeline.stages.fleet.overview import Overview
 from ctxrot_pipeline.views.fleet.model import Run
@@ -22,15 +21,11 @@ def ranking(sessions: pl.DataFrame) -> pl.Series:
     return sessions.select(pl.arg_sort_by(by, descending=True, nulls_last=True)).to_series()
 
 
-def described(tables: Overview, titles: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
+def described(tables: Overview, titles: pl.DataFrame) -> pl.DataFrame:
     """With the columns that `Run` adds to them."""
     floors = tables.usage.group_by("session_key").agg(pl.col("floor_calls").sum())
     sessions = joined(joined(tables.sessions, floors, "session_key"), titles, "session_key")
-    title = pl.col("title") if config.report.content else pl.lit(None, pl.String)
-    if config.redaction.patterns:
-        redact = config.redaction.redactor().text
-        title = title.map_elements(redact, pl.String)
-    sessions = sessions.with_columns(pl.col("floor_calls").fill_null(0), title=title)
+    sessions = sessions.with_columns(pl.col("floor_calls").fill_null(0))
     return sessions.with_columns(title=_without_template()).with_columns(title=_shortened())
 
 

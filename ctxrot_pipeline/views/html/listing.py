@@ -104,6 +104,10 @@ def _facets(run: Run, sessions: pl.DataFrame) -> dict[str, msgspec.Raw]:
         .join(rows, on="session_key"),
         **{name: listed.select("row", value=name) for name in ("project", "repository", "branch")},
         "tag": listed.select("row", value=tag).explode("value"),
+        "day": run.tables.usage.lazy()
+        .filter(pl.col("calls") > 0)
+        .join(rows, on="session_key")
+        .select("row", value="day"),
         "purpose": listed.select("row", value="purpose"),
     }
     ordered = pl.col("row").cast(pl.Int64).unique().sort()

@@ -1,4 +1,4 @@
-"""Watching an input for new calls, measured as a run would measure them."""
+"""Watching an input for new calls."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import Tables
-from ctxrot_pipeline.stages.fleet.in_memory import measure_sessions
-from ctxrot_pipeline.stages.read.lookup import Entry, SessionIndex
+from ctxrot_pipeline.stages.fleet.fleet import Fleet
+from ctxrot_pipeline.stages.fleet.session_search import find_session
 
-_SESSIONS_AT_ONCE = 50
+# How many steps a session has, and how it ended.
+Progress = tuple[int, str | None]
 
 
 @dataclass(frozen=True)
@@ -29,34 +29,25 @@ class Update:
 class Follower:
     """Starts with the latest session so far, or with the one asked for and then only that."""
 
-    def __init__(self, config: RunConfig, wanted: str | None) -> None:
-        self._index = index = SessionIndex(config)
-        if index.problems:
-            index.require_sessions()
-        self._config = config
-        self._only = None if wanted is None else index.find(wanted).key
-        self._seen = {entry.key: _progress(entry) for entry in index.entries}
+    def __init__(self, fleet: Fleet | None, wanted: str | None) -> None:
+        self._seen = _progress(fleet) if fleet else {}
+        first = find_session(fleet, wanted) if fleet else None
+        self._only = None if wanted is None else first
+        if first:
+            del self._seen[first]
         # For each session that was shown, how many tool calls each of its steps had.
         self._shown: dict[str, Counter[int | None]] = {}
-        if index.entries:
-            del self._seen[index.find(wanted).key]
-        # What the index said, which counts a call in two of a session's files twice.
-        self._progress = dict(self._seen)
         self.is_done = False
 
-    def poll(self) -> Iterator[Update]:
-        self._index.refresh()
+    def updates(self, fleet: Fleet) -> Iterator[Update]:
         changed = [
-            entry
-            for entry in self._index.entries
-            if self._only in (None, entry.key) and self._progress.get(entry.key) != _progress(entry)
+            key
+            for key, progress in _progress(fleet).items()
+            if self._only in (None, key) and self._seen.get(key) != progress
         ]
-        for start in range(0, len(changed), _SESSIONS_AT_ONCE):
-            group = changed[start : start + _SESSIONS_AT_ONCE]
-            tables = measure_sessions(self._index.sessions(group), self._config)
-            self._progress.update((entry.key, _progress(entry)) for entry in group)
-            for session in tables.sessions.iter_rows(named=True):
-                yield self._update(session, tables)
+        tables = fleet.tables(changed, only=("steps", "tool_calls"))
+        for session in tables.sessions.iter_rows(named=True):
+            yield self._update(session, tables)
 
     def _update(self, session: dict[str, Any], tables: Tables) -> Update:
         key, state = session["session_key"], session["terminal_state"]
@@ -75,5 +66,6 @@ class Follower:
         return update
 
 
-def _progress(entry: Entry) -> tuple[int, str | None]:
-    return entry.calls, entry.terminal_state
+def _progress(fleet: Fleet) -> dict[str, Progress]:
+    rows = fleet.sessions.select("session_key", "steps", "terminal_state").iter_rows()
+    return {key: (steps, state) for key, steps, state in rows}

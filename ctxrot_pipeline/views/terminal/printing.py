@@ -1,8 +1,12 @@
 """Printing in which no text, from a trace or a path, is ever read as markup or as an escape."""
 
 import io
+import json
+import os
 import sys
+from typing import IO, Any
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -11,6 +15,24 @@ from rich.text import Text
 from ctxrot_pipeline.core.display import printable
 
 _UNWRAPPED_WIDTH = 300
+# The file descriptors that nobody reads any more.
+_abandoned: set[int] = set()
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit 1, which is the status of a failed check."""
+        drop_further_output(self.file)
+
+
+def drop_further_output(stream: IO[Any]) -> None:
+    """For a pipe whose reader has left, as `head` does. The command goes on to its own end."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    _abandoned.add(stream.fileno())
+
+
+def reader_has_left() -> bool:
+    return bool(_abandoned)
 
 
 def console(error: bool = False) -> Console:
@@ -18,7 +40,7 @@ def console(error: bool = False) -> Console:
     if isinstance(stream, io.TextIOWrapper):
         # A pipe on Windows, or a C locale, can't encode every character.
         stream.reconfigure(errors="backslashreplace")
-    return Console(file=stream, highlight=False, markup=False, emoji=False)
+    return _Console(file=stream, highlight=False, markup=False, emoji=False)
 
 
 def literal(*pieces: str | tuple[str, str]) -> Text:
@@ -32,6 +54,12 @@ def literal(*pieces: str | tuple[str, str]) -> Text:
 
 def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
     console(error).print(literal(*pieces), soft_wrap=True)
+
+
+def print_json(result: object) -> None:
+    """In ASCII, which every pipe can encode, and in which no character drives a terminal."""
+    plain = msgspec.json.decode(msgspec.json.encode(result))
+    console().out(json.dumps(plain, indent=2))
 
 
 def plain_table(*titles: str, left: tuple[str, ...]) -> Table:

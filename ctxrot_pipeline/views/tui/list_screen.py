@@ -12,9 +12,9 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.views.terminal.printing import literal
 from ctxrot_pipeline.views.tui.columns import SCORE, SESSIONS
-from ctxrot_pipeline.views.tui.loading import Loaded
 from ctxrot_pipeline.views.tui.rows import Column, Rows
 from ctxrot_pipeline.views.tui.session_screen import SessionScreen
+from ctxrot_pipeline.views.tui.snapshot import Snapshot
 
 _SEARCHED = (
     *("session_id", "session_key", "agent", "model", "project", "tags", "format"),
@@ -38,10 +38,11 @@ class ListScreen(Screen[None]):
 
     def __init__(self, config: RunConfig) -> None:
         super().__init__()
-        self._config, self._loaded = config, Loaded(None)
+        self._config = config
+        self._snapshot: Snapshot | None = None
         self._order, self._descending = "started_at", True
         self._rows = Rows(SESSIONS, "sessions")
-        self._status = Static(literal("Looking for traces…"), id="status")
+        self._status = Static(id="status")
         self._search = Input(
             placeholder="Id, agent, model, project, tag, purpose or flag", compact=True
         )
@@ -52,42 +53,46 @@ class ListScreen(Screen[None]):
     def say(self, text: str) -> None:
         self._status.update(literal(text))
 
-    def show(self, loaded: Loaded) -> None:
-        self._loaded = loaded
-        has_scores = loaded.fleet is not None and loaded.fleet.sessions["score"].count() > 0
+    def show(self, snapshot: Snapshot | None) -> None:
+        self._snapshot = snapshot
+        has_scores = snapshot is not None and snapshot.sessions["score"].count() > 0
         self._rows.columns = (*SESSIONS, SCORE) if has_scores else SESSIONS
         # At the top, the cursor stays there, so that new sessions come into view.
         row = self._rows.current if self._rows.cursor else None
         self._arrange(row["session_key"] if row else None)
 
     def open(self, key: str) -> None:
-        if tables := self._loaded.fleet and self._loaded.fleet.session(key):
-            self.app.push_screen(SessionScreen(tables, self._config, self._loaded.mirror))
+        if self._snapshot and (tables := self._snapshot.session(key)):
+            self.app.push_screen(SessionScreen(tables, self._snapshot.stand_ins, self._config))
 
     def search_for(self, words: str) -> None:
         self._search.display, self._search.value = bool(words), words
 
     def _arrange(self, keep: str | None = None) -> None:
-        if (fleet := self._loaded.fleet) is None:
+        if (snapshot := self._snapshot) is None:
             self._rows.show(pl.DataFrame())
             self.say("There are no sessions yet. They will appear as they are recorded.")
             return
         text = pl.concat_str(_SEARCHED, separator=" ", ignore_nulls=True).str.to_lowercase()
         words = self._search.value.lower().split()
         shown = (
-            fleet.sessions.filter(True, *(text.str.contains(each, literal=True) for each in words))
+            snapshot.sessions.filter(
+                True, *(text.str.contains(each, literal=True) for each in words)
+            )
             .sort(self._order, "session_key", descending=self._descending, nulls_last=True)
             .with_columns(alert="flagged")
         )
         self._rows.marks = {self._order: "▼" if self._descending else "▲"}
         self._rows.empty = "No session matches. Esc clears the search."
         self._rows.show(shown, (keep and shown["session_key"].index_of(keep)) or 0)
-        total = f"{shown.height:,} of " * bool(words) + counted(fleet.sessions.height, "session")
+        total = counted(snapshot.sessions.height, "session")
+        if words:
+            total = f"{shown.height:,} of {total}"
         self._status.update(
             literal(
                 (total, "bold"),
                 f", {shown['flagged'].sum():,} flagged (!). ",
-                (self._loaded.caveat, "yellow"),
+                (snapshot.caveat, "yellow"),
             )
         )
 
@@ -117,7 +122,7 @@ class ListScreen(Screen[None]):
         self._rows.focus()
 
     def on_input_changed(self) -> None:
-        if self._loaded.fleet:
+        if self._snapshot:
             self._arrange()
 
     def on_input_submitted(self) -> None:

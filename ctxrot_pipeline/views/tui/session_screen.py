@@ -1,6 +1,5 @@
 """One session: its growth and figures, spend, findings, threads and steps."""
 
-from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
@@ -14,11 +13,12 @@ from textual.widgets import Footer, Static, TabbedContent, TabPane
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import AnalysedTables
+from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.views.terminal import session as session_view
 from ctxrot_pipeline.views.terminal.printing import literal
 from ctxrot_pipeline.views.tui import columns, session_tables
-from ctxrot_pipeline.views.tui.fleet import Fleet
 from ctxrot_pipeline.views.tui.rows import Rows
+from ctxrot_pipeline.views.tui.snapshot import Snapshot
 from ctxrot_pipeline.views.tui.step_screen import StepScreen
 from ctxrot_pipeline.views.tui.step_text import StepTexts
 
@@ -41,10 +41,10 @@ class SessionScreen(Screen[None]):
         *(Binding(str(n + 1), f"tab({n})", show=False) for n in range(len(_TABS))),
     ]
 
-    def __init__(self, tables: AnalysedTables, config: RunConfig, mirror: Path | None) -> None:
+    def __init__(self, tables: AnalysedTables, stand_ins: StandIns, config: RunConfig) -> None:
         super().__init__()
         self._tables, self._config = tables, config
-        self._texts = StepTexts(tables, config, mirror)
+        self._texts = StepTexts(stand_ins.undone(tables), config)
         self._title, self._growth, self._detail = Static(id="title"), Static(), Static()
         self._spend = Rows(columns.SPEND, "spend", "No tokens are known.", opens=False)
         self._findings = Rows(columns.FINDINGS, "findings", "Nothing was found.")
@@ -71,14 +71,14 @@ class SessionScreen(Screen[None]):
     def on_resize(self) -> None:
         self._draw_growth()
 
-    def follow(self, fleet: Fleet) -> None:
+    def follow(self, snapshot: Snapshot) -> None:
         """A session that has left the input stays as it was last seen."""
-        tables = fleet.session(self._tables.sessions["session_key"][0])
+        tables = snapshot.session(self._tables.sessions["session_key"][0])
         if tables and not all(
             map(pl.DataFrame.equals, vars(tables).values(), vars(self._tables).values())
         ):
             self._tables = tables
-            self._texts.follow(tables)
+            self._texts.follow(snapshot.stand_ins.undone(tables))
             self._fill()
 
     def _fill(self) -> None:

@@ -3,7 +3,6 @@
 import json
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from ctxrot_pipeline.config import RunConfig
@@ -21,8 +20,8 @@ _NOT_HELD = "(The trace doesn't hold this text.)"
 class StepTexts:
     """It keeps the session's text once read, and may be called from any thread."""
 
-    def __init__(self, tables: AnalysedTables, config: RunConfig, mirror: Path | None) -> None:
-        self.tables, self._config, self._mirror = tables, config, mirror
+    def __init__(self, tables: AnalysedTables, config: RunConfig) -> None:
+        self.tables, self._config = tables, config
         self._redactor = config.redaction.redactor()
         self._read: tuple[AnalysedTables, SessionText] | None = None
         self._lock = threading.Lock()
@@ -49,7 +48,7 @@ class StepTexts:
             tables = self.tables
             if self._read is None or self._read[0] is not tables:
                 key = tables.sessions["session_key"][0]
-                self._read = tables, session_texts(tables, [key], self._config, self._mirror)[key]
+                self._read = tables, session_texts(tables, [key], self._config)[key]
             return self._read
 
 

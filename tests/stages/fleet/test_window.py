@@ -1,5 +1,6 @@
 """The window beside the one before it, and the trend over runs."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import jsonschema
@@ -8,7 +9,8 @@ import pytest
 from ctxrot_pipeline.config import Filters
 from ctxrot_pipeline.core.schema_files import load_schema
 from tests.builders import looping, record, step
-from tests.support import Output, cli, write_jsonl
+from tests.support import Output, cli, run_fleet, write_jsonl
+from tests.traces.formats.test_claude_code import reply
 
 WEEK = timedelta(7)
 
@@ -72,3 +74,45 @@ def test_dates_make_a_window_too_and_the_trend_has_only_windows_of_its_length(tr
     assert "3 sessions against 2" in " ".join(terminal.split())
     assert out.summary["windows"]["previous"]["start"] == "2026-03-08T00:00:00Z"
     assert (out.folder / "charts" / "spend-by-run.svg").read_text().count("<circle") == 3
+
+
+def test_consecutive_windows_add_up_to_the_whole_and_agree_with_the_days(traces, tmp_path):
+    def at(day, name, session):
+        return reply(name, session=session) | {"timestamp": f"2026-03-{day:02}T12:00:00Z"}
+
+    days = (2, 3, 9, 10, 11, 23)
+    write_jsonl(traces / "long.jsonl", [at(day, f"m{day}", "long") for day in days])
+    resumed = [at(3, "m3", "resumed"), at(12, "own", "resumed")]
+    write_jsonl(traces / "resumed.jsonl", resumed)
+
+    def week(monday):
+        since = datetime(2026, 3, monday, tzinfo=UTC)
+        filters = Filters(since=since, until=since + WEEK - timedelta(microseconds=1))
+        return run_fleet(traces, tmp_path / "out", filters=filters)
+
+    whole = run_fleet(traces, tmp_path / "out")
+    weeks = [week(monday) for monday in (2, 9, 16, 23)]
+    assert [each.totals["calls"] for each in weeks] == [2, 4, 0, 1]
+    assert [each.totals["sessions"] for each in weeks] == [1, 2, 0, 1]
+    assert [day for each in weeks for day in each.summary["days"]] == whole.summary["days"]
+    for name in ("cost_usd", "context_tokens", "output_tokens"):
+        assert sum(each.totals[name] or 0 for each in weeks) == pytest.approx(whole.totals[name])
+    first, second = weeks[:2]
+    for table, column in (("sessions", "cost_usd"), ("spend", "usd")):
+        assert getattr(second, table)[column].sum() == pytest.approx(second.totals["cost_usd"])
+    windows = second.summary["windows"]
+    assert windows["previous"]["cost_usd"] == pytest.approx(first.totals["cost_usd"])
+    assert second.totals["copied_calls"] == 1
+    assert "1 session also made 3 calls outside the window" in second.markdown
+
+
+def test_export_takes_a_rolling_window_and_every_session_that_was_active_in_it(traces):
+    def at(days, name, session):
+        moment = datetime.now(UTC) - timedelta(days)
+        return reply(name, session=session) | {"timestamp": moment.isoformat()}
+
+    write_jsonl(traces / "a.jsonl", [at(20, "m1", "goes-on"), at(1, "m2", "goes-on")])
+    write_jsonl(traces / "b.jsonl", [at(20, "m3", "ended")])
+    result = cli("export", "-i", traces, "--since", "7d", "-f", "ctxrot", "--tokenizer", "chars")
+    record = json.loads(result.stdout)
+    assert (record["session"]["id"], len(record["lm_calls"])) == ("goes-on", 2)

@@ -33,6 +33,7 @@ from ctxrot_pipeline.stages.analyse.findings.outcomes import steps_with_outcomes
 from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
 
 _INHERITED = " This session began with a copy of those steps, and carried it on."
+_OUTSIDE = " It reaches past this window, and only the calls within are counted."
 _OF_A_KIND: Columns = {
     **dict.fromkeys(("kind", "remedy"), pl.String),
     **dict.fromkeys(("certain", "is_trouble"), pl.Boolean),
@@ -151,7 +152,7 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             on=("session_key", "first_step"),
         )
         .join(
-            steps.select("session_key", "copied", last_step="step", spent=spent),
+            steps.select("session_key", "copied", "outside_window", last_step="step", spent=spent),
             on=("session_key", "last_step"),
         )
         # What lies in copied calls is the other session's finding, unless this one paid for it too.
@@ -164,7 +165,12 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             pl.when("is_priced").then(pl.col("wasted_usd").fill_null(0)).alias("wasted_usd"),
             tokens("noise_tokens").alias("noise_tokens"),
             *("tool_name", "path", "signature"),
-            pl.col("evidence") + pl.when("copied").then(pl.lit(_INHERITED)).otherwise(pl.lit("")),
+            pl.col("evidence")
+            + pl.when("outside_window")
+            .then(pl.lit(_OUTSIDE))
+            .when("copied")
+            .then(pl.lit(_INHERITED))
+            .otherwise(pl.lit("")),
             pl.coalesce(pl.concat_str(before, tool, after), before).alias("remedy"),
             *_SOURCE,
             pl.coalesce("call", "likeliest"),

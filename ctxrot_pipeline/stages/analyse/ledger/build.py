@@ -19,6 +19,7 @@ from ctxrot_pipeline.stages.analyse.ledger.pricing import (
 )
 from ctxrot_pipeline.stages.analyse.ledger.sizes import with_scaled_tokens
 from ctxrot_pipeline.stages.analyse.ledger.windows import with_windows
+from ctxrot_pipeline.stages.analyse.window import CALL_TIME
 
 
 def build_ledger(records: Tables, config: RunConfig) -> Tables:
@@ -42,9 +43,8 @@ def build_ledger(records: Tables, config: RunConfig) -> Tables:
 
 
 def _with_days(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
-    moment = pl.coalesce("timestamp", "started_at")
     return (
         joined(steps, sessions.select("session_key", "started_at"), "session_key")
-        .with_columns(day=moment.dt.convert_time_zone(time_zone(config.timezone).key).dt.date())
+        .with_columns(day=CALL_TIME.dt.convert_time_zone(time_zone(config.timezone).key).dt.date())
         .drop("started_at")
     )

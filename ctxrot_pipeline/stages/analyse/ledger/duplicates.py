@@ -9,6 +9,8 @@ import polars as pl
 from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity
 from ctxrot_pipeline.core.tables import Tables, collected, problems_frame
 
+# Of the records with one identity, the last in this order counts.
+BY_RANK = ("rank", "generation", "source_file", "session_key")
 _RANKED = (
     *("session_key", "session_id", "key", "identity", "piece", "rank", "generation", "agent"),
     *("source_file", "source_line", "source_pointer"),
@@ -23,7 +25,7 @@ def resolve_duplicates(tables: Tables) -> Tables:
         .select(_RANKED)
         .join(calls, on="session_key", how="left")
         .with_columns(pl.col("calls").fill_null(0))
-        .sort("rank", "generation", "source_file", "session_key")
+        .sort(BY_RANK)
     )
     is_best = ranked["identity"].is_last_distinct()
     kept, dropped = ranked.filter(is_best), ranked.filter(~is_best)

@@ -32,6 +32,7 @@ def with_session_metrics(
         .agg(
             compactions=pl.col("after_compaction").sum().cast(pl.Int64),
             steps=pl.len().cast(pl.Int64),
+            calls_outside_window=pl.col("outside_window").sum().cast(pl.Int64),
             peak_context_tokens=pl.col("context_tokens").max(),
             peak_window_fill=pl.col("window_fill").filter(is_peak).max(),
             context_growth=known_sum(pl.col("context_growth").clip(0)),
@@ -48,13 +49,17 @@ def with_session_metrics(
         .pipe(joined, _commonest_models(steps.lazy()), "session_key")
         .pipe(joined, _longest_streaks(steps.lazy(), repeats), "session_key")
         .with_columns(
-            pl.col("steps", "unpriced_calls", "estimated_calls").fill_null(0),
+            pl.col("steps", "calls_outside_window", "unpriced_calls", "estimated_calls").fill_null(
+                0
+            ),
             pl.col("cost_estimated").fill_null(False),
             model=pl.coalesce("main_model", "model", "any_model"),
             compactions=pl.when(
                 pl.col("marks_compactions") | pl.col("peak_context_tokens").is_not_null()
             ).then(pl.col("compactions").fill_null(0)),
-            cost_per_hour_usd=ratio(pl.col("cost_usd"), session_hours()),
+            cost_per_hour_usd=pl.when(calls_outside_window=0).then(
+                ratio(pl.col("cost_usd"), session_hours())
+            ),
         )
         .drop("main_model", "any_model", "marks_compactions")
     )

@@ -28,16 +28,6 @@ def session_rowids(path: Path) -> list[int]:
     )
 
 
-def session_heads(path: Path, session_id: str | None = None) -> list[sqlite3.Row]:
-    """Each session's place, time, state and number of calls; or one session's."""
-    query = f"""
-        SELECT rowid, id, started_at, terminal_state,
-            (SELECT count(*) FROM lm_calls WHERE session_id = sessions.id) AS calls
-        FROM sessions {"" if session_id is None else "WHERE id = :id"} ORDER BY rowid
-    """
-    return read_database(path, lambda db: db.execute(query, {"id": session_id}).fetchall())
-
-
 def read_store(
     path: Path | bytes, file: str, first_rowid: int = 0, last_rowid: int = LAST_ROWID
 ) -> tuple[list[Record], list[Problem]]:

@@ -55,7 +55,8 @@ def against_the_window_before(run: Run) -> Section | None:
     )
     introduction = (
         f"Before is from {start} to {middle}, and now is from then to {end} "
-        f"({run.summary.timezone}). A session counts whole, in the window that it started in."
+        f"({run.summary.timezone}). A call counts in the window that it was made in, and a "
+        "session in each that it was active in."
     )
     return Section("Against the window before", introduction, table)
 

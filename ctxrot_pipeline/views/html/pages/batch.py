@@ -41,13 +41,13 @@ class PageMaker:
     diagnoses: pl.DataFrame
     summary: Summary
     config: RunConfig
-    aliases: StandIns
+    stand_ins: StandIns
 
     def pages_of(self, sessions: pl.DataFrame) -> list[Made]:
         config, keys = self.config, sessions["session_key"].to_list()
         tables = sessions_in_full(self.folder, keys, (*TABLES_SHOWN, "sessions", "file_accesses"))
         readable = sessions.filter(pl.col("no_text").is_null())["session_key"].to_list()
-        texts = session_texts(self.aliases.undone(tables), readable, config) if readable else {}
+        texts = session_texts(self.stand_ins.undone(tables), readable, config) if readable else {}
         timelines, redactor = Timelines(tables, config), config.redaction.redactor()
         stories, made = Stories(tables, self.diagnoses, self.summary, config), []
         for key, session in zip(keys, sessions.iter_rows(named=True), strict=True):

@@ -55,7 +55,9 @@ def session_pages(run: Run, order: pl.Series, executor: Executor) -> Pages:
     }
     known = {key: run.memo.get(name) for key, name in names.items()}
     is_missing = pl.Series([page is None for page in known.values()], dtype=pl.Boolean)
-    maker = PageMaker(run.tables.folder, run.tables.diagnoses, run.summary, run.config, run.aliases)
+    maker = PageMaker(
+        run.tables.folder, run.tables.diagnoses, run.summary, run.config, run.stand_ins
+    )
     jobs = [partial(maker.pages_of, each) for each in _batches(sessions.filter(is_missing))]
     for made in chain.from_iterable(executor.run_all("pages", jobs)):
         known[made.key] = made.page, made.cited
@@ -117,20 +119,20 @@ def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     """Adds `no_text`, the reason that a session's text is not shown, and `text_steps`."""
     config, key = run.config, pl.col("session_key")
     is_focus = key == (config.focus or "")
-    wanted = sessions.filter("has_content", config.report.content).head(MOST_WITH_TEXT)
+    wanted = sessions.filter("has_content", config.shows_text).head(MOST_WITH_TEXT)
     keys, limit = wanted["session_key"].to_list(), config.limits.excerpt_bytes
 
     def within_limit() -> list[str]:
         if not keys:
             return []
-        tables = run.aliases.undone(
+        tables = run.stand_ins.undone(
             sessions_in_full(run.tables.folder, keys, ("sessions", "steps"))
         )
         return affordable(tables, keys, config)
 
     allowed = run.memo.remembered(("text", wanted["fingerprint"].to_list(), limit), within_limit)
     reasons = {
-        "this report was made with --no-content": pl.lit(not config.report.content),
+        "this report was made with --no-content": pl.lit(not config.shows_text),
         "its trace holds none": ~pl.col("has_content"),
         f"a report quotes only the worst and the dearest {MOST_WITH_TEXT} sessions": ~key.is_in(
             wanted["session_key"].implode()

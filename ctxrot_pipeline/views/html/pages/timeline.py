@@ -60,7 +60,8 @@ def _steps(steps: pl.LazyFrame, repetition: float) -> pl.LazyFrame:
         "repeats its last reply": pl.col("ngram_jaccard") > repetition,
         "no reply from the provider": pl.col("failed"),
         "interrupted": pl.col("interrupted"),
-        "counted in another session": pl.col("copied"),
+        "counted in another session": pl.col("copied") & ~pl.col("outside_window"),
+        "outside the window": pl.col("outside_window"),
     }
     named = (pl.when(holds).then(pl.lit(name)) for name, holds in marks.items())
     idle = pl.col("timestamp").diff().over(THREAD_KEY).dt.total_minutes()

@@ -52,7 +52,12 @@ function matching() {
     return (row) => rows.has(row);
   });
   const [since, until] = [query.get("since"), query.get("until")];
-  if (since || until) tests.push((row) => sessions.day[row] && sessions.day[row] >= (since ?? "") && sessions.day[row] <= (until ?? "9"));
+  if (since || until) {
+    const isInRange = (day) => day && day >= (since ?? "") && day <= (until ?? "9");
+    const days = listing.facets.day.map(([day]) => day).filter(isInRange);
+    const active = new Set(days.flatMap((day) => rowsWith("day", day)));
+    tests.push((row) => active.has(row) || isInRange(sessions.day[row]));
+  }
   if (query.has("flagged")) tests.push((row) => sessions.reasons[row]);
   if (query.has("piece")) tests.push((row) => paid.has(row));
   for (const word of (query.get("search") ?? "").toLowerCase().split(/\s+/).filter(Boolean)) {

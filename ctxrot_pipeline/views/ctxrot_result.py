@@ -1,45 +1,10 @@
-"""The stages without cache or files, for commands that look at a few sessions."""
+"""A session under the keys of ctxrot's result."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.config import Limits, RunConfig
-from ctxrot_pipeline.core.tables import REPETITION_SCORES, AnalysedTables, Tables
-from ctxrot_pipeline.llm.tokens import TokenCounter, prepare_counter
-from ctxrot_pipeline.stages.analyse.metrics.sessions import in_time_order
-from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
-from ctxrot_pipeline.stages.fleet.budget import with_budget
-from ctxrot_pipeline.stages.fleet.outlook import with_outlook
-from ctxrot_pipeline.stages.read.batch import measure
-from ctxrot_pipeline.stages.read.rows import RowBuffer
-from ctxrot_pipeline.traces.model import Session
-
-
-def analysed(ledger: Tables, config: RunConfig) -> AnalysedTables:
-    """For sessions that are looked at alone, whatever their purpose."""
-    ledger = replace(ledger, sessions=ledger.sessions.with_columns(in_rot_figures=True))
-    tables = with_findings(ledger, config)
-    sessions = with_outlook(tables.sessions, tables.steps.lazy(), config.thresholds)
-    return replace(tables, sessions=with_budget(sessions, tables.steps, config.budget))
-
-
-def measure_sessions(sessions: Iterable[Session], config: RunConfig) -> Tables:
-    """In memory, so for a few sessions only."""
-    rows = RowBuffer(config)
-    for position, session in enumerate(sessions):
-        rows.add(session, key=f"{position:06x}")
-    ledger = ledger_of(measure(rows.tables(counter_for(config.tokenizer)), config), config)
-    return replace(ledger, sessions=in_time_order(ledger.sessions.drop("records")))
-
-
-@cache
-def counter_for(tokenizer: str) -> TokenCounter:
-    """Cached, so that a loop over sessions waits for a missing tokenizer only once."""
-    return prepare_counter(tokenizer, Limits().tokenizer_wait_seconds)
+from ctxrot_pipeline.core.tables import REPETITION_SCORES, Tables
 
 
 def analysis_result(tables: Tables) -> dict[str, Any]:
