@@ -118,19 +118,15 @@ def open_range(path: Path, start: int, end: int) -> Iterator[io.BufferedReader]:
 
 
 def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
-    """The stream as UTF-8 without a byte order mark, and with lines that end in LF."""
+    """The stream as UTF-8, without a byte order mark."""
     encoding = _encoding(stream.peek())
     if encoding == "utf-16":
         # Broken UTF-16 becomes broken UTF-8, which the JSON parser reports with its line.
-        texts = codecs.iterdecode(iter(stream.read1, b""), encoding, "surrogatepass")
-        stream = chunked(text.encode(errors="surrogatepass") for text in texts)
-    elif encoding == "utf-8-sig":
+        texts = codecs.iterdecode(chunks_of(stream), encoding, "surrogatepass")
+        return chunked(text.encode(errors="surrogatepass") for text in texts)
+    if encoding == "utf-8-sig":
         stream.read(len(codecs.BOM_UTF8))
-    if b"\n" in (head := stream.peek()) or head.startswith(SQLITE_MAGIC):
-        return stream
-    # Latin-1 leaves every byte as it is, and JSON has no bare CR within a string.
-    newlines = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("latin-1")(), True)
-    return chunked(newlines.decode(chunk).encode("latin-1") for chunk in chunks_of(stream))
+    return stream
 
 
 def _encoding(head: bytes) -> str:

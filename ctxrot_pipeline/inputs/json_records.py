@@ -4,11 +4,12 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Location, Problem
-from ctxrot_pipeline.core.unpacking import READ_ERRORS
-from ctxrot_pipeline.inputs.files import unreadable
+from ctxrot_pipeline.core.unpacking import READ_ERRORS, chunked, chunks_of
+from ctxrot_pipeline.inputs.files import as_utf8, is_packed, unreadable
 from ctxrot_pipeline.inputs.json_documents import DocumentScanner
 from ctxrot_pipeline.inputs.json_values import Record, parse_record, too_large
 
@@ -22,7 +23,7 @@ _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 
 
 def starts_like_json(stream: io.BufferedReader) -> bool:
-    """Also after a few lines of something else, such as a log's banner."""
+    """Whether JSON comes first, or after a few lines of something else, such as a log's banner."""
     head = stream.peek()
     is_json = _JSON_START.match(head) is not None
     return is_json or any(line.startswith(b'{"') for line in _first_lines(head))
@@ -31,6 +32,9 @@ def starts_like_json(stream: io.BufferedReader) -> bool:
 def is_line_oriented(head: bytes) -> bool:
     """Whether a file that starts like this has one record to a line."""
     first, *others = _first_lines(head) or [b""]
+    if b"\r" in first and first.startswith((b"{", b"[")):
+        # Where lines end in CR alone, records are told apart by their brackets.
+        return False
     if first.startswith(b"[") and _JSON_START.match(head):
         is_whole = first.endswith(b"]") and bool(others) and others[0].startswith((b"[", b"{"))
         return is_whole or (first != b"[" and any(line.startswith(b"[{") for line in others))
@@ -38,6 +42,18 @@ def is_line_oriented(head: bytes) -> bool:
         return first not in (b"[", b"[]")
     # A pretty-printed object never has a second object at the margin within its first lines.
     return not others or first.endswith(b"}") or any(line.startswith(b'{"') for line in others)
+
+
+def first_line_record(path: Path, limits: Limits) -> Record | None:
+    """The first record of a file that can be cut at any line's end: plain, and one to a line."""
+    with path.open("rb") as file:
+        stream = chunked(chunks_of(file))
+        if is_packed(stream.peek()):
+            return None
+        stream = as_utf8(stream)
+        if not (starts_like_json(stream) and is_line_oriented(stream.peek())):
+            return None
+        return next(read_lines(stream, "", limits), None)
 
 
 def _first_lines(head: bytes) -> list[bytes]:
@@ -101,7 +117,7 @@ def in_groups(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 
 def _skip_blank_lines(stream: io.BufferedReader) -> int:
-    """A buffer at a time where there is a run of them: one by one, millions would take minutes."""
+    """Skips a whole buffer of blank lines at once, since millions of single ones take minutes."""
     with suppress(*READ_ERRORS):
         ahead = stream.peek()
         if blank := _BLANK_LINES.match(ahead):

@@ -95,10 +95,8 @@ def _parse_leniently(data: bytes, location: Location) -> Record:
         repairs[Code.NOT_FINITE] = ("NaN and Infinity are not JSON; write null.", Severity.WARNING)
         return NOT_FINITE
 
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode(errors="replace")
+    text = data.decode(errors="replace")
+    if text.encode() != data:
         message = "Bytes that are not UTF-8 were replaced; save the file as UTF-8."
         repairs[Code.INVALID_ENCODING] = (message, Severity.ERROR)
     try:

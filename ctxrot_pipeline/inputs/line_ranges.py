@@ -24,7 +24,7 @@ class LineRange:
 def line_ranges(
     path: Path, limits: Limits, start: int = 0, first_line: int = 1
 ) -> Iterator[tuple[LineRange, int]]:
-    """Each with the checksum of its bytes."""
+    """Ranges of about a batch's size, each with the checksum of its bytes."""
     with path.open("rb") as file:
         file.seek(start)
         lines, checksum = 0, xxhash.xxh3_64()
@@ -42,6 +42,18 @@ def line_ranges(
             checksum.reset()
         if file.tell() > start:
             yield LineRange(path, start, file.tell(), first_line), checksum.intdigest()
+
+
+def numbered_lines(path: Path, numbers: set[int]) -> Iterator[LineRange]:
+    """A range for each of the lines with these numbers."""
+    with path.open("rb", _SCAN_BYTES) as file:
+        start = 0
+        for number in range(1, max(numbers, default=0) + 1):
+            while (block := file.readline(_SCAN_BYTES)) and not block.endswith(b"\n"):
+                pass
+            if number in numbers and file.tell() > start:
+                yield LineRange(path, start, file.tell(), number)
+            start = file.tell()
 
 
 def checksum_of(part: LineRange) -> int:

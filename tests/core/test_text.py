@@ -2,7 +2,6 @@
 
 import pytest
 
-from ctxrot_pipeline import UsageError
 from ctxrot_pipeline.config.resolving import resolve
 from ctxrot_pipeline.policies.files import load_policy
 from ctxrot_pipeline.stages.fleet.outcomes import read_outcomes
@@ -32,13 +31,11 @@ def test_every_usual_encoding_gives_the_same_text(name, encoding, tmp_path):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_broken_utf16_is_refused_with_its_file_and_line(name, tmp_path):
+def test_a_stray_byte_changes_nothing_around_it(name, tmp_path):
     text, read = FILES[name]
-    (path := tmp_path / name).write_bytes(
-        text.replace("\n", "\n\ud800", 1).encode("utf-16", "surrogatepass")
-    )
-    with pytest.raises(UsageError, match=f"{name}.*line 2 is not valid UTF-16"):
-        read(path)
+    remark = b"other;no;\xff\r\n" if name.endswith("csv") else b"# \xff\r\n"
+    (path := tmp_path / name).write_bytes(text.encode() + remark)
+    assert read(path) == "café-1"
 
 
 @pytest.mark.parametrize("separator", ",;\t|")

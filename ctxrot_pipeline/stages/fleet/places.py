@@ -3,23 +3,17 @@
 import polars as pl
 
 from ctxrot_pipeline.core.tables import joined
-
-# Each pattern's first group is the repository that such a worktree belongs to.
-_WORKTREES = (
-    # Agents that keep worktrees in the home folder name the repository within them.
-    r"^.*/\.codex/worktrees/[^/]+(/[^/]+).*$",
-    r"^.*/(?:\.cursor/worktrees|\.claude-worktrees|conductor/workspaces)(/[^/]+).*$",
-    r"^(.+?)(?:/\.claude/worktrees|/\.?worktrees|[.-]worktrees)/.+$",
-)
+from ctxrot_pipeline.core.worktrees import main_folder as main_folder_of
 
 
 def main_folder() -> pl.Expr:
-    """A session's working directory or, if that lies in a worktree, the repository's own."""
-    folder = pl.col("working_directory").str.replace_all("\\", "/", literal=True)
-    folder = folder.str.strip_chars_end("/")
-    for pattern in _WORKTREES:
-        folder = folder.str.replace(pattern, "${1}")
-    return folder
+    """Each session's working directory or, if that lies in a worktree, the repository's own."""
+
+    def of_each(directories: pl.Series) -> pl.Series:
+        folders = {each: main_folder_of(each) for each in directories.drop_nulls().unique()}
+        return directories.replace(folders)
+
+    return pl.col("working_directory").map_batches(of_each, pl.String)
 
 
 def with_repositories(sessions: pl.DataFrame) -> pl.DataFrame:

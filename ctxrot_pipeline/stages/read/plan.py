@@ -1,6 +1,5 @@
 """Dividing a file into parts that can be read alone, in bounded memory."""
 
-import io
 import math
 import os
 import sqlite3
@@ -12,18 +11,18 @@ from typing import Literal
 from ctxrot_pipeline.config import Limits, RunConfig
 from ctxrot_pipeline.core.plugins import plugins
 from ctxrot_pipeline.core.problems import Problem
-from ctxrot_pipeline.core.unpacking import READ_ERRORS, chunked, chunks_of
+from ctxrot_pipeline.core.unpacking import READ_ERRORS
 from ctxrot_pipeline.inputs.archives import is_zip
-from ctxrot_pipeline.inputs.files import SQLITE_MAGIC, as_utf8, is_packed
-from ctxrot_pipeline.inputs.json_records import is_line_oriented, read_lines
-from ctxrot_pipeline.inputs.line_ranges import LineRange, line_ranges
+from ctxrot_pipeline.inputs.files import SQLITE_MAGIC, is_packed
+from ctxrot_pipeline.inputs.json_records import first_line_record
+from ctxrot_pipeline.inputs.line_ranges import LineRange, line_ranges, numbered_lines
 from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, is_in_use
 from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 from ctxrot_pipeline.traces.formats.registry import reader_for
 from ctxrot_pipeline.traces.reader import RecordReader
 
 _ASSUMED_COMPRESSION = 6
-_SCAN_BYTES = 1 << 20
+_WORTH_SEARCHING_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def layout_of(path: Path, config: RunConfig) -> Literal["database", "lines", "pa
 
 
 def parts_of(path: Path, config: RunConfig) -> list[tuple[Part, int]]:
-    """Each with its size in bytes, roughly."""
+    """The file's parts, each with its rough size in bytes."""
     limits = config.limits
     try:
         layout, size = layout_of(path, config), path.stat().st_size
@@ -71,25 +70,15 @@ def parts_of(path: Path, config: RunConfig) -> list[tuple[Part, int]]:
 
 def single_lines(path: Path, numbers: set[int], config: RunConfig) -> list[tuple[Part, int]]:
     """Those lines of a plain file that holds one session to a line. Nothing for any other file."""
-    found: list[tuple[Part, int]] = []
     with suppress(*READ_ERRORS):
-        if is_in_use(path) or path.stat().st_size < _SCAN_BYTES:
-            return []
-        with io.BufferedReader(io.FileIO(path), _SCAN_BYTES) as file:
-            if not file.peek(1).startswith(b"{") or not _has_a_session_per_line(path, config):
-                return []
-            start, number, last = 0, 1, max(numbers, default=0)
-            while number <= last and (piece := file.readline(_SCAN_BYTES)):
-                if piece.endswith(b"\n") or not file.peek(1):
-                    if number in numbers:
-                        found.append(
-                            (LineRange(path, start, file.tell(), number), file.tell() - start)
-                        )
-                    start, number = file.tell(), number + 1
-    return found
+        is_large = not is_in_use(path) and path.stat().st_size >= _WORTH_SEARCHING_BYTES
+        if is_large and _has_a_session_per_line(path, config):
+            return [(part, part.end - part.start) for part in numbered_lines(path, numbers)]
+    return []
 
 
 def _store_ranges(path: Path, limits: Limits) -> list[tuple[Part, int]]:
+    """Even ranges of sessions, which can be found even in a store that is partly damaged."""
     log = path.with_name(path.name + "-wal")
     size = sum(file.stat().st_size for file in (path, log) if file.exists())
     if size <= limits.batch_bytes or not ctxrot_store.is_store(path):
@@ -104,10 +93,6 @@ def _store_ranges(path: Path, limits: Limits) -> list[tuple[Part, int]]:
 
 
 def _has_a_session_per_line(path: Path, config: RunConfig) -> bool:
-    with path.open("rb") as file:
-        stream = as_utf8(chunked(chunks_of(file)))
-        if not is_line_oriented(stream.peek()):
-            return False
-        first = next(read_lines(stream, "", config.limits), None)
+    first = first_line_record(path, config.limits)
     reader = first and reader_for(first.value, plugins("readers", config.plugins))
     return isinstance(reader, RecordReader)

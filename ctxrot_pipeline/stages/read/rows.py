@@ -23,7 +23,7 @@ from ctxrot_pipeline.stages.read.signs.turns import Signs, message_signs, summar
 from ctxrot_pipeline.stages.read.signs.wording import Wording, opening
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import Access
-from ctxrot_pipeline.stages.read.tool_calls.places import Places
+from ctxrot_pipeline.stages.read.tool_calls.scopes import PathScopes
 from ctxrot_pipeline.stages.read.tool_calls.steps import Call, StepActions, session_actions
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
 
@@ -143,7 +143,7 @@ class RowBuffer:
         self, session: Session, key: str, actions: list[StepActions]
     ) -> dict[int, _Origin]:
         origins = {}
-        places, edits = Places(session, self._interpreter.tools.system_paths), Edits(session)
+        scopes, edits = PathScopes(session, self._interpreter.tools.system_paths), Edits(session)
         for step, own in enumerate(actions):
             thread = session.steps[step - 1].thread if step else MAIN_THREAD
             for number, known in enumerate(own.calls, start=1):
@@ -170,7 +170,7 @@ class RowBuffer:
                 self._tool_calls.add(row, call, action)
                 for access in action.accesses:
                     place = {"session_key": key, "step": origin.step, "thread": thread}
-                    place["call"], place["scope"] = number, places.scope(access.path)
+                    place["call"], place["scope"] = number, scopes.scope(access.path)
                     self._accesses.add(place, access)
         return origins
 

@@ -24,7 +24,7 @@ from ctxrot_pipeline.inputs.files import (
 )
 from ctxrot_pipeline.inputs.json_records import (
     JSON_SUFFIXES,
-    is_line_oriented,
+    first_line_record,
     read_lines,
     read_records,
     starts_like_json,
@@ -81,12 +81,9 @@ def _parts(found: Path | Problem, limits: Limits) -> list[tuple[Part, int]]:
         return [(found, 0)]
     # Whatever is wrong with the file, checking it will report.
     with suppress(*READ_ERRORS):
-        if (size := found.stat().st_size) > _READING_BATCHES_IN_ONE * limits.batch_bytes:
-            with found.open("rb") as file:
-                is_plain = file.read(1) == b"{"
-            with open_trace(found) as stream:
-                if is_plain and starts_like_json(stream) and is_line_oriented(stream.peek()):
-                    return [(part, part.end - part.start) for part, _ in line_ranges(found, limits)]
+        size = found.stat().st_size
+        if size > _READING_BATCHES_IN_ONE * limits.batch_bytes and first_line_record(found, limits):
+            return [(part, part.end - part.start) for part, _ in line_ranges(found, limits)]
         return [(found, size)]
     return [(found, 0)]
 

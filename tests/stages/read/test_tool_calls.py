@@ -5,11 +5,12 @@ from hypothesis import given, strategies as st
 
 from ctxrot_pipeline.config import Phrases
 from ctxrot_pipeline.config.tool_map import ToolMap
+from ctxrot_pipeline.core.problems import Location
 from ctxrot_pipeline.stages.read.signs.wording import Wording
 from ctxrot_pipeline.stages.read.tool_calls.calls import Interpreter
-from ctxrot_pipeline.stages.read.tool_calls.files import scope
 from ctxrot_pipeline.stages.read.tool_calls.results import stable_text
-from ctxrot_pipeline.traces.model import ToolCall
+from ctxrot_pipeline.stages.read.tool_calls.scopes import PathScopes
+from ctxrot_pipeline.traces.model import Session, ToolCall
 from tests.builders import call, shell, worked
 from tests.support import cli, write_jsonl
 
@@ -135,6 +136,8 @@ def test_times_and_ids_are_volatile_but_counts_and_pages_of_ids_are_not():
         ("/repo/a", "/repo", "inside"),
         ("/repository/a", "/repo", "outside"),
         ("/repo/a", "/repo/.worktrees/one", "inside"),
+        ("/repo/a", "/repo-worktrees/one", "inside"),
+        ("/u/.codex/worktrees/b2/repo/a", "/u/.codex/worktrees/a1/repo", "inside"),
         ("/tmp/a", "/repo", "system"),
         ("/home/u/.config/a", "/repo", "system"),
         ("/home/u/work/.git/a", "/repo", "outside"),
@@ -144,7 +147,8 @@ def test_times_and_ids_are_volatile_but_counts_and_pages_of_ids_are_not():
     ],
 )
 def test_scope(path, directory, expected):
-    assert scope(path, directory, ToolMap().system_paths) == expected
+    session = Session("s", "any", Location(""), "key", working_directory=directory)
+    assert PathScopes(session, ToolMap().system_paths).scope(path) == expected
 
 
 def test_the_config_file_maps_tools_and_sets_thresholds(traces, tmp_path):

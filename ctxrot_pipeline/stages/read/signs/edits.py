@@ -22,16 +22,16 @@ _STEPS_OF_A_MOVE = 15
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class LineEdit:
     removed: frozenset[str]
     added: frozenset[str]
     # The unchanged lines that the edit quotes, which tell where in the file it is.
     around: frozenset[str] = field(compare=False)
 
-    def inverse(self) -> "Change":
-        return Change(self.added, self.removed, self.around)
+    def inverse(self) -> "LineEdit":
+        return LineEdit(self.added, self.removed, self.around)
 
-    def is_elsewhere(self, other: "Change") -> bool:
+    def is_elsewhere(self, other: "LineEdit") -> bool:
         return bool(self.around and other.around and self.around.isdisjoint(other.around))
 
     def is_cleanup(self) -> bool:
@@ -42,7 +42,7 @@ class Change:
 
 class Edits:
     def __init__(self, session: Session) -> None:
-        self._made: dict[tuple[str, Change], tuple[int, Change]] = {}
+        self._made: dict[tuple[str, LineEdit], tuple[int, LineEdit]] = {}
         self._turns = sorted(m.entered_step or 0 for m in session.messages if m.role == "user")
         self._committed = 0
         self._steps = session.steps
@@ -61,8 +61,8 @@ class Edits:
                 self._made[place, change] = step, change
         return undone
 
-    def _is_ordinary(self, earlier: int, first: Change, step: int, change: Change) -> bool:
-        """A clean-up, a move, or a change that is set aside to be committed by itself."""
+    def _is_ordinary(self, earlier: int, first: LineEdit, step: int, change: LineEdit) -> bool:
+        """Whether the undoing is a clean-up, a move, or sets a change aside for its own commit."""
         return (
             change.is_cleanup()
             or (not change.removed and change.is_elsewhere(first))
@@ -70,7 +70,7 @@ class Edits:
             or self._lives_on(earlier, step, change)
         )
 
-    def _lives_on(self, earlier: int, step: int, change: Change) -> bool:
+    def _lives_on(self, earlier: int, step: int, change: LineEdit) -> bool:
         """Whether edits nearby put in most of what this one takes out."""
         put_in: set[str] = set()
         has_committed = False
@@ -89,7 +89,7 @@ class Edits:
         return bisect(self._turns, one) == bisect(self._turns, other)
 
 
-def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[Change]:
+def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[LineEdit]:
     if isinstance(arguments, str) and arguments.startswith("*** Begin Patch"):
         for patch in _FILE_OF_A_PATCH.split(arguments)[1:]:
             yield _change(_REMOVED_LINE.findall(patch), _ADDED_LINE.findall(patch))
@@ -105,6 +105,6 @@ def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[Change]:
                 yield from _changes(each)
 
 
-def _change(old: list[str], new: list[str]) -> Change:
+def _change(old: list[str], new: list[str]) -> LineEdit:
     before, after = (frozenset(map(str.strip, lines)) - {""} for lines in (old, new))
-    return Change(before - after, after - before, before & after)
+    return LineEdit(before - after, after - before, before & after)
