@@ -105,7 +105,7 @@ def read_lines(
 
 
 def in_groups(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Doing each task for a group in turn keeps its code in the processor's cache."""
+    """Groups records, since doing one task for many in a row suits the processor's cache."""
     group, size = [], 0
     for record in records:
         group.append(record)

@@ -56,7 +56,7 @@ class Rates:
     per_thousand_searches: float
 
     def times(self, factor: float) -> "Rates":
-        """Fees stay as they are."""
+        """Multiplies the rates for tokens, and leaves the fees as they are."""
         names = ("input", "output", *CACHE_RATES)
         return replace(self, **{name: getattr(self, name) * factor for name in names})
 

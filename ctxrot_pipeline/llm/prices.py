@@ -46,7 +46,7 @@ _NEEDED_RATES = [
 
 
 class PriceList:
-    """For calls that are priced many times. Each is given its `tariff` once."""
+    """Prices calls repeatedly, as a replay does. Each call's `tariff` is looked up once."""
 
     def __init__(self, config: RunConfig) -> None:
         self._config = config
@@ -67,7 +67,7 @@ class PriceList:
         return steps.with_columns(found["tariff"])
 
     def costs(self, steps: pl.DataFrame) -> pl.Series:
-        """Null if unpriced."""
+        """Each call's cost, or null if it is unpriced."""
         return self._at_their_rates(steps).select(_COMPUTED).to_series()
 
     def prices(self, steps: pl.DataFrame) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from huggingface_hub import constants as hub_settings
 
 from ctxrot_pipeline.config import CHARACTERS, CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.replacing import replacing
+from ctxrot_pipeline.core.files import replacing
 
 _SECONDS_BETWEEN_TRIES = 3600
 _NETWORK_SETTING = re.compile(r"^HF_|^SSL_|_PROXY$", re.IGNORECASE)

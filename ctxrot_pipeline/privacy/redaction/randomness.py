@@ -42,7 +42,7 @@ _LINE_WIDTHS = (64, 76)
 
 
 def random_spans(text: str) -> Iterator[Span]:
-    """They may overlap."""
+    """Finds random words and keys in base64. The spans may overlap."""
     data_starts, data_ends = [0], [0]
     for start, end in _runs(_RUN, text):
         run = text[start:end]
@@ -77,7 +77,7 @@ def is_mixed(word: str) -> bool:
 
 
 def _runs(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
-    """Without what is left of an escape or a colour code at their start."""
+    """Each match's span, without what is left of an escape or a colour code at its start."""
     for run in pattern.finditer(text):
         start, end = run.span()
         escaped = _ESCAPED.match(text, start - 1) if start else None

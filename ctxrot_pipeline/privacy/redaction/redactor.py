@@ -41,11 +41,11 @@ class Redactor:
 
     @cached_property
     def patterns(self) -> list[re.Pattern[str]]:
-        """Those that were given, without the built-in rules."""
+        """The caller's own patterns and literals, without the built-in rules."""
         return list(map(re.compile, self._own))
 
     def text(self, text: str, is_id: bool = False) -> str:
-        """An id is random by nature, so that alone doesn't make it a secret."""
+        """Blanks the text's secrets. In an id, being random doesn't count as a sign of one."""
         for pattern in self.patterns:
             text = pattern.sub(_blanked, text)
         if not (text and self._built_in):
@@ -75,7 +75,7 @@ class Redactor:
         return [rf"[^A-Za-z0-9_./-]|{alone}", rf"(?i:{named})|{alone}"]
 
     def start(self, text: str, length: int) -> str:
-        """Its first characters, with an ellipsis if there are more."""
+        """The text's first characters, redacted, with an ellipsis if there are more."""
         text = text.strip()
         redacted = self.text(text[: length + _MARGIN])
         # Where blanks made it shorter, the margin's own end would show, and that may be cut too.
@@ -83,7 +83,7 @@ class Redactor:
         return redacted if len(redacted) <= kept else redacted[: max(kept, 0)] + "…"
 
     def value(self, value: Any, is_id: bool = False) -> Any:
-        """Every string of a JSON value. JSON within a string stays JSON."""
+        """Redacts every string of a JSON value. JSON within a string stays JSON."""
         if isinstance(value, dict):
             return {
                 self.text(key, is_id=True) if isinstance(key, str) else key: REDACTED

@@ -75,7 +75,7 @@ _DESCRIPTION = re.compile(r"(?i)\b(?:the|an?|to|for|if|of|is|or|optional|default
 
 
 def secret_spans(text: str) -> Iterator[Span]:
-    """In order, and never overlapping."""
+    """The values of secret settings, in order and never overlapping."""
     position = 0
     while setting := _SETTING.search(text, position):
         position = setting.end()
@@ -85,7 +85,7 @@ def secret_spans(text: str) -> Iterator[Span]:
 
 
 def is_secret(name: str, value: Any) -> bool:
-    """For a member of a JSON object."""
+    """Whether a member of a JSON object is a secret, by its name and its value."""
     kind = kind_of(name[-_LONGEST_NAME:])
     if kind is SecretKind.PASSWORD and type(value) is int:
         return len(str(value)) >= _SHORTEST
@@ -93,7 +93,7 @@ def is_secret(name: str, value: Any) -> bool:
 
 
 def is_literal(name: str, kind: SecretKind, value: str) -> bool:
-    """For a value that stands apart from its name."""
+    """Whether a value that stands apart from its name is the secret itself, and not code."""
     if kind is SecretKind.VAGUE and not (len(value) >= _SHORTEST_VAGUE and _RANDOM.search(value)):
         return False
     is_named = value.lower() == name.lower() or _NO_VALUE.fullmatch(value) or _LOOKUP.match(value)
@@ -101,7 +101,7 @@ def is_literal(name: str, kind: SecretKind, value: str) -> bool:
 
 
 def with_tail(text: str, span: Span) -> Span:
-    """An unquoted value may have spaces in it."""
+    """Extends an unquoted value over the words that follow it on its line."""
     tail = None if _PROGRAM.match(text, span[1]) else _TAIL.match(text, span[1])
     return (span[0], tail.end()) if tail else span
 

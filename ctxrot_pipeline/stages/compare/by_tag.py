@@ -84,7 +84,7 @@ def by_tag(scan: Scan, key: str, config: RunConfig) -> TagComparison:
 def _as_if_sent(
     sessions: pl.DataFrame, steps: pl.LazyFrame, config: RunConfig
 ) -> tuple[pl.DataFrame, pl.LazyFrame]:
-    """A hit in DSPy's cache is free, which would favour whichever version ran second."""
+    """Prices the hits in DSPy's cache, whose being free would favour the later version."""
     hits = (
         steps.filter("cache_hit")
         .join(sessions.lazy().select("session_key", "started_at"), on="session_key")

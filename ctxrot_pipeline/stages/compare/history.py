@@ -25,12 +25,12 @@ class EarlierRun(msgspec.Struct):
 
 
 def earlier_runs(output: Path) -> list[EarlierRun]:
-    """The latest first."""
+    """The summaries in the folder's history, the latest first."""
     return list(islice(_runs(output), _LATEST))
 
 
 def last_run_before(output: Path, moment: datetime) -> EarlierRun | None:
-    """One that was made later will do, if it knew of no call from that day on."""
+    """The last run made before then, or a later one that saw no call from that day on."""
     for run in _runs(output):
         if run.created_at < moment or (run.days and run.days[-1].day < moment.date()):
             return run
@@ -38,7 +38,7 @@ def last_run_before(output: Path, moment: datetime) -> EarlierRun | None:
 
 
 def _runs(output: Path) -> Iterator[EarlierRun]:
-    """A file that is no summary is passed over."""
+    """Reads the history, the latest first, and passes over files that are no summary."""
     for path in sorted((output / HISTORY_FOLDER).glob("[0-9]*.json"), reverse=True):
         with suppress(OSError, msgspec.DecodeError):
             yield msgspec.json.decode(path.read_bytes(), type=EarlierRun)

@@ -65,7 +65,7 @@ class Endpoint:
 
 
 def endpoints(config: RunConfig, api_key: str | None) -> tuple[Endpoint, Endpoint]:
-    """The main model's and the sub-model's."""
+    """Returns the main model's endpoint, and then the sub-model's."""
     settings, file = config.deep, _env_file(config.deep)
 
     def endpoint(model: str, given_key: str | None) -> Endpoint:

@@ -98,7 +98,7 @@ def _rlm(dossier: Dossier, settings: DeepSettings, sub: ThrottledLM, sandboxes: 
 
 
 def _cause(error: BaseException) -> str:
-    """DSPy wraps a request's error in one about parsing."""
+    """Finds a request's own error, which DSPy wraps in one about parsing."""
     link: BaseException | None = error
     while link and not isinstance(link, AnalysisError):
         link = link.__cause__ or link.__context__

@@ -50,7 +50,7 @@ def unverified_quotes(quotes: list[str], report: str, dossier: Dossier) -> list[
 
 
 def _code_quotes(report: str) -> Iterator[str]:
-    """Backticks also hold names and, among the recommendations, code that is yet to be written."""
+    """The quotes in backticks, which leaves out names and the code in recommendations."""
     is_advice = False
     for line in report.splitlines():
         heading = _HEADING.match(line)

@@ -47,6 +47,6 @@ def diagnose_sessions(
 
 
 def result_of(case: Case, config: RunConfig) -> dict[str, Any]:
-    """With ctxrot's keys: `report`, `trajectory`, `session_id` and `missing_sections`."""
+    """The diagnosis as a dict, which has the keys of ctxrot's result among its own."""
     said = config.redaction.redactor().value(msgspec.to_builtins(case.diagnosis))
     return {**said, "session_id": case.session_id, "saved": case.status == "saved"}

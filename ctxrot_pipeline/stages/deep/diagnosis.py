@@ -43,12 +43,12 @@ class Diagnosis(msgspec.Struct, frozen=True):
     out_of_iterations: bool = False
 
     def would_gain_from(self, max_iters: int) -> bool:
-        """This is not in the key, where it would have finished analyses paid for again."""
+        """Whether more rounds could help. In the key, the limit would void finished analyses."""
         return self.out_of_iterations and len(self.trajectory) < max_iters
 
 
 def diagnosis_key(key: str, tables: Tables, settings: DeepSettings) -> str:
-    """By what the trace holds, so that prices, thresholds and the file's place don't matter."""
+    """Names a diagnosis by the trace's content, so that new prices or a moved file keep it."""
     counted = pl.when(~pl.col("context_estimated")).then("context_tokens")
     content = (
         tables.sessions.filter(session_key=key).select("session_id").rows(),
@@ -70,7 +70,7 @@ def diagnosis_key(key: str, tables: Tables, settings: DeepSettings) -> str:
 
 
 def load(folder: Path | None, key: str) -> Diagnosis | None:
-    """None also for a damaged file, which the next result replaces."""
+    """The saved diagnosis. None if it is missing or damaged; the next result then replaces it."""
     with suppress(OSError, msgspec.DecodeError, ValueError):
         return (
             msgspec.json.decode((folder / f"{key}.json").read_bytes(), type=Diagnosis)

@@ -135,7 +135,7 @@ class Dossier:
         ]
 
     def holds(self, quote: str) -> bool:
-        """Whatever its white space and escaping. An ellipsis may stand for a gap."""
+        """Whether the trace has the quote, in any spacing. An ellipsis may stand for a gap."""
         whole = _plain(quote)
         if any(whole in text for text in self._plain_texts):
             return True

@@ -31,7 +31,7 @@ _LONGEST_MESSAGE = 250
 
 
 class ThrottledLM(dspy.LM):  # type: ignore[misc]
-    """A callback could neither see retries nor refuse a request, so this does the calling."""
+    """Makes the requests itself, since a callback could neither see retries nor refuse one."""
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class ThrottledLM(dspy.LM):  # type: ignore[misc]
         self._watch.bill(ticket.tokens, ticket.usd, is_bound=True)
 
     def _interruptibly(self, call: Callable[[], Any]) -> Any:
-        """A request in flight can't be called off, but it can be left to a thread of its own."""
+        """Makes the call in a thread that we can stop waiting for, as it can't be cancelled."""
         future: Future[Any] = Future()
 
         def run() -> None:
@@ -155,7 +155,7 @@ class ThrottledLM(dspy.LM):  # type: ignore[misc]
 
 
 class SubLM(ThrottledLM):
-    """An analysis can do without one of its answers, so a refusal is only that request's."""
+    """The cheaper model. If one of its requests is refused, the analysis goes on without it."""
 
     def _raised_for(self, error: AnalysisError) -> Exception:
         # With any other error, DSPy would drop the paid answers of the same batch.

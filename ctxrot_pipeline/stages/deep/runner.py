@@ -89,7 +89,7 @@ def _run_all(
 def _is_tight(
     throttle: Throttle, case: Case, running: dict[Future[None], tuple[Case, Watch]]
 ) -> bool:
-    """On a short budget, one finished analysis is worth more than several half done."""
+    """Whether one more analysis at once might use up the budget and leave all half done."""
     usd, tokens = throttle.left()
     cases = [case, *(each for each, _ in running.values())]
     return (

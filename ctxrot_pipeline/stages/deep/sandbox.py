@@ -55,7 +55,7 @@ class Sandboxes:
 
 
 def prepare_sandbox(time_limit: float) -> list[str]:
-    """The command that starts one. It may read its own code, and nothing else."""
+    """Returns the command that starts a sandbox, which may read only its own code."""
     deno, runner = find_deno(), Path(dspy.__file__).resolve().parent / "primitives" / "runner.js"
     source = runner.read_text("utf-8")
     pyodide = found[0] if (found := re.search(r"npm:pyodide@[\d.]+", source)) else _PYODIDE
@@ -125,7 +125,7 @@ def _download(deno: str, pyodide: str, cache: Path) -> str | None:
 
 
 def _starts(command: list[str]) -> str | None:
-    """Returns why not. With no input, the runner loads Pyodide and ends."""
+    """Returns why the sandbox doesn't start, if so. With no input it loads Pyodide and ends."""
     return _failure(command, None)
 
 

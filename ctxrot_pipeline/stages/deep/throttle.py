@@ -63,7 +63,7 @@ class Throttle:
             self._next_at = max(self._next_at, time.monotonic() + seconds)
 
     def left(self) -> tuple[float, float]:
-        """Dollars and tokens, with open requests still counted as unspent."""
+        """The dollars and tokens left in the budget. Open requests count as unspent."""
         usd, tokens = (
             math.inf if limit is None else limit
             for limit in (self._settings.budget_usd, self._settings.budget_tokens)
@@ -71,7 +71,7 @@ class Throttle:
         return usd - self.spent_usd - self.doubtful_usd, tokens - self.tokens
 
     def admit(self, endpoint: Endpoint, prompt_bytes: int, check: Callable[[], None]) -> Ticket:
-        """Waits for its turn. `check` may raise to give up."""
+        """Waits until a request may be sent. `check` may raise to end the wait."""
         with self._changed:
             while True:
                 if self.stopped:

@@ -40,7 +40,7 @@ class Watch:
 
     @contextmanager
     def queueing(self) -> Iterator[None]:
-        """Time spent behind the rate limits is not the analysis's own."""
+        """Stops the clock, since a wait for the rate limit doesn't count against the time limit."""
         with self._lock:
             self._queued += 1
         try:

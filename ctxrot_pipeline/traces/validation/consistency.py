@@ -21,7 +21,7 @@ _warning = partial(mismatch, severity=Severity.WARNING)
 
 
 def consistency_problems(record: Any, location: Location) -> Iterator[Problem]:
-    """Values of the wrong type are passed over: the schema has reported them."""
+    """Finds fields that contradict each other. Wrong types are left to the schema."""
     if not isinstance(record, dict):
         return
     steps = _objects(record.get("steps"))

@@ -25,7 +25,7 @@ def check_for_producer(record: Record, profile: Profile) -> list[Problem]:
 
 
 def check_for_run(record: Record) -> list[Problem]:
-    """Like the strict check, but the ctxrot dialect is one note instead of an error a step."""
+    """Checks a record for a run. ctxrot's dialect gets one note, and not an error per step."""
     value, problems = record.value, list(consistency_problems(record.value, record.location))
     if is_valid(value, Profile.STRICT):
         return problems

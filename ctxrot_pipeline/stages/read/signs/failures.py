@@ -34,7 +34,7 @@ _END = 6000
 
 
 def hides_a_failure(command: str, output: str) -> bool:
-    """A pipe passes on the status of its last program, so `go test | tail` always succeeds."""
+    """Whether a check failed though its status says not, as with `go test | tail`."""
     if not _CHECKS.search(command.partition("\n")[0]):
         return False
     return bool(_FAILED_RUN.search(ends := _ends(output)) or _FAILED_TEST.search(ends))
@@ -61,7 +61,7 @@ def error_lines(text: str) -> list[str]:
 
 
 def _errors_in(text: str) -> Iterator[re.Match[str]]:
-    """The pattern is slow, so it is tried only on lines that hold one of its words."""
+    """Finds the lines that report an error. A quick look for words spares the slow pattern."""
     start = 0
     for line in text.split("\n") if _may_be_error(text) else ():
         if _may_be_error(line) and (found := _ERROR_LINE.match(text, start)):

@@ -18,7 +18,7 @@ _AFTER_DSPY_INPUTS = "\n\nRespond with "
 
 
 def title_of(session: Session, signs: Sequence[Signs]) -> str | None:
-    """The source's own, or else the first request. Secrets are blanked before it is cut."""
+    """The trace's own title, or else the first request. It is redacted before it is cut."""
     text = session.title or _first_request(session, signs)
     return " ".join(_MARKUP.sub(" ", _REDACTOR.start(text, _KEPT)).split()) or None
 

@@ -26,7 +26,7 @@ class Wording:
         return bool(text and self._patterns[name].search(opening(text)))
 
     def each_says(self, name: str, openings: pl.Expr) -> pl.Expr:
-        """The same for a column that `opening` filled, in a small part of the time."""
+        """Does what `says` does, much faster, for a column of texts made by `opening`."""
         return openings.str.contains(f"(?:^|[^a-z])(?:{self._listed[name]})").fill_null(False)
 
     def opens_with(self, name: str, text: str | None) -> bool:

@@ -169,7 +169,7 @@ def command_text(command: Any) -> str | None:
 
 
 def _lines_read(arguments: Leaves) -> shell.Lines:
-    """Any argument that we don't know, such as a page, may pick a part of the file."""
+    """The first and last line read. Unknown if an argument, such as a page, is new to us."""
     if not arguments:
         return 1, None
     if not arguments.keys() <= {*_FIRST_LINE, *_LAST_LINE, *_LINE_COUNT}:
@@ -206,7 +206,7 @@ def _read_result(action: Action, output: str, is_shell: bool) -> None:
 
 
 def _as_shown(access: Access, lines: int | None) -> Access:
-    """A tool may stop early without a word, and can't have shown more lines than it has."""
+    """Limits a read to the lines in its result, since a tool may stop early unannounced."""
     if not (first := access.first_line):
         return access
     if lines is None:

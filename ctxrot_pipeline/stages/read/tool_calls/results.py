@@ -82,7 +82,7 @@ def _has_incidental_ids(text: str) -> bool:
 
 
 def outline(result: str) -> tuple[int, ...]:
-    """Equal for results whose `stable_text` is."""
+    """A cheap fingerprint: results that differ in it also differ in their `stable_text`."""
     plain = _plain(result)
     return tuple(map(plain.count, "({[;"))
 
@@ -101,7 +101,7 @@ def bare_start(result: str) -> str:
 
 
 def opens_with_an_error(result: str) -> bool:
-    """Only the very start counts, so that the word in a file or a listing doesn't."""
+    """Looks only at the start, so that the word "error" in a file is no failure."""
     return bool(_ERROR_START.match(result[:200]))
 
 

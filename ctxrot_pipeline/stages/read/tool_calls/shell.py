@@ -85,7 +85,7 @@ def _saves(operator: str, file: str) -> bool:
 
 
 def _effect(program: str, arguments: list[str], tools: ToolMap) -> tuple[Effect | None, list[str]]:
-    """Only a known program's operands are taken for paths."""
+    """What the program does to files, and to which. An unknown program has no paths."""
     operands = _operands(program, arguments)
     if program in tools.write_commands:
         return Effect.WRITE, operands[-1:] if program in ("cp", "ln") else operands
@@ -118,7 +118,7 @@ def _operands(program: str, arguments: list[str]) -> list[str]:
 
 
 def _lines_shown(commands: list[Command], tools: ToolMap) -> Lines:
-    """Of the file that the first command reads, after the others have filtered it."""
+    """Which lines remain of the file that the first command reads, after the others."""
     first, last = 1, None
     for command in commands:
         program, arguments = _program(command)

@@ -47,7 +47,7 @@ def leaves(arguments: dict[str, Any], exact: bool = False) -> Leaves:
 
 
 def same_but_for_names(one: Leaves, other: Leaves) -> bool:
-    """A name that both use must have one value, so swapped arguments are never the same."""
+    """Whether two calls differ only in what they name their arguments, with none swapped."""
     if one.keys() == other.keys():
         return one == other
     if len(one) != len(other) or any(one[key] != other[key] for key in one.keys() & other.keys()):
@@ -68,7 +68,7 @@ def _is_a_rename(name: str, new_name: str, value: str) -> bool:
 
 
 def command_spelling(pipelines: list[Pipeline]) -> str:
-    """Without its quoting, spacing, comments and the order of its flags."""
+    """Spells a command so that quoting, spacing, comments and flag order don't matter."""
     return ";".join(["|".join(map(_command, pipeline)) for pipeline in pipelines])
 
 

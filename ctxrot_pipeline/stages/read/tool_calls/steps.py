@@ -78,12 +78,12 @@ def _compared(known: Call, images: Images) -> str | None:
 
 
 def _stabilise_repeated(calls: list[Call]) -> None:
-    """Masking is slow, and only the results of a repeated call are ever compared."""
+    """Masks times and ids in results. That is slow, so only repeated calls get it."""
     if len(set(spellings := [call.spelling for call in calls])) == len(calls):
         return
     counts = Counter(spellings)
     repeated = [(c, c.result) for c in calls if c.result is not None and counts[c.spelling] > 1]
-    # Nor can it make results equal that differ in what it never touches.
+    # Results with different outlines stay different, so they need no masking either.
     outlines = {result: outline(result) for _, result in repeated}
     alike = Counter(outlines.values())
     stable: dict[str, str] = {}
