@@ -14,7 +14,7 @@ from ctxrot_pipeline.cli.run import execute
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.resolving import OF_A_REPORT
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.views.terminal.printing import console, print_table, say
+from ctxrot_pipeline.views.terminal.printing import console, print_json, print_table, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.fleet.summary import Replay
@@ -39,7 +39,6 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Show what policies and an agent's own settings would have saved. No model is called."""
-    import msgspec
 
     config = with_input(config)
     config, output = replace(config, replay=replace(config.replay, enabled=True)), config.output
@@ -48,7 +47,7 @@ def replay(
     replayed = result.summary.replay
     if as_json or replayed is None:
         document = replayed and {**vars(replayed), "advice": result.summary.advice}
-        print(msgspec.json.format(msgspec.json.encode(document)).decode())
+        print_json(document)
         return
     _print_fleet(replayed, result.report.advice)
     if key:

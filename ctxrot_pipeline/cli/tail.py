@@ -29,7 +29,7 @@ def tail(config: RunConfig, session: SessionOption = None) -> None:
         follower, updates = _start(config, session)
         places = ", ".join(map(path_text, config.inputs))
         say((f"Following {places}. Ctrl-C stops.", "dim"), error=True)
-        _print(updates, config)
+        _print(updates)
         while not (follower.is_done or reader_has_left()):
             time.sleep(POLL_SECONDS)
             if (latest := input_stamp(config)) == stamp:
@@ -41,7 +41,7 @@ def tail(config: RunConfig, session: SessionOption = None) -> None:
                 load(config, LocalExecutor(workers=config.workers)) as fleet,
             ):
                 updates = list(follower.updates(fleet))
-            _print(updates, config)
+            _print(updates)
 
 
 def _start(config: RunConfig, wanted: str | None) -> tuple["Follower", list["Update"]]:
@@ -57,10 +57,10 @@ def _start(config: RunConfig, wanted: str | None) -> tuple["Follower", list["Upd
         return Follower(None, None), []
 
 
-def _print(updates: list["Update"], config: RunConfig) -> None:
-    from ctxrot_pipeline.views.terminal.session import feed
+def _print(updates: list["Update"]) -> None:
+    from ctxrot_pipeline.views.terminal.feed import feed
 
     out = console()
     for update in updates:
-        for line in feed(update, config.thresholds, out.width, out.is_terminal):
+        for line in feed(update, out.width, out.is_terminal):
             out.print(line, soft_wrap=True)

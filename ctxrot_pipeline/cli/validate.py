@@ -1,6 +1,5 @@
 """`ctxrot-pipeline validate`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +11,7 @@ from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.config import Profile, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.problems import Location, Severity
-from ctxrot_pipeline.views.terminal.printing import say
+from ctxrot_pipeline.views.terminal.printing import print_json, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.traces.validation.result import FaultGroup, ValidationResult
@@ -40,7 +39,7 @@ def validate(
 
     result = validate_paths(paths, profile, config.limits)
     if as_json:
-        print(json.dumps(_as_json(result), indent=2))
+        print_json(_as_json(result))
     else:
         _print(result)
     if not result.passed:

@@ -205,27 +205,3 @@ def known_sum(values: pl.Expr) -> pl.Expr:
 
 def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
     return pl.when(whole > 0).then(part / whole)
-
-
-def ledger_totals() -> dict[str, pl.Expr]:
-    """Aggregates over any group of steps. Copied calls are in none of them."""
-
-    def own(column: str) -> pl.Expr:
-        return pl.col(column).filter(~pl.col("copied"))
-
-    reports_cache = own("cache_read_tokens").is_not_null() & ~own("context_estimated")
-    return {
-        "context_tokens": known_sum(own("context_tokens")),
-        "output_tokens": known_sum(own("output_tokens")),
-        "cost_usd": known_sum(own("cost_usd")),
-        "cost_per_turn_usd": own("cost_usd").mean(),
-        "cost_estimated": (own("cost_source") == "estimated").any(),
-        "unpriced_calls": (own("cost_source") == "unpriced").sum().cast(pl.Int64),
-        "estimated_calls": (own("context_estimated") | own("output_estimated"))
-        .sum()
-        .cast(pl.Int64),
-        "cache_hit_rate": ratio(
-            own("cache_read_tokens").filter(reports_cache).sum(),
-            own("context_tokens").filter(reports_cache).sum(),
-        ),
-    }

@@ -14,10 +14,10 @@ from ctxrot_pipeline.config import Budget
 from ctxrot_pipeline.core.tables import read_table
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.stages.compare.history import earlier_runs
+from ctxrot_pipeline.stages.fleet.ranking import worst_first
 from ctxrot_pipeline.stages.fleet.summary import WeeklyBudget
 from ctxrot_pipeline.views.fleet.headline import budget_risk, cost_alert
 from ctxrot_pipeline.views.fleet.model import RunResult
-from ctxrot_pipeline.views.fleet.ranking import ranked
 from ctxrot_pipeline.views.html.rendering import markdown_literal
 
 _FLAGGED_LISTED = 200
@@ -49,7 +49,7 @@ def _emit(name: str, message: str, output: str, run_id: str | None) -> None:
 
 
 def _flagged(result: RunResult) -> list[dict[str, Any]]:
-    sessions = ranked(read_table(result.output / "tables", "sessions").filter("flagged"))
+    sessions = worst_first(read_table(result.output / "tables", "sessions").filter("flagged"))
     rows = sessions.head(_FLAGGED_LISTED).select(
         *("session_id", "agent", "rot_score", "severity", "flag_reasons", "steps"),
         pl.col("cost_usd", "wasted_usd").round(4),

@@ -3,7 +3,15 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str
 
 
 def whole(number: float | None, estimated: bool = False) -> str | None:
@@ -53,7 +61,9 @@ def apportioned(amounts: Sequence[float], total: int) -> list[int]:
 
 def in_units(units: int, places: int, is_some: bool) -> str:
     """Dollars, counted in their last decimal place."""
-    return f"{'<' * (is_some and not units)}${(units or is_some) / 10**places:,.{places}f}"
+    if is_some and not units:
+        return f"<${1 / 10**places:,.{places}f}"
+    return f"${units / 10**places:,.{places}f}"
 
 
 def addends(amounts: Sequence[float | None], total: float | None) -> list[str | None]:
@@ -76,7 +86,7 @@ def step_range(first: int, last: int) -> str:
 
 
 def steps_named(first: int, last: int) -> str:
-    return f"step{'s' * (first != last)} {step_range(first, last)}"
+    return f"step {first:,}" if first == last else f"steps {step_range(first, last)}"
 
 
 def place(file: str, line: int | None, inputs: Sequence[str]) -> str:

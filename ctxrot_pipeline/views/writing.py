@@ -9,12 +9,13 @@ from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.executors import Executor
 from ctxrot_pipeline.stages.compare.history import earlier_runs
 from ctxrot_pipeline.stages.fleet.overview import Overview
+from ctxrot_pipeline.stages.fleet.ranking import ranking
 from ctxrot_pipeline.stages.fleet.summary import Summary
 from ctxrot_pipeline.stages.fleet.table_files import TableFiles
 from ctxrot_pipeline.views.fleet.bill import Bill
 from ctxrot_pipeline.views.fleet.build import build_report
 from ctxrot_pipeline.views.fleet.model import Explorer, Report, Run
-from ctxrot_pipeline.views.fleet.ranking import by_interest, described, ranking
+from ctxrot_pipeline.views.fleet.ranking import by_interest, described
 from ctxrot_pipeline.views.html.listing import session_listing
 from ctxrot_pipeline.views.html.pages.making import session_pages
 from ctxrot_pipeline.views.html.rendering import write_report

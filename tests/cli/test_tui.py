@@ -85,7 +85,7 @@ def test_the_list_sorts_searches_and_follows_the_store(store):
         await press("slash", *"RL", "enter")
         assert "loop01" not in await sees("1 of 4 sessions")
         await press("enter", "4")
-        await sees("└─ sub-query-2")
+        await sees("└── sub-query-2")
 
     browse(store, script)
 
@@ -96,7 +96,7 @@ def test_a_session_shows_each_tab_and_redacted_text_and_grows(store):
         await press("2")
         await sees("Standing context", "4,905")
         await press("right")
-        await sees("loop", "Evidence")
+        await sees("Loop", "wasted")
         await press("5", "enter")
         await sees("Step 1 of 5", LOOP, "key: [REDACTED]", "nothing for [REDACTED]")
         await press("right", "c")
@@ -141,8 +141,10 @@ def test_scores_purposes_and_predictors_show_and_a_pasted_search_stays_in_its_bo
             key = {"/": "slash", " ": "space"}.get(character, character)
             active_app.get().post_message(Key(key, character))
         await sees("1 of 2 sessions", "q/r evaluation")
-        await press("enter", "enter", "5")
-        await sees("Session eval01 evaluation, score 0.75, v=q/r", "respond.predict")
+        await press("enter", "enter")
+        await sees("Session eval01", "score 0.75", "evaluation · v=q/r")
+        await press("5")
+        await sees("respond.predict")
 
     browse(write_jsonl(tmp_path / "a.jsonl", [session, native(id="other1")]), script)
 

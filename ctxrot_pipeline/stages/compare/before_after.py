@@ -68,7 +68,7 @@ def before_and_after(
     )
     if before.is_empty() or after.is_empty():
         side = "before" if before.is_empty() else "on or after"
-        raise UsageError(f"No session of that run started {side} {at:%Y-%m-%d %H:%M} UTC.")
+        raise UsageError(f"No session started {side} {at:%Y-%m-%d %H:%M} UTC.")
     advised = {
         (each.agent, f"{each.setting}={each.value}"): each.share
         for each in (report.advice if report else ())
@@ -96,6 +96,15 @@ def before_and_after(
         report.advice_together.share if report and report.advice_together else None,
         checks,
     )
+
+
+def halfway(scan: Scan) -> datetime:
+    """The start of the session that begins the later half."""
+    starts = collected(scan("sessions").select("started_at")).to_series().drop_nulls().unique()
+    if len(starts) < 2:
+        raise UsageError("There is nothing to compare: no two sessions started at different times.")
+    moment: datetime = starts.sort()[len(starts) // 2]
+    return moment
 
 
 def _side(sessions: pl.DataFrame) -> Side:

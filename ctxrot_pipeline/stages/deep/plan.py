@@ -58,12 +58,6 @@ class Plan:
         )
 
 
-def flagged_sessions(sessions: pl.DataFrame) -> pl.DataFrame:
-    return sessions.filter("flagged").sort(
-        "rot_score", "wasted_tokens", "session_key", descending=True, nulls_last=True
-    )
-
-
 def make_plan(
     chosen: pl.DataFrame,
     tables: Tables,

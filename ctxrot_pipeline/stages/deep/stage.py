@@ -5,16 +5,17 @@ from ctxrot_pipeline.core.tables import read_table
 from ctxrot_pipeline.privacy.earlier_output import diagnoses_folder
 from ctxrot_pipeline.stages.deep.consent import Consent
 from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions
-from ctxrot_pipeline.stages.deep.plan import flagged_sessions
 from ctxrot_pipeline.stages.deep.results import deep_summary, diagnoses_table
 from ctxrot_pipeline.stages.fleet.overview import sessions_in_full
+from ctxrot_pipeline.stages.fleet.ranking import worst_first
 from ctxrot_pipeline.stages.fleet.summary import DeepRun
 from ctxrot_pipeline.stages.fleet.table_files import TableFiles
 
 
 def diagnose_flagged(config: RunConfig, consent: Consent, files: TableFiles) -> DeepRun:
     workspace = files.workspace
-    flagged = files.stand_ins.restored(flagged_sessions(read_table(workspace.tables, "sessions")))
+    sessions = read_table(workspace.tables, "sessions")
+    flagged = files.stand_ins.restored(worst_first(sessions.filter("flagged")))
     worst = flagged["session_key"].head(config.deep.max_sessions).to_list()
     tables = files.stand_ins.undone(sessions_in_full(workspace.tables, worst))
     plan, throttle = diagnose_sessions(flagged, tables, config, consent, diagnoses_folder(config))

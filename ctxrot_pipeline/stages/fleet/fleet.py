@@ -83,9 +83,11 @@ class Fleet:
         return collected(self.stand_ins.redacted("sessions", titles))
 
     def scan(self, table: str, keys: Sequence[str] | None = None) -> pl.LazyFrame:
-        """One of the ledger's tables, for these sessions or else for all."""
-        rows = self.chosen_rows(self.ledger, table)
-        return self.redacted(table, rows if keys is None else rows.filter(_is_among(keys)))
+        """The sessions or one of the ledger's tables, for these keys or else for all."""
+        is_wanted = pl.lit(True) if keys is None else _is_among(keys)
+        if table == "sessions":
+            return self.sessions.lazy().filter(is_wanted)
+        return self.redacted(table, self.chosen_rows(self.ledger, table).filter(is_wanted))
 
     def tables(
         self, keys: Sequence[str] | None = None, only: Collection[str] | None = None
@@ -93,9 +95,7 @@ class Fleet:
         """In memory. The tables that are not named in `only` are left without columns."""
 
         def rows(table: str) -> pl.DataFrame:
-            if table == "sessions":
-                return self.sessions if keys is None else self.sessions.filter(_is_among(keys))
-            if only is not None and table not in only:
+            if only is not None and table not in (*only, "sessions"):
                 return pl.DataFrame()
             return self.problems if table == "problems" else collected(self.scan(table, keys))
 

@@ -9,7 +9,7 @@ from typing import Self
 import polars as pl
 
 from ctxrot_pipeline.core.tables import AnalysedTables, collected, read_table, scan_table
-from ctxrot_pipeline.stages.fleet.usage import usage_of
+from ctxrot_pipeline.stages.analyse.metrics.usage import usage_of
 
 Scan = Callable[[str], pl.LazyFrame]
 

@@ -8,6 +8,7 @@ from ctxrot_pipeline.core.problems import DOUBTS_ABOUT_USAGE, Code, Severity
 from ctxrot_pipeline.core.tables import known_sum, ratio
 from ctxrot_pipeline.stages.analyse.metrics import formulas
 from ctxrot_pipeline.stages.analyse.metrics.sessions import session_hours
+from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals
 from ctxrot_pipeline.stages.fleet.summary import (
     CostSource,
     Day,
@@ -17,7 +18,6 @@ from ctxrot_pipeline.stages.fleet.summary import (
     Totals,
     Waste,
 )
-from ctxrot_pipeline.stages.fleet.usage import usage_totals
 
 _FILE_FAULTS = (Code.UNREADABLE_FILE, Code.DAMAGED_STORE, Code.TRUNCATED)
 

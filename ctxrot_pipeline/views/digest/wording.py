@@ -15,6 +15,7 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.stages.compare.history import earlier_runs
 from ctxrot_pipeline.stages.compare.stored import sessions_of
+from ctxrot_pipeline.stages.fleet.ranking import worst_first
 from ctxrot_pipeline.stages.fleet.summary import Period, Totals
 from ctxrot_pipeline.views.fleet.model import RunResult
 from ctxrot_pipeline.views.fleet.sections.window import earlier_in_words
@@ -47,7 +48,7 @@ def flagged_sessions(output: Path) -> pl.DataFrame:
     """The worst first. There are none where no run has been made yet."""
     with suppress(UsageError, pl.exceptions.PolarsError):
         flagged = sessions_of(output).filter("flagged")
-        return flagged.sort("rot_score", "session_key", descending=True).select(*_FLAGGED)
+        return worst_first(flagged).select(*_FLAGGED)
     return pl.DataFrame(schema=_FLAGGED)
 
 

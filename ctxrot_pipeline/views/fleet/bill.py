@@ -12,17 +12,8 @@ from ctxrot_pipeline.runtime.cache.memo import digest
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import Totals
 from ctxrot_pipeline.views.numbers import apportioned, digits, in_units, units_of
+from ctxrot_pipeline.views.session.spend import PART_TITLES
 
-PART_TITLES = {
-    "standing": "Standing context",
-    "demos": "Few-shot demos",
-    "summaries": "Summaries",
-    "user": "Users' messages",
-    "replies": "Earlier replies",
-    "tool_results": "Tool results",
-    "output": "Output",
-    "unexplained": "Unexplained",
-}
 OTHERS = "the rest"
 
 _LEVELS = ("part", "name", "subject")

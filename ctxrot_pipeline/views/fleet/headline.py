@@ -9,8 +9,8 @@ from ctxrot_pipeline.config import CHARACTERS, Budget
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.problems import DOUBTS_ABOUT_USAGE, Code
 from ctxrot_pipeline.stages.fleet.summary import Summary, Totals, WeeklyBudget
-from ctxrot_pipeline.views.fleet.model import Figure, Run
-from ctxrot_pipeline.views.numbers import addends, dollars, percent, whole
+from ctxrot_pipeline.views.fleet.model import Run
+from ctxrot_pipeline.views.numbers import Figure, addends, dollars, percent, whole
 
 _UNKNOWN = "not available"
 _ROTTING_SHARE, _WASTEFUL_SHARE = 0.2, 0.05

@@ -14,6 +14,7 @@ from ctxrot_pipeline.stages.compare.history import EarlierRun
 from ctxrot_pipeline.stages.fleet.overview import Overview
 from ctxrot_pipeline.stages.fleet.summary import Advice, Summary
 from ctxrot_pipeline.views.fleet.bill import Bill
+from ctxrot_pipeline.views.numbers import Figure
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,11 @@ class Run:
     # For what is slow to make, and often the same as in the last run.
     memo: Memo
     earlier: list[EarlierRun]
-    # The table, with each session's `title` and `floor_calls`, the worst first.
+    # The table, with each session's `title`, the worst first.
     sessions: pl.DataFrame
     bill: Bill
     # Leads from the names in the tables back to the sources.
     stand_ins: StandIns
-
-
-@dataclass(frozen=True)
-class Figure:
-    label: str
-    value: str
-    detail: str
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Which sessions, and which of their findings, come first."""
+"""The sessions as the report names them, and which of them most deserve a page."""
 
 import polars as pl
 
@@ -11,21 +11,9 @@ _OPENING, _TASKS_OF_A_TEMPLATE = r"^[^:]{20,80}: ", 3
 _WORST_BEFORE_EXAMPLES = 3
 
 
-def ranked(sessions: pl.DataFrame) -> pl.DataFrame:
-    return sessions[ranking(sessions)]
-
-
-def ranking(sessions: pl.DataFrame) -> pl.Series:
-    """Their rows, the worst first."""
-    by = ("flagged", "rot_score", "peak_context_tokens", "session_key")
-    return sessions.select(pl.arg_sort_by(by, descending=True, nulls_last=True)).to_series()
-
-
 def described(tables: Overview, titles: pl.DataFrame) -> pl.DataFrame:
-    """With the columns that `Run` adds to them."""
-    floors = tables.usage.group_by("session_key").agg(pl.col("floor_calls").sum())
-    sessions = joined(joined(tables.sessions, floors, "session_key"), titles, "session_key")
-    sessions = sessions.with_columns(pl.col("floor_calls").fill_null(0))
+    """The sessions with their titles."""
+    sessions = joined(tables.sessions, titles, "session_key")
     return sessions.with_columns(title=_without_template()).with_columns(title=_shortened())
 
 
@@ -53,25 +41,3 @@ def by_interest(run: Run) -> pl.Series:
     is_cited = key.is_in(pl.Series(cited, dtype=pl.String).implode())
     order = (key != (run.config.focus or ""), ~(is_cited | (turn < _WORST_BEFORE_EXAMPLES)), turn)
     return run.sessions.select(pl.arg_sort_by(order)).to_series()
-
-
-def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
-    """Those of these sessions. `flags` marks the largest of each kind that flagged its session."""
-    reasons = sessions.select("session_key", reasons=pl.col("flag_reasons").str.split(" "))
-    size = pl.struct("occurrences", "wasted_tokens").rank("ordinal", descending=True)
-    return (
-        findings.join(reasons, on="session_key", maintain_order="left")
-        .with_columns(
-            flags=pl.col("reasons").list.contains(pl.col("kind"))
-            & (size.over("session_key", "kind") == 1)
-        )
-        .sort(
-            "flags",
-            "is_trouble",
-            pl.coalesce("episode_usd", "wasted_usd"),
-            "wasted_tokens",
-            descending=True,
-            nulls_last=True,
-            maintain_order=True,
-        )
-    )

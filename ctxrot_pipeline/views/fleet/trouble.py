@@ -7,8 +7,8 @@ import polars as pl
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
-from ctxrot_pipeline.views.fleet.ranking import ranked_findings
 from ctxrot_pipeline.views.numbers import cost_of, steps_named
+from ctxrot_pipeline.views.session.findings import ranked_findings
 
 _SESSIONS, _KINDS = 3, 4
 

@@ -15,8 +15,8 @@ import msgspec
 from ctxrot_pipeline.config import MEGABYTE
 from ctxrot_pipeline.core.display import printable, printable_lines
 from ctxrot_pipeline.runtime.workspace import CHARTS_FOLDER, SESSIONS_FOLDER, SUMMARY_FILE
-from ctxrot_pipeline.views.fleet.bill import PART_TITLES
 from ctxrot_pipeline.views.fleet.model import Explorer, Report, session_anchor
+from ctxrot_pipeline.views.session.spend import PART_TITLES
 
 # What report.html holds of the sessions' pages, so that it can still be sent by mail.
 PAGES_INSIDE_BYTES = 3 * MEGABYTE

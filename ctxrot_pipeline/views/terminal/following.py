@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import Tables
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.stages.fleet.session_search import find_session
+from ctxrot_pipeline.views.session.steps import noted_steps, tool_labels
 
 # How many steps a session has, and how it ended.
 Progress = tuple[int, str | None]
@@ -17,11 +17,12 @@ Progress = tuple[int, str | None]
 
 @dataclass(frozen=True)
 class Update:
-    """A session's row, and the rows of its steps and tool calls that are new."""
+    """A session's row, and what is new in it."""
 
     session: dict[str, Any]
     steps: list[dict[str, Any]]
-    tool_calls: list[dict[str, Any]]
+    # Steps that were already shown, each with the tools that have returned since.
+    late_tools: list[tuple[int, str]]
     is_first: bool
     has_ended: bool
 
@@ -46,17 +47,23 @@ class Follower:
             if self._only in (None, key) and self._seen.get(key) != progress
         ]
         tables = fleet.tables(changed, only=("steps", "tool_calls"))
+        steps = noted_steps(tables, fleet.config.thresholds)
         for session in tables.sessions.iter_rows(named=True):
-            yield self._update(session, tables)
+            yield self._update(session, steps, tables.tool_calls)
 
-    def _update(self, session: dict[str, Any], tables: Tables) -> Update:
+    def _update(
+        self, session: dict[str, Any], steps: pl.DataFrame, tool_calls: pl.DataFrame
+    ) -> Update:
         key, state = session["session_key"], session["terminal_state"]
         calls, state_before = self._seen.get(key, (0, None))
-        new = tables.steps.filter(pl.col("step") > calls, session_key=key).to_dicts()
-        used = tables.tool_calls.filter(session_key=key).drop_nulls("step")
+        new = steps.filter(pl.col("step") > calls, session_key=key).to_dicts()
+        used = tool_calls.filter(session_key=key).drop_nulls("step")
         # A tool is recorded when it returns, which can be after its step was shown.
-        known = self._shown.get(key, Counter(used.filter(pl.col("step") <= calls)["step"]))
-        tools = [each for each in used.to_dicts() if each["call"] > known[each["step"]]]
+        of_old_steps = used.filter(pl.col("step") <= calls)
+        known = self._shown.get(key, Counter(of_old_steps["step"]))
+        is_late = [call > known[step] for step, call in of_old_steps.select("step", "call").rows()]
+        late = tool_labels(of_old_steps.filter(pl.Series(is_late, dtype=pl.Boolean)))
+        tools = late.select("step", "tools").sort("step").rows()
         update = Update(
             session, new, tools, key not in self._shown, state is not None and not state_before
         )

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import msgspec
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -60,6 +60,10 @@ def print_json(result: object) -> None:
     """In ASCII, which every pipe can encode, and in which no character drives a terminal."""
     plain = msgspec.json.decode(msgspec.json.encode(result))
     console().out(json.dumps(plain, indent=2))
+
+
+def titled(title: str, body: RenderableType) -> Group:
+    return Group("", literal((title, "bold")), body)
 
 
 def plain_table(*titles: str, left: tuple[str, ...]) -> Table:

@@ -1,7 +1,7 @@
 """The columns of each table, and how their cells read."""
 
-from ctxrot_pipeline.views.numbers import dollars, percent, score, step_range, whole
-from ctxrot_pipeline.views.terminal.session import step_cost
+from ctxrot_pipeline.views.numbers import cost_of, dollars, percent, score, step_range, whole
+from ctxrot_pipeline.views.session.steps import step_cost
 from ctxrot_pipeline.views.tui.rows import Column, Row
 
 _BAR = 8
@@ -9,10 +9,6 @@ _BAR = 8
 
 def _started(row: Row) -> str | None:
     return f"{row['started_at']:%Y-%m-%d %H:%M}" if row["started_at"] else None
-
-
-def _total_cost(row: Row) -> str | None:
-    return dollars(row["cost_usd"], row["unpriced_calls"], row["cost_estimated"])
 
 
 def _peak(row: Row) -> str | None:
@@ -35,7 +31,7 @@ SESSIONS = (
     Column("Started, UTC", "started_at", 16, _started),
     Column("Steps", "steps", 6, lambda row: whole(row["steps"])),
     Column("Peak", "peak_context_tokens", 9, _peak),
-    Column("Cost", "cost_usd", 10, _total_cost),
+    Column("Cost", "cost_usd", 10, cost_of),
     Column("Rot", "rot_score", 4, _rot),
 )
 SCORE = Column("Score", "score", 6, lambda row: score(row["score"]))
@@ -48,18 +44,13 @@ SPEND = (
     Column("", "share", _BAR, _bar, is_number=False),
 )
 FINDINGS = (
-    Column("Finding", "kind", 20, is_number=False),
-    Column("Steps", "step", 14, lambda row: step_range(row["step"], row["last_step"]), False),
-    Column("Waste", "wasted_tokens", 11, lambda row: whole(row["wasted_tokens"])),
-    Column("Cost", "wasted_usd", 9, lambda row: dollars(row["wasted_usd"])),
-    Column("Evidence", "evidence", 0, is_number=False),
+    Column("Finding", "title", 26, is_number=False),
+    Column("Steps", "step", 14, lambda row: step_range(row["step"], row["last"]), False),
+    Column("Cost", "cost", 0, is_number=False),
 )
 THREADS = (
-    Column("Thread", "label", 0, is_number=False),
-    Column("From step", "parent_step", 9, lambda row: whole(row["parent_step"]) or ""),
-    Column("Steps", "steps", 6, lambda row: whole(row["steps"])),
-    Column("Peak", "peak_context_tokens", 9, _peak),
-    Column("Cost", "cost_usd", 10, _total_cost),
+    Column("Thread", "label", 28, is_number=False),
+    Column("Calls", "about", 0, is_number=False),
 )
 STEPS = (
     Column("Step", "step", 5),

@@ -14,9 +14,13 @@ from textual.widgets import Footer, Static, TabbedContent, TabPane
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import AnalysedTables
 from ctxrot_pipeline.privacy.stand_ins import StandIns
-from ctxrot_pipeline.views.terminal import session as session_view
+from ctxrot_pipeline.views.session.spend import spend_by_part
+from ctxrot_pipeline.views.session.steps import noted_steps
+from ctxrot_pipeline.views.session.view import view_of
+from ctxrot_pipeline.views.terminal.growth import growth_chart
 from ctxrot_pipeline.views.terminal.printing import literal
-from ctxrot_pipeline.views.tui import columns, session_tables
+from ctxrot_pipeline.views.terminal.session import overview
+from ctxrot_pipeline.views.tui import columns
 from ctxrot_pipeline.views.tui.rows import Rows
 from ctxrot_pipeline.views.tui.snapshot import Snapshot
 from ctxrot_pipeline.views.tui.step_screen import StepScreen
@@ -48,7 +52,9 @@ class SessionScreen(Screen[None]):
         self._title, self._growth, self._detail = Static(id="title"), Static(), Static()
         self._spend = Rows(columns.SPEND, "spend", "No tokens are known.", opens=False)
         self._findings = Rows(columns.FINDINGS, "findings", "Nothing was found.")
-        self._threads = Rows(columns.THREADS, "threads", _NO_STEPS)
+        self._threads = Rows(
+            columns.THREADS, "threads", "This session has no sub-agent or sub-query."
+        )
         self._steps = Rows(columns.STEPS, "steps", _NO_STEPS)
         self._panes: tuple[list[Widget], ...] = (
             [VerticalScroll(self._growth)],
@@ -69,7 +75,8 @@ class SessionScreen(Screen[None]):
         self._fill()
 
     def on_resize(self) -> None:
-        self._draw_growth()
+        if self.is_mounted:
+            self._draw_growth()
 
     def follow(self, snapshot: Snapshot) -> None:
         """A session that has left the input stays as it was last seen."""
@@ -82,24 +89,29 @@ class SessionScreen(Screen[None]):
             self._fill()
 
     def _fill(self) -> None:
-        tables, redactor = self._tables, self._config.redaction.redactor()
-        name = f"Session {tables.sessions['session_id'][0]}  "
-        self._title.update(literal((name, "bold"), session_tables.labels(tables, redactor)))
-        self._draw_growth()
-        self._spend.show(session_tables.spend(tables, redactor))
-        self._findings.show(session_tables.findings(tables, redactor))
-        self._threads.show(session_tables.threads(tables))
+        view = self._view = view_of(self._tables, self._config)
+        self._title.update(literal((f"Session {view.id}  ", "bold"), view.title or ""))
+        self._spend.show(spend_by_part(self._tables.spend))
+        findings = [
+            vars(each) | {"step": each.first, "alert": each.is_episode} for each in view.findings
+        ]
+        self._findings.show(pl.DataFrame(findings))
+        threads = [
+            {"label": each.branch + each.name, "step": each.first_step, "about": each.about}
+            for each in view.threads
+        ]
+        self._threads.show(pl.DataFrame(threads))
         # On the last step, the cursor moves on with the session.
         is_at_end = 0 < self._steps.cursor == self._steps.frame.height - 1
-        steps = session_tables.steps(tables, self._config.thresholds)
+        steps = noted_steps(self._tables, self._config.thresholds)
+        steps = steps.with_columns(alert=pl.col("repeats") | pl.col("failed"))
         self._steps.show(steps, steps.height - 1 if is_at_end else None)
+        self._draw_growth()
 
     def _draw_growth(self) -> None:
-        chart = session_view.growth(
-            self._tables.steps, self._config.thresholds, self.app.size.width - 1
-        )
+        chart = growth_chart(self._steps.frame, self.app.size.width - 1)
         chart = chart or literal(("A chart of growth needs two steps of known size.", "dim"))
-        self._growth.update(Group(chart, "", session_view.overview(self._tables)))
+        self._growth.update(Group(chart, "", overview(self._view, self._tables)))
 
     def action_tab(self, number: int) -> None:
         # Otherwise the focus would bring the old pane back to the front.

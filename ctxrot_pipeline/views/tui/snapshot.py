@@ -12,8 +12,7 @@ from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.executors import LocalExecutor
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.views.caveats import input_caveats
-
-_TABLES_SHOWN = ("steps", "tool_calls", "findings", "spend")
+from ctxrot_pipeline.views.session.view import TABLES_OF_A_VIEW
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Snapshot:
     @classmethod
     def of(cls, fleet: Fleet) -> "Snapshot":
         caveat = " ".join(input_caveats(fleet))
-        return cls(fleet.tables(only=_TABLES_SHOWN), fleet.stand_ins, caveat)
+        return cls(fleet.tables(only=TABLES_OF_A_VIEW), fleet.stand_ins, caveat)
 
     @property
     def sessions(self) -> pl.DataFrame:

@@ -11,8 +11,8 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from ctxrot_pipeline.views.numbers import whole
+from ctxrot_pipeline.views.session.steps import step_cost
 from ctxrot_pipeline.views.terminal.printing import literal
-from ctxrot_pipeline.views.terminal.session import step_cost
 from ctxrot_pipeline.views.tui.pager import Line, Pager, wrapped
 from ctxrot_pipeline.views.tui.step_text import StepTexts
 

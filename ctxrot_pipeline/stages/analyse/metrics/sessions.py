@@ -3,16 +3,14 @@
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import (
-    STEP_KEY,
-    THREAD_KEY,
-    collected,
-    joined,
-    known_sum,
-    ledger_totals,
-    ratio,
-)
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, collected, joined, known_sum, ratio
+from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals, with_counts
 from ctxrot_pipeline.traces.model import MAIN_THREAD
+
+_TOTALS = (
+    *("context_tokens", "output_tokens", "cost_usd", "cost_per_turn_usd", "cost_estimated"),
+    *("unpriced_calls", "floor_calls", "estimated_calls", "cache_hit_rate"),
+)
 
 
 def session_hours() -> pl.Expr:
@@ -36,7 +34,6 @@ def with_session_metrics(
             peak_context_tokens=pl.col("context_tokens").max(),
             peak_window_fill=pl.col("window_fill").filter(is_peak).max(),
             context_growth=known_sum(pl.col("context_growth").clip(0)),
-            **ledger_totals(),
             initial_efficiency=efficiency.first(),
             final_efficiency=efficiency.last(),
             onset_iteration=pl.col("step").filter(repeats).min(),
@@ -44,14 +41,17 @@ def with_session_metrics(
             repeating_steps=known_sum(repeats.cast(pl.Int64)),
         )
     )
+    by_session = with_counts(steps.lazy()).group_by("session_key")
+    totals = by_session.agg(usage_totals()[name].alias(name) for name in _TOTALS)
     return collected(
         joined(sessions.lazy(), figures, "session_key")
+        .pipe(joined, totals, "session_key")
         .pipe(joined, _commonest_models(steps.lazy()), "session_key")
         .pipe(joined, _longest_streaks(steps.lazy(), repeats), "session_key")
         .with_columns(
-            pl.col("steps", "calls_outside_window", "unpriced_calls", "estimated_calls").fill_null(
-                0
-            ),
+            pl.col(
+                "steps", "calls_outside_window", "unpriced_calls", "floor_calls", "estimated_calls"
+            ).fill_null(0),
             pl.col("cost_estimated").fill_null(False),
             model=pl.coalesce("main_model", "model", "any_model"),
             compactions=pl.when(

@@ -1,10 +1,8 @@
 """What was wasted, by kind of finding."""
 
-from typing import Any
-
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table, list_anchor
-from ctxrot_pipeline.views.numbers import addends, dollars, place, whole
+from ctxrot_pipeline.views.numbers import addends, dollars, whole
 
 
 def waste_by_kind(run: Run) -> Section | None:
@@ -50,14 +48,3 @@ def waste_by_kind(run: Run) -> Section | None:
     )
     links: list[str | None] = [list_anchor(finding=name) for name in found]
     return Section("By finding", introduction, Table(columns, rows, None, bars, links, total))
-
-
-def source(row: dict[str, Any], inputs: list[str]) -> str:
-    return (
-        f"{place(row['source_file'], row['source_line'], inputs)} {row['source_pointer']}".strip()
-    )
-
-
-def evidence(finding: dict[str, Any]) -> str:
-    subject = " ".join(filter(None, (finding["tool_name"], finding["path"])))
-    return f"{subject}: {finding['evidence']}" if subject else str(finding["evidence"])

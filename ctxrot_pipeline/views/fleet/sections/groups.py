@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from ctxrot_pipeline.core.tables import collected, known_sum, unified
+from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals
 from ctxrot_pipeline.stages.fleet.filters import tag_values
 from ctxrot_pipeline.stages.fleet.folder_tags import folder_keys
-from ctxrot_pipeline.stages.fleet.usage import usage_totals
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table, list_anchor
 from ctxrot_pipeline.views.numbers import addends, dollars, percent, whole
 

@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.fleet.summary import Driver, Period, Windows
 from ctxrot_pipeline.views.fleet import changes
-from ctxrot_pipeline.views.fleet.bill import PART_TITLES
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, whole
+from ctxrot_pipeline.views.session.spend import PART_TITLES
 
 # An input that begins later than this in the earlier window probably lacks some of it.
 _LATE = 0.25

@@ -4,7 +4,8 @@ from typing import Any
 
 from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table, session_anchor
-from ctxrot_pipeline.views.numbers import cost_of, dollars, percent, whole
+from ctxrot_pipeline.views.numbers import cost_of, percent, whole
+from ctxrot_pipeline.views.session.figures import score_parts, waste_of
 
 _LISTED = 10
 
@@ -45,23 +46,12 @@ def _row(session: dict[str, Any]) -> list[str | None]:
         session["session_id"],
         session["agent"],
         whole(session["steps"]),
-        score_and_severity(session),
-        score_parts(session),
+        session["severity"] and f"{session['rot_score']:.1f} ({session['severity']})",
+        session["severity"] and (score_parts(session) or "-"),
         session["flag_reasons"] or "-",
-        dollars(session["wasted_usd"]) or whole(session["wasted_tokens"]),
+        waste_of(session),
         whole(session["peak_context_tokens"], estimated),
         percent(session["peak_window_fill"]),
         cost_of(session),
         {True: "success", False: "failure"}.get(session["success"]),
     ]
-
-
-def score_and_severity(session: dict[str, Any]) -> str | None:
-    return session["severity"] and f"{session['rot_score']:.1f} ({session['severity']})"
-
-
-def score_parts(session: dict[str, Any]) -> str | None:
-    if session["rot_score"] is None:
-        return None
-    earned = ((part.name.replace("_", " "), session[part.column] or 0) for part in SCORE_PARTS)
-    return ", ".join(f"{name} {points:.0f}" for name, points in earned if points > 0.5) or "-"

@@ -13,8 +13,10 @@ from ctxrot_pipeline.stages.fleet.summary import Example, Summary
 from ctxrot_pipeline.stages.read.texts import session_texts
 from ctxrot_pipeline.views.html.packing import packed_json
 from ctxrot_pipeline.views.html.pages.excerpts import Excerpts, cited_call
-from ctxrot_pipeline.views.html.pages.story import Stories
+from ctxrot_pipeline.views.html.pages.page import MOST_FINDINGS, Page, diagnosis_note
 from ctxrot_pipeline.views.html.pages.timeline import Timelines
+from ctxrot_pipeline.views.numbers import place
+from ctxrot_pipeline.views.session.view import SessionViews
 
 TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings")
 
@@ -49,16 +51,25 @@ class PageMaker:
         readable = sessions.filter(pl.col("no_text").is_null())["session_key"].to_list()
         texts = session_texts(self.stand_ins.undone(tables), readable, config) if readable else {}
         timelines, redactor = Timelines(tables, config), config.redaction.redactor()
-        stories, made = Stories(tables, self.diagnoses, self.summary, config), []
+        views, made = SessionViews(tables, config, MOST_FINDINGS, self.summary.inputs), []
+        diagnosed = self.diagnoses.drop_nulls("severity").to_dicts()
+        notes = {row["session_key"]: diagnosis_note(row) for row in diagnosed}
         for key, session in zip(keys, sessions.iter_rows(named=True), strict=True):
             examples, text = examples_of(self.summary, key), texts.get(key)
-            page = stories.of(session)
-            page.steps, page.calls = timelines.of(key)
+            steps, calls = timelines.of(key)
+            page = Page(
+                **vars(views.of(session)),
+                source=place(session["source_file"], session["source_line"], self.summary.inputs),
+                command=f"ctxrot-pipeline tui --input {session['input']} --session {key}",
+                diagnosis=notes.get(key),
+                steps=steps,
+                calls=calls,
+            )
             cited: list[str | None] = [None] * len(examples)
             is_lost = text is not None and not text.places and session["steps"] > 0
             if text and text.places:
                 excerpts = Excerpts(text, timelines.outline(key), redactor)
-                page.evidence = list(map(excerpts.evidence, stories.findings(key)))
+                page.evidence = list(map(excerpts.evidence, views.finding_rows(key)))
                 page.text = excerpts.around(
                     page.evidence, [each.step for each in examples], session["text_steps"]
                 )

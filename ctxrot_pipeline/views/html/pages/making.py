@@ -17,8 +17,8 @@ from ctxrot_pipeline.stages.read.texts import affordable
 from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 from ctxrot_pipeline.views.fleet.commands import input_words
 from ctxrot_pipeline.views.fleet.model import Run
-from ctxrot_pipeline.views.html.pages import story
 from ctxrot_pipeline.views.html.pages.batch import TABLES_SHOWN, PageMaker, examples_of
+from ctxrot_pipeline.views.html.pages.page import PAGE_COLUMNS
 
 MOST_PAGES, MOST_STEPS = 10_000, 500_000
 MOST_WITH_TEXT = 150
@@ -89,7 +89,7 @@ def _batches(sessions: pl.DataFrame) -> list[pl.DataFrame]:
 
 def _with_fingerprints(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     """Each stands for all that its session's page is made from."""
-    sessions = sessions.with_columns(input=input_words(run)).select(story.SESSION_COLUMNS)
+    sessions = sessions.with_columns(input=input_words(run)).select(PAGE_COLUMNS)
     keys = sessions["session_key"]
     rows = run.memo.remembered(
         ("rows", run.tables_made_by, keys.to_list()), lambda: _row_hashes(run, keys)

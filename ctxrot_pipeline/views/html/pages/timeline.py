@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.config import RunConfig, Thresholds
 from ctxrot_pipeline.core.tables import (
     CALL_KEY,
     STEP_KEY,
@@ -15,6 +15,7 @@ from ctxrot_pipeline.core.tables import (
     joined,
 )
 from ctxrot_pipeline.stages.analyse.metrics.spend import CONTEXT_PARTS, context_by_part
+from ctxrot_pipeline.views.session.steps import marks
 
 # The shortest life of a provider's cache.
 _PAUSE_MINUTES = 5
@@ -24,7 +25,7 @@ _LONGEST_NAME = 120
 class Timelines:
     def __init__(self, tables: AnalysedTables, config: RunConfig) -> None:
         rows = _with_what_was_heard(context_by_part(tables.steps, tables.messages), tables)
-        self._steps = _by_session(_steps(rows.lazy(), config.thresholds.repetition))
+        self._steps = _by_session(_steps(rows.lazy(), config.thresholds))
         self._calls = _by_session(_calls(tables))
         outlines = rows.select(*STEP_KEY, "thread", "action_hash", "turn", "said")
         self._outlines = outlines.sort(STEP_KEY)
@@ -54,23 +55,14 @@ def _with_what_was_heard(steps: pl.DataFrame, tables: AnalysedTables) -> pl.Data
     return joined(steps, collected(heard), STEP_KEY)
 
 
-def _steps(steps: pl.LazyFrame, repetition: float) -> pl.LazyFrame:
-    marks = {
-        "needless repeat": pl.col("redundant"),
-        "repeats its last reply": pl.col("ngram_jaccard") > repetition,
-        "no reply from the provider": pl.col("failed"),
-        "interrupted": pl.col("interrupted"),
-        "counted in another session": pl.col("copied") & ~pl.col("outside_window"),
-        "outside the window": pl.col("outside_window"),
-    }
-    named = (pl.when(holds).then(pl.lit(name)) for name, holds in marks.items())
+def _steps(steps: pl.LazyFrame, thresholds: Thresholds) -> pl.LazyFrame:
+    interrupted = pl.when("interrupted").then(pl.lit("interrupted"))
     idle = pl.col("timestamp").diff().over(THREAD_KEY).dt.total_minutes()
     return steps.sort(STEP_KEY).select(
         "session_key",
         pl.col("thread").str.head(_LONGEST_NAME),
         "predictor",
         pl.col(CONTEXT_PARTS).fill_nan(0).round().cast(pl.Int64),
-        parent="parent_step",
         context="context_tokens",
         written="output_tokens",
         cost=pl.col("cost_usd").round(6),
@@ -78,7 +70,7 @@ def _steps(steps: pl.LazyFrame, repetition: float) -> pl.LazyFrame:
         turn=pl.col("turn").fill_null(False).cast(pl.Int8),
         compaction=pl.col("after_compaction").cast(pl.Int8),
         pause=pl.when(idle >= _PAUSE_MINUTES).then(idle).otherwise(0),
-        marks=pl.concat_str(named, separator=", ", ignore_nulls=True),
+        marks=pl.concat_str(marks(thresholds), interrupted, separator=", ", ignore_nulls=True),
     )
 
 

@@ -31,7 +31,7 @@ function story(key, page) {
   const { diagnosis } = page, quoted = Object.keys(page.text).length;
   const isPartial = quoted < (page.steps?.thread.length ?? 0);
   return [
-    html("h1", {}, page.title),
+    html("h1", {}, page.title || page.id),
     html("p", {}, dotted(html("b", { class: page.outcome.startsWith("Failed") && "flag" }, page.outcome), page.cost && html("b", {}, page.cost), html("span", { class: "muted" }, dotted(page.about)))),
     chartOf(key, page),
     page.no_text && html("p", { class: "notice" }, `This page shows no text, since ${page.no_text}.`),

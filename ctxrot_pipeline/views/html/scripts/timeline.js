@@ -59,16 +59,13 @@ function timeline(key, page, step) {
   ];
 }
 
-function threadTree(key, { steps }) {
-  const threads = [...Map.groupBy((steps?.thread ?? []).keys(), (row) => steps.thread[row])];
-  if (threads.length < 2) return null;
-  const root = html("ul", { class: "tree" }), items = new Map();
-  for (const [name, rows] of threads.slice(0, THREADS_SHOWN)) {
-    const parent = steps.parent[rows[0]], above = items.get(steps.thread[parent - 1]);
-    const peak = rows.reduce((most, row) => Math.max(most, steps.context[row]), 0);
-    const item = html("li", {}, stepLink(key, rows[0] + 1, name), `: ${counted(rows.length, "call")}`, peak && `, peak context ${whole(peak)}`, parent && `, started by step ${whole(parent)}`);
+function threadTree(key, { threads }) {
+  if (!threads.length) return null;
+  const root = html("ul", { class: "tree" }), latestAtDepth = [];
+  for (const { name, first_step, depth, about } of threads.slice(0, THREADS_SHOWN)) {
+    const above = latestAtDepth[depth - 1], item = html("li", {}, stepLink(key, first_step, name), `: ${about}`);
     (above ? (above.querySelector("ul") ?? above.appendChild(html("ul"))) : root).append(item);
-    items.set(name, item);
+    latestAtDepth[depth] = item;
   }
   const more = threads.length > THREADS_SHOWN && html("p", { class: "muted" }, `And ${counted(threads.length - THREADS_SHOWN, "more thread")}.`);
   return html("details", { class: "section" }, html("summary", {}, html("h2", {}, counted(threads.length, "thread"))), root, more);

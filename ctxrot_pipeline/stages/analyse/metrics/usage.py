@@ -1,4 +1,4 @@
-"""The steps added up by session, model, day and source of cost, for every total of calls."""
+"""Adding up calls. Every total, of a thread, a session, a day or a fleet, comes from here."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -26,27 +26,32 @@ _COUNTS = {
 }
 
 
-def usage_of(steps: pl.LazyFrame) -> pl.LazyFrame:
-    """Copied calls count only in `copied_calls` and `has_context`."""
+def with_counts(steps: pl.LazyFrame) -> pl.LazyFrame:
+    """Each step with what it adds to the totals. A copied call adds only to `copied_calls`."""
     own = {**{name: pl.col(name) for name in _AMOUNTS}, **_COUNTS}
+    return steps.with_columns(
+        *(pl.when(_OWN).then(value).alias(name) for name, value in own.items()),
+        copied_calls=pl.col("copied") & ~pl.col("outside_window"),
+        read_tokens=_CONTEXT,
+    )
+
+
+def usage_of(steps: pl.LazyFrame) -> pl.LazyFrame:
+    """The counts of the steps, added up by session, model, day and source of cost."""
     return (
-        steps.with_columns(
-            *(pl.when(_OWN).then(value).alias(name) for name, value in own.items()),
-            has_context=_CONTEXT.is_not_null(),
-        )
+        with_counts(steps)
         .group_by("session_key", "model", "day", "cost_source", maintain_order=True)
         .agg(
             *(known_sum(pl.col(name)).alias(name) for name in _AMOUNTS),
-            pl.col(*_COUNTS).sum(),
-            pl.col("has_context").max(),
-            copied_calls=(pl.col("copied") & ~pl.col("outside_window")).sum(),
+            pl.col(*_COUNTS, "copied_calls").sum(),
+            has_context=pl.col("read_tokens").count() > 0,
         )
     )
 
 
 @cache
 def usage_totals() -> Mapping[str, pl.Expr]:
-    """Over any group of those rows. They are what `ledger_totals` gives for its steps, and more."""
+    """Over any group of steps `with_counts`, or of the rows that `usage_of` gives."""
     sums = {name: pl.col(name).cast(pl.Int64).sum() for name in (*_COUNTS, "copied_calls")}
     return {
         **{name: known_sum(pl.col(name)) for name in _AMOUNTS},

@@ -1,0 +1,80 @@
+"""A session's findings: their order, and their words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from ctxrot_pipeline.stages.analyse.findings.model import Kind
+from ctxrot_pipeline.views.numbers import dollars, place, steps_named
+from ctxrot_pipeline.views.session.figures import waste_of
+
+
+@dataclass(frozen=True)
+class FindingView:
+    kind: str
+    title: str
+    first: int
+    last: int
+    steps: str
+    cost: str
+    evidence: str
+    remedy: str
+    source: str
+    # Whether it is the one that flagged its session.
+    flags: bool
+    is_episode: bool
+
+
+def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
+    """Those of these sessions: what flagged them, then other trouble, then the dearest.
+
+    `flags` marks the largest finding of each kind that flagged its session.
+    """
+    reasons = sessions.select("session_key", reasons=pl.col("flag_reasons").str.split(" "))
+    size = pl.struct("occurrences", "wasted_tokens").rank("ordinal", descending=True)
+    return (
+        findings.join(reasons, on="session_key", maintain_order="left")
+        .with_columns(
+            flags=pl.col("reasons").list.contains(pl.col("kind"))
+            & (size.over("session_key", "kind") == 1)
+        )
+        .sort(
+            "flags",
+            "is_trouble",
+            pl.coalesce("episode_usd", "wasted_usd"),
+            "wasted_tokens",
+            descending=True,
+            nulls_last=True,
+            maintain_order=True,
+        )
+    )
+
+
+def finding_view(row: dict[str, Any], kind: Kind, inputs: Sequence[str]) -> FindingView:
+    costs = []
+    if row["episode_usd"]:
+        costs.append(f"{dollars(row['episode_usd'])} spent in these steps")
+    if row["wasted_tokens"]:
+        waste = waste_of(row)
+        costs.append(f"{waste} wasted" if kind.certain else f"up to {waste} avoidable in all")
+    source = place(row["source_file"], row["source_line"], inputs)
+    return FindingView(
+        row["kind"],
+        kind.title,
+        row["first_step"],
+        row["last_step"],
+        steps_named(row["first_step"], row["last_step"]),
+        " · ".join(costs),
+        evidence(row),
+        row["remedy"],
+        f"{source} {row['source_pointer']}".strip(),
+        row["flags"],
+        row["flags"] or kind.is_trouble,
+    )
+
+
+def evidence(finding: dict[str, Any]) -> str:
+    subject = " ".join(filter(None, (finding["tool_name"], finding["path"])))
+    return f"{subject}: {finding['evidence']}" if subject else str(finding["evidence"])

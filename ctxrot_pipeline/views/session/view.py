@@ -1,0 +1,109 @@
+"""The view of a session."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.tables import AnalysedTables
+from ctxrot_pipeline.core.times import time_zone
+from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
+from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
+from ctxrot_pipeline.views.numbers import Figure, cost_of
+from ctxrot_pipeline.views.session.figures import main_figures
+from ctxrot_pipeline.views.session.findings import FindingView, finding_view, ranked_findings
+from ctxrot_pipeline.views.session.threads import ThreadView, thread_trees
+
+Row = dict[str, Any]
+
+# All that a view says of its session's row. The other columns may change without changing it.
+SESSION_COLUMNS = (
+    *("session_key", "session_id", "title", "project", "repository", "branch", "agent", "model"),
+    *("started_at", "success", "score", "purpose", "tags", "steps", "calls_outside_window"),
+    *("compactions", "user_turns", "peak_context_tokens", "peak_window_fill", "cache_hit_rate"),
+    *("cost_usd", "cost_estimated", "unpriced_calls", "floor_calls", "estimated_calls"),
+    *("wasted_usd", "wasted_tokens", "findings", "rot_score", "severity"),
+    *(part.column for part in SCORE_PARTS),
+)
+TABLES_OF_A_VIEW = ("steps", "tool_calls", "findings", "spend", "tools")
+
+_LONGEST_NAME = 200
+_OUTCOMES = {True: "Succeeded", False: "Failed", None: "Outcome unknown"}
+
+
+@dataclass
+class SessionView:
+    id: str
+    title: str | None
+    outcome: str
+    cost: str | None
+    # Where, with what and when it ran.
+    about: list[str]
+    figures: list[Figure]
+    # The first of its findings, and how many it has.
+    findings: list[FindingView]
+    finding_count: int
+    threads: list[ThreadView]
+
+
+class SessionViews:
+    """For all the sessions in some tables, since ranking their findings together is far quicker."""
+
+    def __init__(
+        self,
+        tables: AnalysedTables,
+        config: RunConfig,
+        most_findings: int | None = None,
+        inputs: Sequence[str] = (),
+    ) -> None:
+        """A path within one of the `inputs` is shown from that input's name on."""
+        self._kinds, self._zone, self._inputs = kinds(config), time_zone(config.timezone), inputs
+        ranked = ranked_findings(tables.findings, tables.sessions)
+        if most_findings:
+            ranked = ranked.group_by("session_key", maintain_order=True).head(most_findings)
+        self._findings: dict[str, list[Row]] = {}
+        for row in ranked.iter_rows(named=True):
+            self._findings.setdefault(row["session_key"], []).append(row)
+        self._threads = thread_trees(tables.steps)
+
+    def finding_rows(self, key: str) -> list[Row]:
+        """The rows that the view's findings were made from, in their order."""
+        return self._findings.get(key, [])
+
+    def of(self, session: Row) -> SessionView:
+        key = session["session_key"]
+        return SessionView(
+            session["session_id"][:_LONGEST_NAME],
+            session["title"],
+            _outcome(session),
+            cost_of(session),
+            [each[:_LONGEST_NAME] for each in self._about(session) if each],
+            main_figures(session),
+            [
+                finding_view(row, self._kinds[row["kind"]], self._inputs)
+                for row in self.finding_rows(key)
+            ],
+            session["findings"],
+            self._threads.get(key, []),
+        )
+
+    def _about(self, session: Row) -> list[str | None]:
+        started, tags = session["started_at"], json.loads(session["tags"] or "{}")
+        return [
+            session["repository"] or session["project"],
+            *(session[column] for column in ("branch", "agent", "model")),
+            started and f"{started.astimezone(self._zone):%Y-%m-%d %H:%M %Z}",
+            None if session["purpose"] == "run" else session["purpose"],
+            *(f"{key}={value}" for key, value in tags.items()),
+        ]
+
+
+def view_of(tables: AnalysedTables, config: RunConfig) -> SessionView:
+    """Of the one session in these tables."""
+    return SessionViews(tables, config).of(tables.sessions.row(0, named=True))
+
+
+def _outcome(session: Row) -> str:
+    outcome, score = _OUTCOMES[session["success"]], session["score"]
+    return outcome if score in (None, 0, 1) else f"{outcome}, score {score:g}"
