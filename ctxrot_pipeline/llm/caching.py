@@ -9,6 +9,7 @@ import polars as pl
 from ctxrot_pipeline.core.tables import frame
 
 SHORT_LIFETIME, LONG_LIFETIME = 300, 3600
+_ANY_DISTANCE = 10**9
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ _BY_MODEL = (
     (re.compile(r"haiku-4|opus-4[-.][56]"), _anthropic(4096)),
     (re.compile(r"claude.{0,40}haiku|opus-4[-.]7"), _anthropic(2048)),
     (re.compile(r"claude"), _anthropic(1024)),
-    (re.compile(r"gpt-(?:5\.[6-9]|[6-9])"), CacheRules(1800, look_back=20)),
+    (re.compile(r"gpt-(?:5\.[6-9]|[6-9])"), CacheRules(1800, look_back=_ANY_DISTANCE)),
     (re.compile(r"gemini-[3-9]"), CacheRules(least_tokens=4096)),
     (re.compile(r"gemini"), CacheRules(least_tokens=2048)),
 )

@@ -43,11 +43,11 @@ def upload(output: Path, names: list[str], url: str) -> None:
     """A page goes up after what it refers to, and the summary last."""
     with explaining(f"The report can't be published to {url}", f"It is complete in {output}."):
         storage, root = open_storage(url)
-        root, is_s3 = root.rstrip("/"), url.startswith("s3:")
+        root = root.rstrip("/")
 
         def put(name: str) -> None:
             kind = _TYPES.get(Path(name).suffix, "application/octet-stream")
-            options = {"ContentType": kind} if is_s3 else {}
+            options = _typed(kind, url)
             storage.put_file(str(output / name), f"{root}/{name}", **options)
 
         def write_list(files: set[str]) -> None:
@@ -70,6 +70,16 @@ def upload(output: Path, names: list[str], url: str) -> None:
         if stale := earlier - set(names):
             transfer_all(remove, stale)
             write_list(set(names))
+
+
+def _typed(content_type: str, url: str) -> dict[str, Any]:
+    """Each bucket's client takes the type under another name."""
+    by_scheme: dict[str, dict[str, Any]] = {
+        "s3": {"ContentType": content_type},
+        "gs": {"content_type": content_type},
+        "az": {"content_settings": {"content_type": content_type}},
+    }
+    return by_scheme.get(url.partition(":")[0], {})
 
 
 def _earlier(storage: Any, path: str, url: str) -> set[str]:

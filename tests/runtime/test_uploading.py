@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from ctxrot_pipeline import UsageError
 from ctxrot_pipeline.runtime.uploading import shared_names, upload
@@ -90,3 +91,24 @@ def test_a_folder_gets_plain_files(traces, tmp_path):
     assert not any(path.is_symlink() for path in (tmp_path / "www").rglob("*"))
     for wrong in ("www", f"file://{traces}", f"file://{tmp_path}/out"):
         assert cli("run", *options, wrong).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("scheme", "option"),
+    [
+        ("az", {"content_settings": {"content_type": "text/html; charset=utf-8"}}),
+        ("gs", {"content_type": "text/html; charset=utf-8"}),
+    ],
+)
+def test_other_buckets_get_a_pages_type_under_their_clients_name(
+    report, monkeypatch, scheme, option
+):
+    storage, given = MemoryFileSystem(), {}
+    monkeypatch.setattr(
+        storage, "put_file", lambda _, name, **options: given.update({name: options})
+    )
+    monkeypatch.setattr(
+        "ctxrot_pipeline.runtime.uploading.open_storage", lambda _: (storage, scheme)
+    )
+    report(f"{scheme}://reports", "report.html")
+    assert given[f"{scheme}/report.html"] == option
