@@ -35,7 +35,7 @@ class ToolMap:
         "Tools that write one.",
         "write edit multi_edit notebook_edit write_file edit_file create_file delete_file "
         "move_file file_write write_to_file replace replace_in_file str_replace search_replace "
-        "apply_patch apply_diff insert_content write_patch",
+        "apply_patch apply_diff insert_content write_patch patch create",
     )
     editor: Names = _names(
         "Tools that read when their `command` is `view`, and write otherwise.",
@@ -44,15 +44,16 @@ class ToolMap:
     search: Names = _names(
         "Tools that search.",
         "grep glob ls find list_dir list_directory list_files search_files search_file_content "
-        "grep_search file_search codebase_search",
+        "grep_search file_search codebase_search rg",
     )
     shell: Names = _names(
         "Tools that run a shell command.",
         "bash sh shell terminal execute_bash bash_command exec_command execute_command "
-        "run_command run_shell_command run_terminal_cmd local_shell",
+        "run_command run_shell_command run_terminal_cmd local_shell shell_command powershell",
     )
     wait: Names = _names(
-        "Tools that wait.", "sleep wait* poll* *status bash_output task_output write_stdin"
+        "Tools that wait.",
+        "sleep wait* poll* *status bash_output task_output write_stdin read_bash",
     )
     read_commands: Names = _names("Programs that print a file.", "cat nl bat less more")
     write_commands: Names = _names(

@@ -59,6 +59,10 @@ class Code(StrEnum):
     """Warning: usage doesn't add up to the producer's total. Figures may be off."""
     UNKNOWN_USAGE = auto()
     """Warning: a token field, service tier or cache rate is unknown. Figures may be off."""
+    UNKNOWN_RECORD = auto()
+    """Warning: an unknown record, field or table holds tool calls or text. It is left out."""
+    UNKNOWN_TOOLS = auto()
+    """Warning: no tool call of a coding session was understood. Findings may be missing."""
     AMBIGUOUS_USAGE = auto()
     """Warning: it is unclear what a count covers. The message says what was assumed."""
     AMBIGUOUS_SESSION = auto()
@@ -98,7 +102,12 @@ class Code(StrEnum):
 
 
 # These are about a format rather than a place, so a run reports each message once.
-DOUBTS_ABOUT_USAGE = (Code.USAGE_MISMATCH, Code.UNKNOWN_USAGE)
+DOUBTS_ABOUT_USAGE = (
+    Code.USAGE_MISMATCH,
+    Code.UNKNOWN_USAGE,
+    Code.UNKNOWN_RECORD,
+    Code.UNKNOWN_TOOLS,
+)
 
 
 # Nothing changes one. It isn't frozen because each line has one, and frozen ones are slow to make.

@@ -69,6 +69,7 @@ STEPS: Columns = {
     **declared("steps", ["read"]),
     "fallback_cost_usd": pl.Float64,
     **dict.fromkeys(("wrapper_id", "provider", "passes"), pl.String),
+    **dict.fromkeys(("includes_sub_agents_since", "includes_sub_agents_until"), TIME),
     **dict.fromkeys(("after_rewind", "usage_is_shared"), pl.Boolean),
     "text": pl.String,
 }

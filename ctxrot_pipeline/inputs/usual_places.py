@@ -16,6 +16,9 @@ def usual_places() -> list[tuple[str, Path]]:
     ]
     codex = place("CODEX_HOME", home / ".codex")
     opencode = place("XDG_DATA_HOME", home / ".local/share") / "opencode"
+    gemini = place("GEMINI_CLI_HOME", home)
+    pi = place("PI_CODING_AGENT_DIR", home / ".pi/agent")
+    qwen = place("QWEN_RUNTIME_DIR", place("QWEN_HOME", home / ".qwen")) / "projects"
     address = os.environ.get("MLFLOW_TRACKING_URI", "")
     candidates = {
         "DSPy recorder": [here / "ctxrot.db"],
@@ -23,8 +26,16 @@ def usual_places() -> list[tuple[str, Path]]:
         "Inspect AI": sorted(place("INSPECT_LOG_DIR", here / "logs").glob("*.eval")),
         "Claude Code": [each / "projects" for each in claude],
         "Codex": [codex / "sessions", codex / "archived_sessions"],
-        "Gemini CLI": sorted((place("GEMINI_CLI_HOME", home) / ".gemini/tmp").glob("*/chats")),
+        "GitHub Copilot CLI": sorted(
+            place("COPILOT_HOME", home / ".copilot").glob("session-state/*/events.jsonl")
+        ),
+        # Its sandbox on macOS may write only to the cache folder.
+        "Gemini CLI": sorted(
+            [*gemini.glob(".gemini/tmp/*/chats"), *gemini.glob(".cache/.gemini/tmp/*/chats")]
+        ),
         "OpenCode": [opencode / place("OPENCODE_DB", Path("opencode.db"))],
+        "Pi": [place("PI_CODING_AGENT_SESSION_DIR", pi / "sessions")],
+        "Qwen Code": sorted([*qwen.glob("*/chats"), *qwen.glob("*/subagents")]),
     }
     named = dict.fromkeys((tool, path) for tool, paths in candidates.items() for path in paths)
     return [(tool, path) for tool, path in named if os.access(path, os.F_OK)]

@@ -12,6 +12,7 @@ _TRACE_TEXT = {
     "sessions": ("working_directory", "title"),
     "findings": ("path",),
     "tool_calls": ("program",),
+    "messages": ("item",),
     "file_accesses": ("path",),
     "diagnoses": ("report", "causes", "recommendations", "quotes", "unverified_quotes"),
 }

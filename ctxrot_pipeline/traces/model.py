@@ -15,6 +15,9 @@ from ctxrot_pipeline.inputs.pieces import Piece
 _in_one_spelling = json.JSONEncoder(sort_keys=True, ensure_ascii=False, check_circular=False).encode
 
 MAIN_THREAD = "main"
+# A side call is one that an agent makes beside its conversation. Each is a thread of its own,
+# whose name starts with one of these.
+SIDE_THREAD, SUMMARY_THREAD = "side call", "side call for a summary"
 CLAUDE_CODE = "claude-code"
 
 Purpose = Literal["run", "evaluation", "judge", "optimisation"]
@@ -127,9 +130,16 @@ class Step:
     wrapper_id: str | None = None
     parent_step: int | None = None
     predictor: str | None = None
+    # Set where `usage` comes from a client's totals, which include the sub-agents of this time.
+    includes_sub_agents_since: datetime | None = None
+    includes_sub_agents_until: datetime | None = None
     location: Location | None = None
     # The source's own fields, for an export to pass on.
     source: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_side_call(self) -> bool:
+        return self.thread.startswith(SIDE_THREAD)
 
 
 @dataclass(slots=True)
@@ -160,6 +170,7 @@ class Session:
     precedence: tuple[int, int] = (0, 0)
     records: int = 1
     agent: str | None = None
+    agent_version: str | None = None
     model: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None

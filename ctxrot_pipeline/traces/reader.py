@@ -50,3 +50,5 @@ class Database:
     tables: set[str]
     ids_query: str
     record: Callable[[sqlite3.Connection, str], Any]
+    # Its other tables that hold something of a session, but nothing that we would count.
+    known_tables: frozenset[str] = frozenset()

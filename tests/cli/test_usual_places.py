@@ -6,17 +6,19 @@ import sys
 
 import pytest
 
+from ctxrot_pipeline.traces.agents import AGENTS
 from tests.builders import lm_call, native, write_store
-from tests.support import Output, write_jsonl
-from tests.traces.formats import databases, one_run
+from tests.support import ROOT, Output, write_jsonl
+from tests.traces.formats import agent_runs, databases, one_run
 from tests.traces.formats.test_claude_code import reply, said
 
 
 @pytest.fixture
 def run_at_home(tmp_path):
-    def run(*options, **variables):
-        command = [sys.executable, "-m", "ctxrot_pipeline", "run", "--tokenizer", "chars", *options]
+    def run(*options, name="run", **variables):
+        command = [sys.executable, "-m", "ctxrot_pipeline", name, "--tokenizer", "chars", *options]
         env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1", **variables}
+        env["PYTHONPATH"] = str(ROOT)
         return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
 
     return run
@@ -47,3 +49,30 @@ def test_it_lists_and_reads_what_lies_in_the_usual_places(run_at_home, tmp_path)
 def test_with_nothing_there_it_says_what_to_do(run_at_home):
     result = run_at_home()
     assert (result.returncode, "use --input" in result.stderr) == (2, True)
+
+
+def test_newer_agents_are_found_and_doctor_compares_their_versions(run_at_home, tmp_path):
+    drifted = [*one_run.codex(cli_version="9.0.0"), {"type": "new", "data": {"inputTokens": 5}}]
+    files = {
+        ".copilot/session-state/a/events.jsonl": agent_runs.copilot(),
+        ".pi/agent/sessions/--srv--/a.jsonl": agent_runs.pi(),
+        ".qwen/projects/-srv/chats/a.jsonl": agent_runs.qwen(),
+        ".cache/.gemini/tmp/farm/chats/a.jsonl": one_run.gemini_cli(),
+        ".claude/projects/-srv/a.jsonl": [said("Go.", version="10.0.1"), reply("m1")],
+        ".claude/projects/-srv/b.jsonl": [said("Go.", version="9.0.0"), reply("m2")],
+        ".codex/sessions/a.jsonl": drifted,
+    }
+    for name, lines in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        write_jsonl(tmp_path / name, lines)
+    listing = run_at_home(name="doctor").stdout.partition("Coding agents\n")[2]
+    said_of = {line[:21].strip(): line[21:] for line in listing.splitlines()}
+    assert set(said_of) == {agent.name for agent in AGENTS.values()} - {"OpenCode"}
+    tried = AGENTS["claude-code"].newest_tried
+    assert f"here: 10.0.1. Newest tried: {tried}. Yours is newer" in said_of["Claude Code"]
+    assert "here: 1.0.7" in said_of["GitHub Copilot CLI"]
+    assert "newer" not in said_of["Qwen Code"]
+    assert ("not ready" in said_of["Codex"], '"new" holds usage' in said_of["Codex"]) == (
+        True,
+        True,
+    )

@@ -18,7 +18,15 @@ from ctxrot_pipeline.traces.formats.registry import READERS
 from tests.builders import simple
 from tests.mutations import mutated
 from tests.support import SAMPLES, measured, run_fleet, write_jsonl
-from tests.traces.formats.one_run import RECORDS
+from tests.traces.formats import agent_runs, one_run, test_claude_code_today, test_codex
+
+# By format, with the name of a later variant after a space.
+RECORDS = {
+    **one_run.RECORDS,
+    **{name.replace("-2", " 2"): made for name, made in agent_runs.RECORDS.items()},
+    "codex scripts": test_codex.scripted_run,
+    "claude-code totals": test_claude_code_today.equipped_with_totals,
+}
 
 FOLDERS = {
     "anthropic-messages": "messages",
@@ -54,7 +62,7 @@ SAVED_FORMS = {
 @pytest.fixture(params=[*FOLDERS, *RECORDS])
 def sample(request):
     if request.param in RECORDS:
-        return request.param, RECORDS[request.param]()
+        return request.param.split()[0], RECORDS[request.param]()
     files = (path for path in (SAMPLES / request.param).rglob("*.json*") if path.is_file())
     with open_trace(min(files, key=lambda path: path.stat().st_size)) as stream:
         values = [each.value for each in read_records(stream, "", Limits())]
@@ -62,7 +70,10 @@ def sample(request):
 
 
 def test_every_reader_has_a_sample():
-    assert {reader.format for reader in READERS} == {*FOLDERS.values(), *RECORDS}
+    assert {reader.format for reader in READERS} == {
+        *FOLDERS.values(),
+        *(name.split()[0] for name in RECORDS),
+    }
 
 
 def test_a_sample_gives_the_same_sound_tables_however_it_was_saved(sample, tmp_path):

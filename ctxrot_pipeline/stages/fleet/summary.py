@@ -38,6 +38,7 @@ class Totals:
     wasted_usd: float | None = None
     certain_tokens: int | None = None
     certain_usd: float | None = None
+    missing_sub_agents: int = 0
 
 
 @dataclass(frozen=True)

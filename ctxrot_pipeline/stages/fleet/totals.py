@@ -34,7 +34,7 @@ def fleet_totals(sessions: pl.DataFrame, usage: pl.DataFrame) -> Totals:
         **{name: known_sum(pl.col(name)) for name in ("certain_tokens", "certain_usd")},
         scored_sessions=pl.col("max_repetition").filter("in_rot_figures").count(),
     )
-    of_calls = usage.select(**usage_totals()).rename({"floor_calls": "output_floor_calls"})
+    of_calls = usage.select(**usage_totals())
     figures = of_sessions.hstack(of_calls).select(each.name for each in fields(Totals))
     return Totals(*figures.row(0))
 

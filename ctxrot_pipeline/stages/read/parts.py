@@ -24,7 +24,7 @@ from ctxrot_pipeline.inputs.json_records import (
 from ctxrot_pipeline.inputs.json_values import Record
 from ctxrot_pipeline.inputs.line_ranges import LineRange
 from ctxrot_pipeline.inputs.sqlite import LAST_ROWID, lacks_its_log, read_database, tables_in
-from ctxrot_pipeline.stages.read.databases import database_records
+from ctxrot_pipeline.stages.read.databases import database_records, unknown_tables
 from ctxrot_pipeline.stages.read.plan import Part, StoreRange
 from ctxrot_pipeline.stages.read.problem_log import ProblemLog
 from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
@@ -100,7 +100,8 @@ class PartReader:
 
     def _database(self, source: Path | bytes, location: Location) -> Iterator[Session]:
         tables = read_database(source, tables_in)
-        kind = next((each for each in DATABASES if each.tables <= tables), None)
+        # A database that was upgraded holds the tables of both versions.
+        kinds = [each for each in DATABASES if each.tables <= tables]
         if (
             isinstance(source, Path)
             and not tables >= layout.TABLES.keys()
@@ -109,12 +110,15 @@ class PartReader:
             self._log.add([missing_log(location)])
         if tables >= layout.TABLES.keys():
             yield from self._store(source, location, 0, LAST_ROWID)
-        elif kind and isinstance(kind.reader, TranscriptReader):
-            yield from self._transcript(
-                database_records(source, kind, location), kind.reader, location
-            )
-        elif kind:
-            yield from self._each(database_records(source, kind, location))
+        elif kinds:
+            self._log.add(unknown_tables(source, kinds, location), kinds[0].reader.format)
+            taken: set[str] = set()
+            for kind in kinds:
+                records = database_records(source, kind, location, taken)
+                if isinstance(kind.reader, TranscriptReader):
+                    yield from self._transcript(records, kind.reader, location)
+                else:
+                    yield from self._each(records, kind.reader)
         else:
             self._skip(location, "The file is a SQLite database, but holds no traces that we know.")
 

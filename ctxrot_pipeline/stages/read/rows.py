@@ -21,11 +21,13 @@ from ctxrot_pipeline.stages.read.signs.structure import is_structured
 from ctxrot_pipeline.stages.read.signs.titles import title_of
 from ctxrot_pipeline.stages.read.signs.turns import Signs, message_signs, summary_steps
 from ctxrot_pipeline.stages.read.signs.wording import Wording, opening
+from ctxrot_pipeline.stages.read.standing_use import StandingUse
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import Access
 from ctxrot_pipeline.stages.read.tool_calls.scopes import PathScopes
 from ctxrot_pipeline.stages.read.tool_calls.steps import Call, StepActions, session_actions
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
+from ctxrot_pipeline.traces.standing import split_label
 
 Row = dict[str, Any]
 
@@ -178,6 +180,7 @@ class RowBuffer:
         self, session: Session, key: str, all_signs: list[Signs], origins: dict[int, _Origin]
     ) -> None:
         answered: dict[int | None, int | None] = {}
+        standing_use = StandingUse(session)
         signed = zip(session.messages, all_signs, strict=True)
         for position, (message, signs) in enumerate(signed, start=1):
             text, call, recorded_tokens = message.text, message.result_of, None
@@ -186,6 +189,9 @@ class RowBuffer:
                 text, recorded_tokens = origin.text, message.reply.usage.output_tokens
             elif call and text is None:
                 text, recorded_tokens = call.output, call.recorded_output_tokens
+            label = None
+            if message.role == "system" and text:
+                label, text = split_label(text)
             if message.role == "assistant" and not message.reply:
                 # A recorded prompt holds its own copy of the reply before it.
                 answered = answered or _previous_steps(session)
@@ -201,6 +207,9 @@ class RowBuffer:
                 "call_id": call.call_id if call else None,
                 "tool_name": call.name if call else None,
                 "text": text,
+                "piece": label.piece if label else signs.piece,
+                "item": label.item if label else None,
+                "used": standing_use.was_used(label, text or "") if label else None,
                 "from_step": origin.step,
                 "from_call": origin.call,
                 "image_tokens": _image_tokens(message, session) if message.images else 0,

@@ -65,13 +65,15 @@ def _read(record: Fields) -> Session:
     session = chat_session(FORMAT, session_id, record.location, record.value)
     session.agent = record.child("agent").name("name")
     session.model = record.child("agent").name("model_name")
-    session.marks_compactions = True
     trajectories = _Trajectories(session)
     trajectories.follow(record, MAIN_THREAD, parent_step=None)
     if sequel := record.text("continued_trajectory_ref"):
         trajectories.claims.append((_file_named(sequel, record), None))
     session.piece = Piece(session.key, session.key, claims=tuple(trajectories.claims))
     trajectories.history.finish()
+    # Most converters to this format drop the markers, so a drop in context must then tell.
+    is_marked = any(step.after_compaction for step in session.steps)
+    session.marks_compactions = is_marked or not any(s.usage.context_tokens for s in session.steps)
     # With other files in play, the totals cover those too.
     if not trajectories.is_sequel and not trajectories.claims:
         _apply_totals(session, record.child("final_metrics"))

@@ -1,22 +1,32 @@
 """Gemini CLI's chats: one document in older versions, and a log of changes in newer ones."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import PurePath
 from typing import Any
 
-from ctxrot_pipeline.config import Limits
-from ctxrot_pipeline.core.problems import Location
-from ctxrot_pipeline.inputs.pieces import Piece
-from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
-from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, session_key
+from ctxrot_pipeline.traces.model import (
+    MAIN_THREAD,
+    Message,
+    Role,
+    Session,
+    Step,
+    ToolCall,
+    session_key,
+)
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, parse_content
 from ctxrot_pipeline.traces.parsing.conversation import id_from_place
+from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_fields, warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
-from ctxrot_pipeline.traces.parsing.history import History
-from ctxrot_pipeline.traces.parsing.usage import Dialect, warn_of_unknown_call
-from ctxrot_pipeline.traces.reader import TranscriptReader
+from ctxrot_pipeline.traces.parsing.transcripts import (
+    Transcript,
+    agent_session,
+    start_of,
+    transcript_reader,
+)
+from ctxrot_pipeline.traces.parsing.usage import Dialect
 from ctxrot_pipeline.traces.spans.messages import as_text, chat_messages
 
 FORMAT = "gemini-cli"
@@ -34,7 +44,7 @@ _USAGE = Dialect(
 _OWN_CONTEXT, _SUMMARY = "<session_context>", "<state_snapshot>"
 _AFTER_A_SUMMARY = "Got it. Thanks for the additional context!"
 _WORKSPACE = re.compile(r"Workspace Directories:\**\n\s*- (.+)")
-_FAILED_COMMAND = re.compile(r"^Exit Code: [1-9]", re.MULTILINE)
+FAILED_COMMAND = re.compile(r"^Exit Code: [1-9]", re.MULTILINE)
 
 
 def _is_header(value: Any) -> bool:
@@ -45,48 +55,33 @@ def _recognises(value: Any) -> bool:
     return _is_header(value) or (first_of(value, "type") == "gemini" and "id" in value)
 
 
-def _read(lines: Iterable[Fields], limits: Limits) -> Iterator[Session]:
-    chat: _Chat | None = None
-    for line in lines:
-        if not isinstance(line.value, dict):
-            line.leave_out("it is no line of a Gemini CLI chat")
-            continue
-        if chat and _is_header(line.value) and line.name("sessionId") != chat.own_id:
-            yield chat.finish()
-            chat = None
-        chat = chat or _Chat(line)
-        chat.add(line)
-    if chat:
-        yield chat.finish()
-
-
-class _Chat:
+class _Chat(Transcript):
     """A message is written again as it gains tools and results, so its last form counts."""
 
     def __init__(self, header: Fields) -> None:
-        place = Location(header.location.file, header.location.line)
-        self.own_id = header.name("sessionId") or id_from_place(place)
+        place = start_of(header)
+        self._own_id = header.name("sessionId") or id_from_place(place)
         # A sub-agent's file lies in a folder that is named after its parent.
         folder = PurePath(place.file).parent.name
         is_inner = header.raw("kind") == "subagent" and folder != "chats"
-        session_id = folder if is_inner else self.own_id
-        key = session_key(FORMAT, session_id)
-        self._session = Session(session_id, FORMAT, place, key, records=0, agent=FORMAT)
-        self._session.started_at, self._session.keeps_images = header.time("startTime"), True
-        self._session.project = header.name("projectHash")
-        # A session goes on in a new file after a compression.
-        digest = session_key(FORMAT, self.own_id, str(header.raw("startTime")))
-        self._session.piece = Piece(key, digest, int(is_inner), self.own_id if is_inner else None)
-        self._history = History(self._session)
+        session = agent_session(FORMAT, place, self._own_id, folder if is_inner else None)
+        session.started_at, session.project = header.time("startTime"), header.name("projectHash")
+        # A compression shows only in what follows it, and may go on in a new file.
+        session.marks_compactions = False
+        digest = session_key(FORMAT, self._own_id, str(header.raw("startTime")))
+        session.piece = session.piece and replace(session.piece, digest=digest)
+        super().__init__(session)
         self._latest: dict[str, Fields] = {}
         # In order: the id of a message that came, the ids of those that went, or a patch.
         self._events: list[str | set[str] | Fields] = []
         self._present: dict[str, None] = {}
 
+    def ends_before(self, line: Fields) -> bool:
+        return _is_header(line.value) and line.name("sessionId") != self._own_id
+
     def add(self, line: Fields) -> None:
-        self._session.records += 1
         named = line.child("$set") if line.raw("$set") else line
-        self._session.title = named.text("summary") or self._session.title
+        self.session.title = named.text("summary") or self.session.title
         if line.raw("$patch"):
             patch = line.child("$patch")
             self._events += [patch] if patch.raw("id") else patch.children("updates")
@@ -106,23 +101,22 @@ class _Chat:
         made: dict[str, list[Message]] = {}
         for event, following in zip_longest(self._events, self._events[1:]):
             if isinstance(event, set):
-                self._history.abandon([m for id_ in event for m in made.get(id_, ())])
+                self.history.abandon([m for id_ in event for m in made.get(id_, ())])
                 continue
             if isinstance(event, Fields):
                 self._mask_results(event, made.get(event.name("id") or "", []))
                 continue
-            message, mark = self._latest[event], self._history.mark()
+            message, mark = self._latest[event], self.history.mark()
             if message.raw("type") == "gemini":
                 self._add_reply(message)
             elif message.raw("type") == "user":
                 reply = self._latest[following] if isinstance(following, str) else None
-                is_summary = reply is not None and _content(reply).text == _AFTER_A_SUMMARY
-                self._add_user(_content(message), is_summary)
-            elif message.raw("tokens"):
-                warn_of_unknown_call(message, "type")
-            made[event] = self._history.since(min(mark, self._history.mark()))
-        self._session.precedence = (ORIGINAL_RANK, len(self._session.steps))
-        return self._history.finish()
+                is_summary = reply is not None and parts_of(reply).text == _AFTER_A_SUMMARY
+                self._add_user(parts_of(message), is_summary)
+            else:
+                warn_of_unknown_record(message, message.raw("type"))
+            made[event] = self.history.since(min(mark, self.history.mark()))
+        return super().finish()
 
     def _add_messages(self, messages: Iterable[Fields]) -> None:
         for message in messages:
@@ -147,7 +141,7 @@ class _Chat:
         for message in messages:
             call = message.result_of
             if call and notices.get(call.call_id) not in (None, call.output):
-                self._history.remove([message])
+                self.history.remove([message])
 
     def _add_user(self, content: ChatMessage, is_summary: bool) -> None:
         """Results come again in a user's message, and are taken from the call that has them."""
@@ -155,16 +149,17 @@ class _Chat:
             return
         if is_own := text.startswith(_OWN_CONTEXT):
             workspace = _WORKSPACE.search(text)
-            self._session.working_directory = workspace[1] if workspace else None
+            self.session.working_directory = workspace[1] if workspace else None
         elif is_summary or _SUMMARY in text:
-            self._history.compact(MAIN_THREAD)
-        self._history.add_text("system" if is_own else "user", text, images=content.images)
+            self.history.compact(MAIN_THREAD)
+        self.history.add_text("system" if is_own else "user", text, images=content.images)
 
     def _add_reply(self, message: Fields) -> None:
-        model, text = message.name("model"), _content(message).text
+        warn_of_unknown_fields(message, {"content", "tokens", "toolCalls"})
+        model, text = message.name("model"), parts_of(message).text
         if not (model or message.raw("tokens")):
             # The client wrote it, as when it acknowledges a summary.
-            self._history.add_text("assistant", text)
+            self.history.add_text("assistant", text)
             return
         step = Step(
             model=model,
@@ -175,16 +170,17 @@ class _Chat:
             provider_call_id=message.name("id"),
             location=message.location,
         )
-        self._history.add_call(step)
+        self.history.add_call(step)
         for call, logged in zip(step.tool_calls, message.children("toolCalls"), strict=True):
             if call.output is not None:
-                self._history.add_result(call, images=_content(logged, "result").images)
+                self.history.add_result(call, images=parts_of(logged, "result").images)
 
 
-def _content(message: Fields, key: str = "content") -> ChatMessage:
+def parts_of(message: Fields, key: str = "content", role: Role = "user") -> ChatMessage:
+    """Takes Gemini's parts apart."""
     content = message.raw(key)
     parts = [content] if isinstance(content, dict) else content
-    return parse_content("user", message.quietly(chat_messages({"parts": parts}, "user")[0]))
+    return parse_content(role, message.quietly(chat_messages({"parts": parts}, role)[0]))
 
 
 def _tool_call(call: Fields) -> ToolCall:
@@ -194,7 +190,7 @@ def _tool_call(call: Fields) -> ToolCall:
     response = next(filter(None, responses), result)
     output = as_text(first_of(response, "output", "error") or response)
     failed = call.raw("status") == "error" or bool(
-        call.raw("name") == "run_shell_command" and _FAILED_COMMAND.search(output or "")
+        call.raw("name") == "run_shell_command" and FAILED_COMMAND.search(output or "")
     )
     return ToolCall(
         call.name("name") or "unknown",
@@ -206,4 +202,4 @@ def _tool_call(call: Fields) -> ToolCall:
     )
 
 
-READER = TranscriptReader(FORMAT, _recognises, _read)
+READER = transcript_reader(FORMAT, _recognises, _Chat)

@@ -6,7 +6,7 @@ from typing import Any
 from ctxrot_pipeline.core.problems import Code
 from ctxrot_pipeline.traces.model import Usage
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
-from ctxrot_pipeline.traces.parsing.providers import IGNORED
+from ctxrot_pipeline.traces.parsing.providers import IGNORED, without_tier_keys
 from ctxrot_pipeline.traces.parsing.usage import Dialect, warn_of_unknown_call
 from ctxrot_pipeline.traces.spans.messages import structured
 from ctxrot_pipeline.traces.spans.model import Kind, Span, outcome
@@ -82,7 +82,9 @@ def _span(raw: Fields) -> Span:
         span.output = structured(span.output or raw.name("statusMessage", "status_message"))
     elif span.kind == "call":
         span.name = raw.name("model", "providedModelName", "provided_model_name")
-        span.usage = _USAGE.read(raw.holding(usage or raw.raw("usage"), "usageDetails"), span.name)
+        counts, tier = without_tier_keys(raw.holding(usage or raw.raw("usage"), "usageDetails"))
+        span.usage = _USAGE.read(counts, span.name)
+        span.usage.service_tier = tier
         # It comes from Langfuse's price list or an SDK's, and is no bill.
         costs = structured(first_of(raw.value, "costDetails", "cost_details"))
         span.fallback_cost_usd = raw.quietly(costs).amount("total")

@@ -28,6 +28,8 @@ FORMAT = "mlflow"
 
 # No provider answers faster, so a DSPy call that does, and is in no total, came from its cache.
 _LONGEST_CACHE_HIT_MS = 100
+# Where the trace has no total, speed alone must tell, and a local model can be quick too.
+_LONGEST_PLAIN_CACHE_HIT_MS = 10
 
 
 def _recognises(value: Any) -> bool:
@@ -38,6 +40,7 @@ def _recognises(value: Any) -> bool:
 
 
 def _read(records: Iterable[Fields], limits: Limits) -> Iterator[Session]:
+    answered: set[Any] = set()
     for record in records:
         if not _recognises(record.value):
             record.leave_out("it is no MLflow trace")
@@ -45,10 +48,10 @@ def _read(records: Iterable[Fields], limits: Limits) -> Iterator[Session]:
             message = "The trace's spans are kept among its artifacts; export it to read them."
             record.note(Code.MISSING_PIECE, message, Severity.WARNING)
         else:
-            yield from _of_trace(record)
+            yield from _of_trace(record, answered)
 
 
-def _of_trace(record: Fields) -> Iterator[Session]:
+def _of_trace(record: Fields, answered: set[Any]) -> Iterator[Session]:
     info = record.child("info")
     metadata = info.child("trace_metadata" if info.raw("trace_metadata") else "request_metadata")
     trace_id = info.name("trace_id", "request_id") or ""
@@ -64,7 +67,7 @@ def _of_trace(record: Fields) -> Iterator[Session]:
         span.service = root.source.name("name") if root else None
     total = OPENAI.read(info.quietly(structured(metadata.raw("mlflow.trace.tokenUsage"))))
     if is_dspy:
-        _mark_cache_hits([span for span in spans if span.kind == "call"], total)
+        _mark_cache_hits([span for span in spans if span.kind == "call"], total, answered)
     assessments = [
         each.value for each in info.children("assessments") if each.raw("valid") is not False
     ]
@@ -139,13 +142,26 @@ def _attribute(span: Fields, key: str) -> Any:
     return parse_embedded(value) if isinstance(value, str) else value
 
 
-def _mark_cache_hits(calls: list[Span], total: Usage) -> None:
-    """DSPy's cache replays a reply with its usage and no flag, but the trace's total lacks it."""
+def _mark_cache_hits(calls: list[Span], total: Usage, answered: set[Any]) -> None:
+    """DSPy's cache replays a reply with its usage and no flag, but the trace's total lacks it.
+
+    `answered` holds the replies of the file so far, and gains those of this trace.
+    """
     own = [call for call in calls if str(call.source.raw("name")).endswith("__call__")]
-    excess = sum(call.usage.context_tokens or 0 for call in own) - (total.context_tokens or 0)
-    for call in sorted(own, key=lambda call: call.duration_ms or 0):
-        is_fast = call.duration_ms is not None and call.duration_ms <= _LONGEST_CACHE_HIT_MS
-        may_hit = is_fast and _attribute(call.source, "cache") is not False
+    repeats = []
+    for call in own:
+        reply = (call.call_id, call.usage.context_tokens, call.usage.output_tokens)
+        repeats.append(bool(call.call_id) and reply in answered)
+        answered.add(reply)
+    longest_hit = _LONGEST_CACHE_HIT_MS if total.context_tokens else _LONGEST_PLAIN_CACHE_HIT_MS
+    logged = sum(call.usage.context_tokens or 0 for call in own)
+    excess = logged - (total.context_tokens or 0)
+    likeliest_first = sorted(
+        zip(own, repeats, strict=True), key=lambda each: (not each[1], each[0].duration_ms or 0)
+    )
+    for call, is_repeat in likeliest_first:
+        may_hit = is_repeat or (call.duration_ms is not None and call.duration_ms <= longest_hit)
+        may_hit &= _attribute(call.source, "cache") is not False
         if may_hit and 0 < (tokens := call.usage.context_tokens or 0) <= excess:
             call.cache_hit, excess = True, excess - tokens
 
@@ -157,11 +173,15 @@ def _trace(db: sqlite3.Connection, trace_id: str) -> dict[str, Any]:
 
     spans = rows("spans", "content", order="start_time_unix_nano")
     scores = rows("assessments", "name, value, valid, assessment_type")
+    metadata = dict(map(tuple, rows("trace_request_metadata", "key, value", "request_id")))
+    # Newer stores keep these in columns of their own, and no longer among the metadata.
+    columns = dict(rows("trace_info", "*", "request_id")[0])
+    total = {name: columns.get(name) for name in ("input_tokens", "output_tokens", "total_tokens")}
+    metadata.setdefault("mlflow.trace.tokenUsage", total)
+    metadata.setdefault("mlflow.trace.session", columns.get("session_id"))
     info = {
         "trace_id": trace_id,
-        "trace_metadata": dict(
-            map(tuple, rows("trace_request_metadata", "key, value", "request_id"))
-        ),
+        "trace_metadata": metadata,
         "assessments": [
             {"name": name, "feedback": {"value": parse_embedded(str(value))}, "valid": bool(valid)}
             for name, value, valid, kind in scores
@@ -177,4 +197,5 @@ DATABASE = Database(
     {"trace_info", "trace_request_metadata"},
     "SELECT request_id FROM trace_info ORDER BY timestamp_ms, request_id",
     _trace,
+    frozenset({"spans", "assessments"}),
 )

@@ -6,8 +6,7 @@ from typing import Any
 from ctxrot_pipeline.core.plugins import blamed
 from ctxrot_pipeline.traces.formats import (
     atif,
-    claude_code,
-    codex,
+    copilot_cli,
     gemini_cli,
     inspect_ai,
     langfuse,
@@ -15,10 +14,14 @@ from ctxrot_pipeline.traces.formats import (
     message_list,
     mini_swe_agent,
     mlflow,
-    opencode,
+    pi,
+    qwen_code,
     tau_bench,
 )
+from ctxrot_pipeline.traces.formats.claude_code import reader as claude_code
+from ctxrot_pipeline.traces.formats.codex import reader as codex
 from ctxrot_pipeline.traces.formats.ctxrot import native as ctxrot_native
+from ctxrot_pipeline.traces.formats.opencode import version_1 as opencode_1, version_2 as opencode_2
 from ctxrot_pipeline.traces.formats.opentraces import (
     own_exports as opentraces_export,
     reader as opentraces,
@@ -32,7 +35,11 @@ READERS: tuple[Reader, ...] = (
     otel.READER,
     codex.READER,
     gemini_cli.READER,
-    opencode.READER,
+    opencode_2.READER,
+    opencode_1.READER,
+    copilot_cli.READER,
+    pi.READER,
+    qwen_code.READER,
     mlflow.READER,
     langfuse.READER,
     langsmith.READER,
@@ -45,7 +52,8 @@ READERS: tuple[Reader, ...] = (
     message_list.READER,
     message_list.TRANSCRIPT_READER,
 )
-DATABASES = (mlflow.DATABASE, opencode.DATABASE)
+# The newer first: an upgrade copies the old tables into new ones, and then leaves them alone.
+DATABASES = (mlflow.DATABASE, opencode_2.DATABASE, opencode_1.DATABASE)
 
 
 def reader_for(value: Any, added: Sequence[Reader] = ()) -> Reader | None:

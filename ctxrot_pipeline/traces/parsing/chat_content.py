@@ -11,6 +11,7 @@ import xxhash
 from ctxrot_pipeline.core.problems import Code
 from ctxrot_pipeline.inputs.json_values import parse_embedded
 from ctxrot_pipeline.traces.model import Image, Images, Role, ToolCall
+from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 
 ROLES: dict[str, Role] = {
@@ -28,7 +29,9 @@ _IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
 CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "computer_call")
 RESULT_ITEMS = tuple(f"{kind}_output" for kind in CALL_ITEMS)
 _UNSEEN_ITEMS = ("reasoning", "web_search_call", "file_search_call", "item_reference", "compaction")
-_CALL_PARTS = ("tool_use", "server_tool_use", "tool_call", *CALL_ITEMS)
+_CALL_PARTS = ("tool_use", "server_tool_use", "tool_call", "toolCall", *CALL_ITEMS)
+# What tools on the provider's server did is in the call's usage, and in no message.
+_UNREAD_PARTS = ("_tool_result", "mcp_tool_use", "_call", "document")
 # A JPEG's size may come after a thumbnail and a colour profile.
 _HEADER_BASE64 = 1 << 18
 
@@ -118,6 +121,8 @@ def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessa
             texts.append(parse_content(parsed.role, part).text)
         elif kind not in ("thinking", "reasoning"):
             texts.append(part.text("text"))
+            if texts[-1] is None and not str(kind).endswith(_UNREAD_PARTS):
+                warn_of_unknown_record(part, kind)
     known = [text for text in texts if text is not None] if texts else ()
     parsed.text = "\n".join(known) if known or parsed.images else None
     return parsed
@@ -131,7 +136,11 @@ def images_in(files: Any) -> Images:
 
 def _image(part: dict[str, Any]) -> Image:
     holder = part.get("source") or part.get("image_url") or part
-    data = (holder.get("data") or holder.get("url")) if isinstance(holder, dict) else holder
+    data = (
+        (holder.get("data") or holder.get("url") or holder.get("uri"))
+        if isinstance(holder, dict)
+        else holder
+    )
     image = Image(
         digest=xxhash.xxh32_intdigest(str(data or holder).encode()),
         low_detail=int("low" in (part.get("detail"), first_of(holder, "detail"))),

@@ -2,12 +2,25 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ctxrot_pipeline.core.problems import Code, Severity
-from ctxrot_pipeline.traces.model import MAIN_THREAD, Images, Message, Role, Session, Step, ToolCall
+from ctxrot_pipeline.traces.model import (
+    MAIN_THREAD,
+    SIDE_THREAD,
+    SUMMARY_THREAD,
+    Images,
+    Message,
+    Role,
+    Session,
+    Step,
+    ToolCall,
+)
 from ctxrot_pipeline.traces.parsing.fields import Fields
+from ctxrot_pipeline.traces.standing import Label, labelled
 
 Prompt = Sequence[tuple[Role, str, Images]]
+SUMMARY_OPENING = "<compaction_summary>"
 
 
 class History:
@@ -17,19 +30,62 @@ class History:
         self._session = session
         self._waiting: dict[str, list[Message]] = defaultdict(list)
         self._in_context: dict[str, list[Message]] = defaultdict(list)
-        self._compacted: set[str] = set()
+        # The threads that were just compacted, each with the messages that it keeps all the same.
+        self._compacted: dict[str, set[int]] = {}
         self._rewound: set[str] = set()
         # Each thread's messages in the order of their making, and those that the next call lacks.
         self._made: dict[str, list[Message]] = defaultdict(list)
         self._leaving: dict[str, set[int]] = defaultdict(set)
+        self._standing: dict[tuple[str, str], Message] = {}
+        self._removed: set[int] = set()
+        self._last_main_step: int | None = None
 
     def add_text(
         self, role: Role, text: str | None, thread: str = MAIN_THREAD, images: Images = ()
-    ) -> None:
-        self._add(Message(role, thread, text, images=images))
+    ) -> Message:
+        return self._add(Message(role, thread, text, images=images))
 
-    def add_result(self, call: ToolCall, thread: str = MAIN_THREAD, images: Images = ()) -> None:
-        self._add(Message("tool", thread, result_of=call, images=images))
+    def add_summary(self, text: str | None, thread: str = MAIN_THREAD) -> None:
+        self.add_text("user", f"{SUMMARY_OPENING}\n{text or ''}", thread)
+
+    def add_result(
+        self,
+        call: ToolCall,
+        thread: str = MAIN_THREAD,
+        images: Images = (),
+        shown: str | None = None,
+    ) -> None:
+        """Give `shown` where the model read something other than the call's own output."""
+        self._add(Message("tool", thread, shown, result_of=call, images=images))
+
+    def set_standing(
+        self, thread: str, name: str, label: Label, text: str | None
+    ) -> Message | None:
+        """Put this text in the place of the standing context's entry of that name, or remove it."""
+        old, text = self._standing.pop((thread, name), None), text and labelled(label, text)
+        if old and (old.text != text or id(old) in self._removed):
+            self.remove([old])
+            old = None
+        if text:
+            self._standing[thread, name] = old or self.add_text("system", text, thread)
+        return self._standing.get((thread, name))
+
+    def backdate(self, messages: list[Message], first: Message) -> None:
+        """These have just been written down, but calls have read them ever since `first`."""
+        if first.entered_step is None or first.left_step is not None:
+            return
+        late, thread = set(map(id, messages)), first.thread
+        for queue in (self._waiting, self._made):
+            queue[thread] = [message for message in queue[thread] if id(message) not in late]
+        for message in messages:
+            message.entered_step = first.entered_step
+        self._in_context[thread] += messages
+        place = next(n for n, message in enumerate(self._session.messages) if message is first)
+        self._session.messages[place + 1 : place + 1] = messages
+
+    def bring_back(self, message: Message) -> Message:
+        """A message that had left the context enters it again, as a copy."""
+        return self._add(replace(message, entered_step=None, left_step=None))
 
     def add_stray_result(
         self, text: str | None, source: Fields, thread: str = MAIN_THREAD, images: Images = ()
@@ -38,13 +94,16 @@ class History:
         source.note(Code.DANGLING_CALL_ID, message, Severity.WARNING)
         self.add_text("tool", text, thread, images)
 
-    def compact(self, thread: str) -> None:
-        """The thread's next call reads only its system messages and what comes from now on."""
-        self._compacted.add(thread)
-        self._made[thread] = []
+    def compact(self, thread: str, kept: Sequence[Message] = ()) -> None:
+        """The thread's next call reads only its system messages, `kept`, and what comes later."""
+        ids = self._compacted[thread] = set(map(id, kept))
+        self._made[thread] = list(kept)
         waiting = self._waiting.pop(thread, [])
-        self._session.messages += (message for message in waiting if message.role != "system")
-        self._waiting[thread] = [message for message in waiting if message.role == "system"]
+        self._session.messages += (message for message in waiting if not _survives(message, ids))
+        self._waiting[thread] = [message for message in waiting if _survives(message, ids)]
+
+    def was_just_compacted(self, thread: str) -> bool:
+        return thread in self._compacted
 
     def mark(self, thread: str = MAIN_THREAD) -> int:
         """The present point in the thread, for `since` and `rewind`."""
@@ -67,6 +126,7 @@ class History:
         """The next call of their thread no longer reads them."""
         for message in messages:
             self._leaving[message.thread].add(id(message))
+            self._removed.add(id(message))
 
     def results(self, thread: str = MAIN_THREAD) -> list[Message]:
         """The tool results since the last compaction, the oldest first, removed or not."""
@@ -78,12 +138,13 @@ class History:
         number = len(self._session.steps)
         if step.failed:
             return number
-        if step.thread in self._compacted:
-            self._compacted.remove(step.thread)
+        if step.thread == MAIN_THREAD:
+            self._last_main_step = number
+        if (kept := self._compacted.pop(step.thread, None)) is not None:
             step.after_compaction = True
             earlier = self._in_context[step.thread]
-            self._in_context[step.thread] = [m for m in earlier if m.role == "system"]
-            for message in (m for m in earlier if m.role != "system"):
+            self._in_context[step.thread] = [m for m in earlier if _survives(m, kept)]
+            for message in (m for m in earlier if not _survives(m, kept)):
                 message.left_step = number
         arrivals = self._waiting.pop(step.thread, [])
         step.after_rewind |= step.thread in self._rewound
@@ -104,6 +165,13 @@ class History:
         self._add(Message("assistant", step.thread, reply=step))
         return number
 
+    def add_side_call(self, step: Step, writes_summary: bool = False) -> None:
+        """A call that is billed, but of which the trace has neither the prompt nor the reply."""
+        self._session.steps.append(step)
+        name = SUMMARY_THREAD if writes_summary else SIDE_THREAD
+        step.thread = f"{name} {len(self._session.steps)}"
+        step.parent_step, step.scored = self._last_main_step, False
+
     def forget_reply(self, thread: str = MAIN_THREAD) -> None:
         """The reply of the call just added was kept out of the context."""
         self._waiting[thread].pop()
@@ -117,9 +185,10 @@ class History:
         session.ended_at = session.ended_at or max(times, default=None)
         return session
 
-    def _add(self, message: Message) -> None:
+    def _add(self, message: Message) -> Message:
         self._waiting[message.thread].append(message)
         self._made[message.thread].append(message)
+        return message
 
     def _adopt_prompt(
         self, prompt: Prompt, thread: str, number: int, expected: list[Message]
@@ -141,6 +210,10 @@ class History:
                 message.left_step = number
         self._in_context[thread] = kept
         return arrivals
+
+
+def _survives(message: Message, kept: set[int]) -> bool:
+    return message.role == "system" or id(message) in kept
 
 
 def _take_result(results: list[ToolCall], text: str) -> ToolCall | None:

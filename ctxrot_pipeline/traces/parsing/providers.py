@@ -1,11 +1,15 @@
 """The usage objects of the providers' own APIs, and of the routers and SDKs in front of them."""
 
+import re
+from typing import Any
+
 from ctxrot_pipeline.core.problems import Code, Severity
 from ctxrot_pipeline.traces.model import Pass, Usage
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.usage import Dialect
 
 _STANDARD_TIERS = ("standard", "default", "auto", "on_demand")
+_TIER_KEY = re.compile(r"(?:(?P<side>input|output)_)?(?P<tier>priority|flex)(?:_(?P<part>.+))?")
 _NO_REGION = (None, "", "global", "not_available")
 _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
@@ -55,11 +59,39 @@ ANTHROPIC = Dialect(KEYS, cache_in_input=False, ignored=IGNORED)
 GEMINI = Dialect(KEYS, reasoning_in_output=False, ignored=IGNORED)
 
 
+def without_tier_keys(usage: Fields) -> tuple[Fields, str | None]:
+    """LangChain files a priority or flex call's counts under keys that are named after the tier.
+
+    Returns the usage with its usual keys, and the tier.
+    """
+    tiers = []
+
+    def plain(counts: dict[str, Any], is_top: bool) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in counts.items():
+            if named := _TIER_KEY.fullmatch(key):
+                tiers.append(named["tier"])
+                key = "_".join(filter(None, (named["side"], named["part"])))
+            value = plain(value, False) if is_top and isinstance(value, dict) else value
+            # Among the details, the tier's bare name only repeats what the other counts leave.
+            if key and type(value) is int and type(found.get(key)) is int:
+                found[key] += value
+            elif key:
+                found[key] = value
+        return found
+
+    counts = plain(usage.value, True) if isinstance(usage.value, dict) else None
+    return (usage.holding(counts), tiers[0]) if tiers else (usage, None)
+
+
 def provider_usage(usage: Fields, model: str | None = None) -> Usage:
     if not usage.value:
         return Usage()
+    tier = None
+    if "input_token_details" in usage.value:
+        usage, tier = without_tier_keys(usage)
     counts = with_passes(usage, _dialect_of(usage).read(usage, model))
-    counts.service_tier, counts.region = special_tier(usage), special_region(usage)
+    counts.service_tier, counts.region = tier or special_tier(usage), special_region(usage)
     return counts
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from fnmatch import translate
 from functools import lru_cache
+from typing import Any
 
 from ctxrot_pipeline.core.problems import Code, Severity, describe
 from ctxrot_pipeline.traces.model import Step, Usage
@@ -18,6 +19,10 @@ Counts = dict[str, int | None]
 # A key, its role if it has one, its rank among that role's keys, and whether it is watched.
 _Meaning = tuple[str, str | None, int, bool]
 
+COUNTS = (
+    *("context_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
+    *("cache_write_1h_tokens", "reasoning_tokens", "web_searches"),
+)
 _LEAVES_OUT_THINKING = re.compile("gemini|grok", re.IGNORECASE)
 _LONGEST_KEY = 80
 
@@ -145,6 +150,20 @@ def settled(counts: Counts, dialect: Dialect, source: Fields, model: str | None 
         reasoning,
         web_searches=counts.get("web_searches") or None,
     )
+
+
+def added(usages: Iterable[Usage]) -> Usage:
+    """Counts that are unknown are taken as 0."""
+    usages = list(usages)
+    sums: dict[str, Any] = {n: sum(getattr(each, n) or 0 for each in usages) for n in COUNTS}
+    return Usage(**sums)
+
+
+def less(total: Usage, parts: Iterable[Usage]) -> Usage:
+    """What is left of the total's counts. None of them falls below 0."""
+    taken = added(parts)
+    rest: dict[str, Any] = {n: max((getattr(total, n) or 0) - getattr(taken, n), 0) for n in COUNTS}
+    return Usage(**rest)
 
 
 def check_session_total(steps: Iterable[Step], stated: Iterable[Usage], source: Fields) -> None:

@@ -32,10 +32,10 @@ def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdv
     return items
 
 
-def outlook(summary: Summary, least_share: float) -> str:
+def outlook(summary: Summary, least_share: float, has_drifted: bool = False) -> str:
     """What the items of advice save together, or why there are none."""
     if not summary.advice:
-        return _why_no_advice(summary, least_share)
+        return _why_no_advice(summary, least_share, has_drifted)
     sentences = []
     if together := summary.advice_together:
         count = sum(not item.at_most for item in summary.advice)
@@ -54,7 +54,7 @@ def outlook(summary: Summary, least_share: float) -> str:
     return " ".join(sentences)
 
 
-def _why_no_advice(summary: Summary, least_share: float) -> str:
+def _why_no_advice(summary: Summary, least_share: float, has_drifted: bool) -> str:
     """Says that all is well only if the whole input was read, scored and replayed, and is sound."""
     totals = summary.totals
     if not totals.sessions:
@@ -62,7 +62,7 @@ def _why_no_advice(summary: Summary, least_share: float) -> str:
     if summary.replay is None:
         return f"No finding is worth {least_share:.0%} of the spend. No setting was replayed."
     is_complete = totals.scored_sessions and not (
-        summary.records.rejected or summary.left_out.unreadable_files
+        summary.records.rejected or summary.left_out.unreadable_files or has_drifted
     )
     if is_complete and not totals.flagged and summary.rot_curve.verdict != "rot":
         return f"All is well: no change that we know would save {least_share:.0%}."

@@ -19,6 +19,7 @@ from ctxrot_pipeline.views.fleet.sections import (
     problems,
     runs,
     spend,
+    unused,
     window,
     worst,
 )
@@ -35,6 +36,7 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]]
     "Where the context goes": (
         spend.by_part,
         spend.by_file_and_command,
+        unused.never_used,
         findings.waste_by_kind,
         groups.by_agent,
         groups.by_model,
@@ -78,7 +80,7 @@ def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
         changes.sentence(comparison) if comparison else None,
         changes.table_of_runs(comparison) if comparison else None,
         advice_items(run, cited),
-        outlook(run.summary, run.config.thresholds.policy_saving_share),
+        outlook(run.summary, run.config.thresholds.policy_saving_share, run.has_drifted),
         what_went_wrong(run),
         spend.picture(run.bill),
         window.sentence(run.summary.windows) if run.summary.windows else None,

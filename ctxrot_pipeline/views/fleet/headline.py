@@ -80,6 +80,8 @@ def state(run: Run) -> Literal["healthy", "look", "rotting", "unknown"]:
     if totals.flagged / totals.scored_sessions >= _ROTTING_SHARE:
         return "rotting"
     is_wasteful = _wasted_share(totals) > _WASTEFUL_SHARE
+    if run.has_drifted and not (totals.flagged or is_wasteful):
+        return "unknown"
     return (
         "look"
         if totals.flagged or is_wasteful or run.summary.rot_curve.verdict == "rot"
@@ -199,12 +201,13 @@ def _cost(summary: Summary) -> Figure:
         )
     cost = dollars(totals.cost_usd, estimated="estimated" in sources)
     gaps = [
-        f"{counted(calls, 'call')} {why}"
-        for calls, why in (
-            (totals.unpriced_calls, "unpriced"),
-            (totals.output_floor_calls, "with a placeholder for output"),
+        f"{counted(number, noun)} {why}"
+        for number, noun, why in (
+            (totals.unpriced_calls, "call", "unpriced"),
+            (totals.output_floor_calls, "call", "with a placeholder for output"),
+            (totals.missing_sub_agents, "sub-agent", "not in the input"),
         )
-        if calls
+        if number
     ]
     if gaps:
         return Figure("Cost", f"At least {cost}", ", ".join(gaps))
@@ -248,7 +251,8 @@ def caveats(run: Run) -> Iterator[str]:
         more = f" {counted(doubts.height - 1, 'more doubt')} under Data quality." * (
             doubts.height > 1
         )
-        yield f"Tokens and cost may be off. {doubts['message'][0]}{more}"
+        subject = "Figures" if run.has_drifted else "Tokens and cost"
+        yield f"{subject} may be off. {doubts['message'][0]}{more}"
     if totals.unpriced_calls:
         yield f"Unpriced, and so not in the cost: {counted(totals.unpriced_calls, 'call')}."
     if totals.estimated_calls:
@@ -259,6 +263,9 @@ def caveats(run: Run) -> Iterator[str]:
     if totals.output_floor_calls:
         calls = counted(totals.output_floor_calls, "call")
         yield f"Output tokens and cost are a floor: Claude Code logged a placeholder for {calls}."
+    if totals.missing_sub_agents:
+        ran = counted(totals.missing_sub_agents, "sub-agent")
+        yield f"Tokens and cost are a floor: the input lacks the calls of {ran} that ran."
     if totals.uncounted_calls:
         yield f"Context size not available: {counted(totals.uncounted_calls, 'call')}."
     if unscored := totals.sessions - totals.scored_sessions:

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.problems import Code
 from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.stages.compare.history import EarlierRun
@@ -34,6 +35,12 @@ class Run:
     bill: Bill
     # Leads from the names in the tables back to the sources.
     stand_ins: StandIns
+
+    @property
+    def has_drifted(self) -> bool:
+        """Some traces hold calls or text that we couldn't read, so trouble may be unseen."""
+        codes = [Code.UNKNOWN_TOOLS.value, Code.UNKNOWN_RECORD.value]
+        return self.tables.problems["code"].is_in(codes).any()
 
 
 @dataclass(frozen=True)

@@ -41,13 +41,14 @@ def opencode_database(path):
     )
 
 
-def mlflow_database(path):
-    (trace,) = mlflow()
+def mlflow_database(path, trace=None, **totals):
+    trace = trace or mlflow()[0]
     metadata = trace["info"]["trace_metadata"].items()
     return write_database(
         path,
-        trace_info=[{"request_id": "tr-1", "timestamp_ms": 1}],
-        trace_request_metadata=[{"key": k, "value": v, "request_id": "tr-1"} for k, v in metadata],
+        trace_info=[{"request_id": "tr-1", "timestamp_ms": 1, **totals}],
+        trace_request_metadata=[{"key": k, "value": v, "request_id": "tr-1"} for k, v in metadata]
+        or [{"key": "mlflow.user", "value": "ann", "request_id": "tr-1"}],
         spans=[
             {
                 "trace_id": "tr-1",

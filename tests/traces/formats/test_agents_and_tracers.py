@@ -6,10 +6,12 @@ import pytest
 from backports.zstd import zipfile
 
 from tests.support import cli, measured, run_fleet, write_jsonl
-from tests.traces.formats import databases, one_run
-from tests.traces.formats.one_run import RECORDS, TURNS, at, codex, codex_line, opencode
+from tests.traces.formats import agent_runs, databases, one_run
+from tests.traces.formats.one_run import TURNS, at, codex, codex_line, opencode
 
 pytestmark = pytest.mark.figures_only
+
+RECORDS = one_run.RECORDS | agent_runs.RECORDS
 
 
 def eval_log(path):
@@ -33,6 +35,7 @@ WRITERS = {
     "gemini-old.json": gemini_document,
     "langfuse-bulk.jsonl": lambda path: write_jsonl(path, one_run.langfuse()[0]["observations"]),
     "opencode.db": databases.opencode_database,
+    "opencode-2.db": agent_runs.opencode_2_database,
     "mlflow.db": databases.mlflow_database,
     "inspect.eval": eval_log,
 }
@@ -257,3 +260,34 @@ def test_the_short_call_in_which_opencode_summarises_is_no_compaction_of_its_own
     out = run(export)
     assert out.column("summarises") == [False, False, True, False]
     assert out.column("after_compaction") == [False, False, False, True]
+
+
+def test_mlflows_store_has_its_total_in_columns_so_quick_calls_are_paid_for(traces):
+    (trace,) = one_run.mlflow(has_total=False, seconds=0.005)
+    totals = {"input_tokens": 21_000, "output_tokens": 300, "total_tokens": 21_300}
+    out = measured(databases.mlflow_database(traces / "mlflow.db", trace, **totals))
+    assert (out.steps["cache_hit"].to_list(), out.problems.height) == ([False] * 6, 0)
+
+
+def test_without_a_total_a_repeated_reply_is_a_cache_hit_and_a_quick_one_is_not(traces):
+    quick = one_run.mlflow(has_total=False, seconds=0.05)
+    again = one_run.mlflow(TURNS[:1], id="tr-2", has_total=False, seconds=0.3)
+    out = measured(write_jsonl(traces / "a.jsonl", [*quick, *again]))
+    assert sorted(out.steps["cache_hit"]) == [False] * 6 + [True]
+
+
+@pytest.mark.parametrize("tier", ["priority", "flex"])
+def test_langchains_keys_that_are_named_after_a_tier_set_it(traces, tier):
+    (trace,) = one_run.langfuse()
+    flat = {"input": 0, f"input_{tier}": 100, f"input_{tier}_cache_read": 900, "output": 0}
+    flat |= {f"output_{tier}": 30, f"output_{tier}_reasoning": 20, "total": 1050}
+    write_jsonl(traces / "a.jsonl", [trace["observations"][0] | {"usageDetails": flat}])
+    nested = {"input_tokens": 1000, "output_tokens": 50, "total_tokens": 1050}
+    nested["input_token_details"] = {tier: 100, f"{tier}_cache_read": 900}
+    nested["output_token_details"] = {tier: 30, f"{tier}_reasoning": 20}
+    answer = {"role": "assistant", "content": "Twelve.", "usage": nested}
+    write_jsonl(traces / "b.jsonl", [{"messages": [{"role": "user", "content": "Hi"}, answer]}])
+    out = measured(traces)
+    columns = ("context_tokens", "cache_read_tokens", "output_tokens", "service_tier")
+    assert out.steps.select(columns).rows() == [(1000, 900, 50, tier)] * 2
+    assert not [message for message in out.problems["message"] if "usage field" in message]

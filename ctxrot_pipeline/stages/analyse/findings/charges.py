@@ -34,7 +34,8 @@ def charge(
     # Most short sessions have nothing to charge.
     charged = pl.concat(each.select("session_key") for each in (claims, needless, rewrites))
     steps, messages = (of_sessions(each, charged) for each in (ledger.steps, ledger.messages))
-    steps = with_unit_costs(steps, messages, ~pl.col("redundant"))
+    steps = joined(steps, needless.select(*STEP_KEY, is_needless=True), STEP_KEY)
+    steps = with_unit_costs(steps, messages, pl.col("is_needless").is_null())
     held = _held(messages, claims, ledger.thresholds)
     steps = steps.with_columns(noise_tokens=_noise(held, steps))
     whole_calls = (

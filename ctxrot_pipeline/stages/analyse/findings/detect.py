@@ -18,7 +18,7 @@ from ctxrot_pipeline.core.tables import (
 )
 from ctxrot_pipeline.stages.analyse.findings.charges import CHARGE_KEY, charge
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
-from ctxrot_pipeline.stages.analyse.findings.loops import cycle_steps
+from ctxrot_pipeline.stages.analyse.findings.loops import cycle_steps, process_polls
 from ctxrot_pipeline.stages.analyse.findings.model import (
     CLAIMS,
     FINDING_KEY,
@@ -48,11 +48,12 @@ def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]
         steps, tables.tool_calls, tables.messages, tables.file_accesses, config.thresholds
     )
     cycles = cycle_steps(ledger)
-    needless = cycles.filter("redundant").select(*STEP_KEY, "finding", "kind")
+    repeated = cycles.filter("redundant").select(*STEP_KEY, "finding", "kind")
+    needless = pl.concat([repeated, process_polls(steps, cycles).select(repeated.columns)])
     is_known = ~pl.struct(
         *THREAD_KEY, "action_hash", "outcome"
     ).is_first_distinct() & pl.all_horizontal(pl.col("action_hash", "outcome").is_not_null())
-    steps = joined(steps, needless.select(*STEP_KEY, redundant=True), STEP_KEY).with_columns(
+    steps = joined(steps, repeated.select(*STEP_KEY, redundant=True), STEP_KEY).with_columns(
         pl.col("redundant").fill_null(False), learns_nothing=is_known
     )
     ledger = replace(ledger, steps=steps, cycles=cycles)

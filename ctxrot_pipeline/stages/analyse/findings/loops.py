@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import THREAD_KEY
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY
 from ctxrot_pipeline.stages.analyse.findings.model import (
     FINDING_KEY,
     Found,
@@ -60,6 +60,30 @@ def cycle_steps(ledger: Ledger) -> pl.DataFrame:
     )
 
 
+def process_polls(steps: pl.DataFrame, cycles: pl.DataFrame) -> pl.DataFrame:
+    """The other calls that only asked a running command for output: one finding for each thread.
+
+    Each would have been spared had the command waited, even if it brought something new.
+    """
+    return (
+        steps.filter("polls_process", ~pl.col("copied"))
+        .join(cycles.filter("redundant"), on=STEP_KEY, how="anti", maintain_order="left")
+        # Below 0, since a cycle's finding is named after its first step, which may be one of these.
+        .with_columns(finding=-pl.col("step").min().over(THREAD_KEY), kind=pl.lit(POLLING.name))
+    )
+
+
+def _polling(ledger: Ledger) -> Found:
+    of_cycles = _of_cycles("polling", "while nothing changed", ledger)
+    evidence = pl.format(
+        "Between these steps, calls that only asked a running command for more output: {}.",
+        "occurrences",
+    )
+    polls = spans(process_polls(ledger.steps, ledger.cycles), tool_name=commonest("tool_name"))
+    findings = [of_cycles.findings, polls.with_columns(evidence=evidence)]
+    return Found(pl.concat(findings, how="diagonal_relaxed"), of_cycles.claims)
+
+
 def _of_cycles(kind: str, ending: str, ledger: Ledger) -> Found:
     period, times = pl.col("period"), pl.col("occurrences")
     subject = (
@@ -111,10 +135,10 @@ POLLING = Kind(
     "polling",
     "Polling",
     "Stop polling",
-    "model calls spent on waiting for something that hadn't changed",
+    "model calls spent on waiting for a command or a state",
     "Let {tool} block until the state changes or a time-out passes, so that waiting takes no "
     "model calls.",
-    partial(_of_cycles, "polling", "while nothing changed"),
+    _polling,
     certain=True,
-    applies=lambda ledger: ledger.cycles.height,
+    applies=lambda ledger: ledger.cycles.height or ledger.steps["polls_process"].any(),
 )

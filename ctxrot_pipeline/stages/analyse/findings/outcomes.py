@@ -21,6 +21,11 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
             ),
             results=pl.when(result.null_count() == 0).then(pl.col("pair").sum()),
             waits=(effect == Effect.WAIT.value).any(),
+            # Codex asks a running command for more output by typing nothing to it.
+            polls_process=(
+                (pl.col("tool_name") == "write_stdin")
+                & ((effect == Effect.WAIT.value) | pl.col("failed"))
+            ).all(),
             writes=(effect == Effect.WRITE.value).any(),
         )
     )
@@ -64,7 +69,7 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         .sort(*THREAD_KEY, "step")
         .with_columns(stands_alone=stands_alone)
         .with_columns(
-            pl.col("waits", "writes").fill_null(False),
+            pl.col("waits", "polls_process", "writes").fill_null(False),
             # The agent had handed back to the user, who said something new.
             hears_user=(pl.col("hears_user") & ~before(pl.col("acts"))).fill_null(False),
             outcome=outcome,

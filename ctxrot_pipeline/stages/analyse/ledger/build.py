@@ -18,6 +18,8 @@ from ctxrot_pipeline.stages.analyse.ledger.pricing import (
     with_price_names,
 )
 from ctxrot_pipeline.stages.analyse.ledger.sizes import with_scaled_tokens
+from ctxrot_pipeline.stages.analyse.ledger.sub_agents import with_missing_sub_agents
+from ctxrot_pipeline.stages.analyse.ledger.unknown_tools import unknown_tools
 from ctxrot_pipeline.stages.analyse.ledger.windows import with_windows
 from ctxrot_pipeline.stages.analyse.window import CALL_TIME
 
@@ -26,11 +28,13 @@ def build_ledger(records: Tables, config: RunConfig) -> Tables:
     """A rule here that relates two records needs its link in groups.py."""
     tables = join_pieces(resolve_duplicates(records))
     sessions = tables.sessions
-    steps = with_costs(with_price_names(with_copied(tables.steps, sessions)), sessions, config)
+    steps = with_missing_sub_agents(with_copied(tables.steps, sessions), tables.tool_calls)
+    steps = with_costs(with_price_names(steps), sessions, config)
     doubts = [
         *missing_pieces(records.sessions),
         *unlisted_modifiers(steps),
         *missing_cache_rates(steps, config),
+        *unknown_tools(tables),
     ]
     tables = replace(
         tables,

@@ -18,7 +18,9 @@ def with_compactions(tables: Tables, thresholds: Thresholds) -> Tables:
         tables.steps.select(-pl.col("context_growth") > least_drop).to_series().fill_null(False)
     )
     if has_dropped.any():
-        has_dropped &= _goes_on(tables.steps)
+        # Where a format marks its compactions, a context that shrinks without one had none.
+        marking = tables.sessions.filter("marks_compactions")["session_key"].implode()
+        has_dropped &= _goes_on(tables.steps) & ~tables.steps["session_key"].is_in(marking)
     steps = tables.steps.with_columns(
         after_compaction=pl.col("after_compaction") | has_dropped,
         compaction_source=pl.when("after_compaction")

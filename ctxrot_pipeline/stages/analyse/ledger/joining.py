@@ -19,7 +19,11 @@ from ctxrot_pipeline.core.tables import (
 )
 from ctxrot_pipeline.inputs.pieces import Piece, follow_claims, missing_files
 from ctxrot_pipeline.stages.analyse.ledger.numbering import Numbering
-from ctxrot_pipeline.traces.model import MAIN_THREAD
+from ctxrot_pipeline.stages.analyse.ledger.sub_agents import (
+    IS_FROM_TOTALS,
+    without_sub_agents_counted_twice,
+)
+from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD
 
 _PLACES = {"session_key": pl.String, "key": pl.String, "order": pl.Int64, "as_thread": pl.String}
 
@@ -31,9 +35,9 @@ def join_pieces(tables: Tables) -> Tables:
     sessions = tables.sessions.drop("key").join(places, on="session_key")
     messages, problems = _placed(tables.messages, places), tables.problems
     # Where each session is one record, no step moves or goes, and no rows merge.
-    has_pieces = places["key"].is_duplicated().any()
+    has_pieces = places["key"].is_duplicated().any() or steps.filter(IS_FROM_TOTALS).height > 0
     kept = (
-        _in_session_order(_without_repeats(steps))
+        _in_session_order(without_sub_agents_counted_twice(_without_repeats(steps, sessions)))
         if has_pieces
         else steps.with_columns(number="step")
     )
@@ -97,12 +101,15 @@ def _placed(table: pl.DataFrame, places: pl.DataFrame) -> pl.LazyFrame:
     )
 
 
-def _without_repeats(steps: pl.DataFrame) -> pl.DataFrame:
+def _without_repeats(steps: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
     """A call that two pieces hold is taken from the one that has more of its thread."""
     fullness = pl.struct(pl.len().over("session_key", "thread"), "order", "session_key").rank(
         "dense"
     )
-    call = ("key", "thread", "provider_call_id")
+    # Local servers reuse ids, so the size must agree too. Claude Code's ids are real.
+    of_claude = records.filter(agent=CLAUDE_CODE)["session_key"].implode()
+    size = pl.when(~pl.col("session_key").is_in(of_claude)).then("context_tokens")
+    call = ("key", "thread", "provider_call_id", "size")
     is_best = pl.col("fullness") == pl.col("fullness").max().over(call)
     # The piece that loses may still hold the final output count, and the other a placeholder.
     is_shared = pl.col("provider_call_id").is_not_null() & (
@@ -110,12 +117,14 @@ def _without_repeats(steps: pl.DataFrame) -> pl.DataFrame:
     )
     output = pl.col("output_tokens")
     return (
-        steps.with_columns(fullness=fullness)
+        steps.with_columns(fullness=fullness, size=size)
         .with_columns(
-            pl.when(is_shared).then(output.max().over(*call, "context_tokens")).otherwise(output)
+            pl.when(is_shared).then(output.max().over(*call, "context_tokens")).otherwise(output),
+            # Qwen Code names a sub-agent's model only in the parent's file.
+            pl.col("model").fill_null(pl.when(is_shared).then(pl.col("model").max().over(call))),
         )
         .filter(pl.col("provider_call_id").is_null() | is_best)
-        .drop("fullness")
+        .drop("fullness", "size")
     )
 
 

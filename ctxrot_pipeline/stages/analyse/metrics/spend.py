@@ -8,6 +8,7 @@ from ctxrot_pipeline.stages.analyse.ledger.carrying import (
     with_carrying_costs,
     with_unit_costs,
 )
+from ctxrot_pipeline.traces.model import SIDE_THREAD, SUMMARY_THREAD
 
 _KEY = ("session_key", "part", "name")
 _OF_MESSAGES = ("standing", "demos", "summaries", "user", "replies", "tool_results")
@@ -71,7 +72,9 @@ def context_by_part(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame
 def _with_costs_and_unseen(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
     """Thread by thread, with unit costs, and what the provider counted beyond the messages."""
     steps = with_unit_costs(steps.sort(*THREAD_KEY, "step"), messages, pl.lit(True))
-    unseen = (pl.col("prefix") - pl.col("old") * pl.col("fit")).clip(0)
+    # The trace doesn't show what a side call read, so none of that is known to be standing context.
+    is_in_conversation = ~pl.col("thread").str.starts_with(SIDE_THREAD)
+    unseen = (pl.col("prefix") - pl.col("old") * pl.col("fit")).clip(0) * is_in_conversation
     # Hidden reasoning stays in the context, and the output count says how large it was.
     hidden = (pl.col("output_tokens") - pl.col("text_tokens")).clip(0).fill_null(0)
     return collected(
@@ -104,8 +107,10 @@ def _unseen(steps: pl.LazyFrame) -> list[pl.LazyFrame]:
         )
 
     billed, price = pl.col("billed"), pl.col("old_price")
+    writes_summary = pl.col("thread").str.starts_with(SUMMARY_THREAD)
     return [
         part("standing", _UNSEEN_START, billed * pl.col("standing"), price),
+        part("summaries", "writing them", billed * pl.col("prefix") * writes_summary, price),
         part("replies", "reasoning", billed * pl.col("reasoning"), price),
         part("output", None, pl.col("output_tokens") * ~pl.col("copied"), _output_price()),
     ]

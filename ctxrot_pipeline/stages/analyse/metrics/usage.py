@@ -17,7 +17,10 @@ _COUNTS = {
     "unpriced_calls": pl.col("cost_source") == "unpriced",
     "estimated_calls": pl.col("context_estimated") | pl.col("output_estimated"),
     "estimated_costs": pl.col("cost_source") == "estimated",
-    "floor_calls": pl.col("output_is_floor"),
+    "output_floor_calls": pl.col("output_is_floor"),
+    "missing_sub_agents": pl.col("missing_sub_agents"),
+    # Calls that cost more than we can count, for either reason.
+    "floor_calls": pl.col("output_is_floor") | (pl.col("missing_sub_agents") > 0),
     "failed_calls": pl.col("failed"),
     "uncounted_calls": ~pl.col("failed") & _CONTEXT.is_null(),
     "estimated_context_tokens": _CONTEXT * pl.col("context_estimated"),

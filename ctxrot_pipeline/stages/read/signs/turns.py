@@ -7,6 +7,7 @@ from ctxrot_pipeline.stages.read.signs.failures import error_lines, plain_line
 from ctxrot_pipeline.stages.read.signs.wording import Wording
 from ctxrot_pipeline.traces.dspy_fields import is_step
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session
+from ctxrot_pipeline.traces.parsing.history import SUMMARY_OPENING
 
 # The pieces of the standing context that traces show, by how each begins.
 _STANDING = {
@@ -24,6 +25,7 @@ _SUMMARIES = (
     "This session is being continued",
     "Another language model started",
     "<state_snapshot",
+    SUMMARY_OPENING,
 )
 _PARTS = {"assistant": "replies", "tool": "tool_results"}
 # Right after a compaction, a longer text is its summary.

@@ -30,7 +30,11 @@ _MOST_INCIDENTAL_IDS = 4
 _FEWEST_WORDS = 2
 _WORD = re.compile(r"(?<![<\w])[^\W\d]{2,}")
 # Codex opens each result with these lines, which differ every time.
-_CODEX_HEADER = re.compile(r"(?:Command: (?s:.{0,4000}?)\n)?Chunk ID: \w+\nWall time: .*\n")
+_CODEX_HEADER = re.compile(
+    r"(?:Command: (?s:.{0,4000}?)\n)?Chunk ID: \w+\nWall time: .*\n|Script \w+\nWall time .*\n"
+)
+# Copilot CLI and Qwen Code end a command's result with the number of its shell or process.
+_PROCESS_NUMBER = re.compile(r"(?<=<shellId: )\S+(?=.*>$)|(?<=Process Group PGID: )\d+$")
 _SHELL_WRAPPING = re.compile(
     r"<returncode>-?\d+</returncode>|</?output>|Original token count: \d+\nOutput:"
 )
@@ -44,8 +48,11 @@ _ERROR_START = re.compile(
 _STATUS_ONE = re.compile(
     r"<returncode>1<|\"returncode\": 1\b"
     r"|^(?:Exit code:?|Process exited with code) 1\b|^(?:\(no output\))?$|\nExit Code: 1\b"
+    r"|(?:with exit code|[Ee]xited with code) 1>?$"
 )
-_COMPLAINT = re.compile(r"No such file|not found|[Uu]sage:|denied|Traceback|rror:|grep: ")
+_COMPLAINT = re.compile(
+    r"No such file|not found|[Uu]sage:|denied|Traceback|rror:(?! \(none\))|grep: "
+)
 _WAITING = re.compile(
     r"(?<!\d )\b(?:pending|queued|in[ _-]progress|still running"
     r"|not (?:yet )?(?:ready|done|finished))\b"
@@ -88,7 +95,11 @@ def outline(result: str) -> tuple[int, ...]:
 
 
 def _plain(result: str) -> str:
-    return _without_header(result).partition(_CLIENT_NOTE)[0].rstrip() or result
+    plain = _without_header(result).partition(_CLIENT_NOTE)[0].rstrip() or result
+    start, line_break, last_line = plain.rpartition("\n")
+    return (
+        start + line_break + _PROCESS_NUMBER.sub("0", last_line) if len(last_line) < 100 else plain
+    )
 
 
 def _without_header(result: str) -> str:

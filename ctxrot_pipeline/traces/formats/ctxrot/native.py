@@ -208,6 +208,8 @@ def _step(row: Fields, session: Session) -> Step:
         duration_ms=row.count("duration_ms"),
         provider_call_id=row.name("response_id"),
         wrapper_id=row.text("wrapper_id"),
+        includes_sub_agents_since=row.time("includes_sub_agents_since"),
+        includes_sub_agents_until=row.time("includes_sub_agents_until"),
         scored=row.flag("scored") is not False,
         malformed=bool(row.flag("malformed")),
         after_rewind=bool(row.flag("after_rewind")),

@@ -15,7 +15,7 @@ from ctxrot_pipeline.traces.store.rows import Row, call_totals, known
 
 # The release of ctxrot whose record shape this is.
 CTXROT_VERSION = "0.1.2"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _COUNTS = ("output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -132,6 +132,8 @@ def _call_row(step: Step, seq: int, prompt: Any, inputs: list[Row]) -> Row:
             after_compaction=step.after_compaction or None,
             response_id=step.provider_call_id,
             wrapper_id=step.wrapper_id,
+            includes_sub_agents_since=_time(step.includes_sub_agents_since),
+            includes_sub_agents_until=_time(step.includes_sub_agents_until),
             fallback_cost=step.fallback_cost_usd,
             inputs=inputs if inputs and not isinstance(prompt, list) else None,
         ),

@@ -14,10 +14,13 @@ import msgspec
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Location
 from ctxrot_pipeline.inputs.pieces import Piece
+from ctxrot_pipeline.traces.formats.claude_code.attachments import Attachments
+from ctxrot_pipeline.traces.formats.claude_code.own_totals import OwnTotals
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
     CLAUDE_CODE,
     MAIN_THREAD,
+    Message,
     Session,
     Step,
     ToolCall,
@@ -26,6 +29,7 @@ from ctxrot_pipeline.traces.model import (
 )
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, ToolResult, parse_content
 from ctxrot_pipeline.traces.parsing.conversation import id_from_place
+from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_fields, warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.providers import provider_usage
@@ -45,14 +49,19 @@ _OTHER_LINES = {
 }
 # A project's folder is named after its path, with dashes for separators.
 _PROJECT_FOLDER = re.compile(r"-.+|[A-Za-z]--.+")
-_STANDING = {
-    "skill_listing": "skills",
-    "mcp_instructions_delta": "mcp_instructions",
-    "deferred_tools_delta": "deferred_tools",
-    "nested_memory": "memory",
-}
+# These repeat what the conversation's lines hold.
+_REPEATING_LINES = ("api-request", "api-request-shape", "api-request-blob", "call-started")
+_READ_LINES = (
+    "progress",
+    "file-history-snapshot",
+    "queue-operation",
+    "cost-state",
+    *_REPEATING_LINES,
+)
+_READ_FIELDS = {"message", "toolUseResult", "mcpMeta", "wireToolInputs", "content", "usage"}
 _SPEAKERS = ("user", "assistant")
 _COUNTS_OF = attrgetter(*Usage.__slots__)
+_AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 _WARMUP_PROMPT = "Warmup"
 # The kinds of line that name a session, the best first, each with the key of that name.
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
@@ -92,6 +101,11 @@ class _Transcript:
         self._session.keeps_images = True
         self._session.progress_bytes = self._session.snapshot_bytes = 0
         self._history = History(self._session)
+        self._attachments = Attachments(self._history)
+        self._own_totals = OwnTotals(self._session, self._history)
+        if threads:
+            # An earlier part of this file was read as a session, or a piece, of its own.
+            self._own_totals.inherit()
         self._file_id = id_from_place(Location(start.file))
         self._threads = threads
         self._replies: dict[tuple[str, str], tuple[Step, str | None]] = {}
@@ -101,6 +115,7 @@ class _Transcript:
         self._parents: dict[str, int | None] = {}
         self._warmups: set[str] = set()
         self._uuids: set[str] = set()
+        self._preserved_uuids: set[str] = set()
         self._titles: list[Fields] = []
         self._branches: dict[str | None, int] = defaultdict(int)
         # The point in the main thread after each of its lines.
@@ -134,9 +149,14 @@ class _Transcript:
     def add(self, line: Fields) -> None:
         session, kind = self._session, line.raw("type")
         session.records += 1
+        self._own_totals.follow(line)
+        if isinstance(version := line.raw("version"), str):
+            session.agent_version = version
         is_settled = line.raw("sessionId") == session.session_id and session.working_directory
         if not is_settled and (line.raw("uuid") or not session.session_id):
             if (own_id := line.name("sessionId")) and own_id != session.session_id:
+                if self.has_conversation:
+                    self._own_totals.inherit()
                 session.session_id, session.started_at = own_id, None
             session.working_directory = session.working_directory or line.text("cwd")
         if kind == "progress":
@@ -190,7 +210,9 @@ class _Transcript:
 
     def _add_speaker(self, line: Fields, kind: str) -> None:
         session, parent = self._session, line.raw("parentUuid")
+        warn_of_unknown_fields(line, _READ_FIELDS)
         if kind == "assistant":
+            warn_of_unknown_fields(line.holding(line.raw("message"), "message"), _READ_FIELDS)
             self._branches[line.text("gitBranch")] += 1
         moment = line.time("timestamp")
         if moment and (session.started_at is None or moment < session.started_at):
@@ -220,28 +242,40 @@ class _Transcript:
             self._add_reply(line, thread, moment)
         elif kind == "user":
             self._add_user(line, thread)
-        elif kind == "attachment" and line.child("attachment").raw("type") == "queued_command":
-            # What the user types while a tool runs reaches the model in this form alone.
-            queued = parse_content("user", line.child("attachment"), "prompt")
-            self._history.add_text("user", queued.text, thread, queued.images)
-        elif kind == "attachment" and (text := _standing_text(line.raw("attachment"))):
-            self._history.add_text("system", text, thread)
+        elif kind == "attachment":
+            self._attachments.add(line, thread)
         elif line.raw("subtype") == "microcompact_boundary":
             cleared = line.child("microcompactMetadata").raw("compactedToolIds")
             ids = set(map(str, cleared)) if isinstance(cleared, list) else set()
             results = self._history.results(thread)
             self._history.remove(m for m in results if m.result_of and m.result_of.call_id in ids)
         elif line.raw("subtype") == "compact_boundary":
-            self._history.compact(thread)
-            self._was_compacted = True
-            self._marks = {} if thread == MAIN_THREAD else self._marks
-            details = line.child("compactMetadata")
-            if details.raw("trigger") == "auto" and thread == MAIN_THREAD:
-                sizes = (self._session.compacts_at, details.count("preTokens"))
-                self._session.compacts_at = max(filter(None, sizes), default=None)
+            self._compact(line.child("compactMetadata"), thread)
+        elif kind and kind not in _READ_LINES:
+            warn_of_unknown_record(line, line.raw("subtype") or kind)
         self.has_conversation |= kind in _SPEAKERS
         if uuid and thread == MAIN_THREAD:
             self._marks[uuid] = self._history.mark()
+
+    def _compact(self, details: Fields, thread: str) -> None:
+        self._attachments.compact(thread)
+        self._history.compact(thread, self._preserved(details) if thread == MAIN_THREAD else ())
+        self._was_compacted = True
+        if thread != MAIN_THREAD:
+            return
+        self._marks = {}
+        preserved = details.child("preservedMessages").raw("uuids")
+        self._preserved_uuids = set(map(str, preserved)) if isinstance(preserved, list) else set()
+        if details.raw("trigger") == "auto":
+            sizes = (self._session.compacts_at, details.count("preTokens"))
+            self._session.compacts_at = max(filter(None, sizes), default=None)
+
+    def _preserved(self, details: Fields) -> list[Message]:
+        """The latest messages, which a compaction may keep beside its summary."""
+        head, uuids = details.child("preservedSegment").name("headUuid"), list(self._marks)
+        if head not in uuids[1:]:
+            return []
+        return self._history.since(self._marks[uuids[uuids.index(head) - 1]])
 
     def _add_reply(self, line: Fields, thread: str, moment: datetime | None) -> None:
         message = line.child("message")
@@ -265,6 +299,8 @@ class _Transcript:
             scored=thread not in self._warmups,
             location=line.location,
         )
+        # A fork writes the replies that a compaction preserved again, with their usage set to 0.
+        part.copied = line.name("uuid") in self._preserved_uuids and not part.usage.context_tokens
         step, first_request = self._replies.get((thread, call_id or ""), (None, None))
         # Some gateways give every reply one id; the request's id then tells them apart.
         if (
@@ -301,6 +337,9 @@ class _Transcript:
         parsed = self._parsed("user", line.child("message"))
         if parsed.text == _WARMUP_PROMPT and thread != MAIN_THREAD:
             self._warmups.add(thread)
+        if line.raw("isCompactSummary") and not self._history.was_just_compacted(thread):
+            # The first versions wrote no boundary before a summary.
+            self._compact(line.child("compactMetadata"), thread)
         if thread == MAIN_THREAD and not parsed.results:
             self._follow_parent(line)
         self._take_results(
@@ -314,8 +353,15 @@ class _Transcript:
     def _add_result(self, result: ToolResult, line: Fields, thread: str) -> None:
         call, _ = self._calls.pop(result.call_id)
         call.output, call.error = result.text, result.error
-        if isinstance(agent := first_of(line.raw("toolUseResult"), "agentId"), str):
+        details = line.raw("toolUseResult")
+        if isinstance(agent := first_of(details, "agentId"), str):
             call.started_thread = agent
+        elif call.name in ("Task", "Agent") and (named := _AGENT_ID.search(result.text or "")):
+            # Within a sub-agent, results come without their details.
+            call.started_thread = named[1]
+        elif first_of(details, "totalToolUseCount") is not None and not self._parents:
+            # Before sub-agents had ids they were written into this file, which has none.
+            call.started_thread = call.call_id
         self._history.add_result(call, thread, result.images)
 
     def _take_results(self, results: Iterable[tuple[ToolResult, Fields]], thread: str) -> None:
@@ -352,15 +398,6 @@ class _Transcript:
         for call in parsed.tool_calls:
             self._characters += len(msgspec.json.encode(call.arguments))
         return parsed
-
-
-def _standing_text(attachment: Any) -> str | None:
-    """Under a tag that says which piece of the standing context it is."""
-    tag = _STANDING.get(str(first_of(attachment, "type")))
-    content = first_of(attachment, "content", "addedBlocks", "addedLines")
-    content = first_of(content, "content") or content
-    text = "\n".join(map(str, content)) if isinstance(content, list) else content
-    return f"<{tag}>\n{text}" if tag and text else None
 
 
 def _size(fields: Fields) -> int:

@@ -1,4 +1,4 @@
-"""OpenCode: the export of a session, and its database."""
+"""OpenCode 1: the export of a session, and its database."""
 
 import sqlite3
 from collections import defaultdict
@@ -6,88 +6,53 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
-from ctxrot_pipeline.core.problems import Code, Severity, describe
 from ctxrot_pipeline.inputs.json_values import parse_embedded
-from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
-from ctxrot_pipeline.traces.model import (
-    MAIN_THREAD,
-    Message,
-    Session,
-    Step,
-    ToolCall,
-    Usage,
-    session_key,
+from ctxrot_pipeline.traces.formats.opencode.sessions import (
+    FORMAT,
+    KNOWN_TABLES,
+    USAGE_1,
+    is_copied,
+    is_export,
+    session_of,
+    stored_info,
 )
+from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
 from ctxrot_pipeline.traces.parsing.chat_content import images_in
+from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
-from ctxrot_pipeline.traces.parsing.usage import Dialect, check_session_total, warn_of_unknown_call
+from ctxrot_pipeline.traces.parsing.usage import check_session_total
 from ctxrot_pipeline.traces.reader import Database, RecordReader
 
-FORMAT = "opencode"
-
 _PARTS = ("text", "reasoning", "tool", "step-finish")
-_KEYS = {
-    **{role: role for role in ("input", "output", "reasoning", "total")},
-    "cache_read": "cache.read",
-    "cache_write": "cache.write",
-}
-# Versions that write no total count the reasoning inside the output; in others the total decides.
-_USAGE = Dialect(_KEYS, cache_in_input=False, cache_varies=False)
-_UNNAMED = ("New session - ", "Child session - ")
-
-
-def _recognises(value: Any) -> bool:
-    is_session = str(first_of(first_of(value, "info"), "id")).startswith("ses")
-    return is_session and isinstance(value.get("messages"), list)
 
 
 def _read(record: Fields) -> Session:
-    info = record.child("info")
-    own_id, parent = info.name("id") or "", info.name("parentID")
-    session = Session(
-        parent or own_id,
-        FORMAT,
-        record.location,
-        session_key(FORMAT, parent or own_id),
-        agent=FORMAT,
-        started_at=info.child("time").time("created"),
-        project=info.text("directory"),
-        working_directory=info.text("directory"),
-        marks_compactions=True,
-        keeps_images=True,
-    )
-    if not (title := info.text("title") or "").startswith(_UNNAMED):
-        session.title = title
-    # A sub-agent is a session of its own to OpenCode, and a thread to us.
-    session.piece = Piece(
-        session.key, session_key(FORMAT, own_id), int(bool(parent)), own_id if parent else None
-    )
+    session, info = session_of(record), record.child("info")
     messages = _Messages(session)
     for message in record.children("messages"):
         messages.add(message.child("info"), list(message.children("parts")))
     session.precedence = (ORIGINAL_RANK, len(session.steps))
-    check_session_total(session.steps, [_USAGE.read(info.quietly(info.raw("tokens")))], info)
+    check_session_total(session.steps, [USAGE_1.read(info.quietly(info.raw("tokens")))], info)
     return messages.history.finish()
 
 
 class _Messages:
     def __init__(self, session: Session) -> None:
-        self.history, self._started_at = History(session), session.started_at
+        self.history, self._session = History(session), session
         # Old results, each with the time at which OpenCode cleared it.
         self._pruned: list[tuple[datetime, Message]] = []
 
     def add(self, info: Fields, parts: list[Fields]) -> None:
         for part in parts:
             if part.raw("type") not in _PARTS and first_of(part.value, "text", "state", "tokens"):
-                message = f"A part of the type {describe(part.raw('type'))} is in no figure."
-                part.note(Code.UNKNOWN_USAGE, message, Severity.WARNING)
+                warn_of_unknown_record(part, part.raw("type"), is_sent=True)
         if info.raw("role") == "assistant":
             for own in _by_call(parts):
                 self._add_call(info, own)
         elif info.raw("tokens"):
-            warn_of_unknown_call(info, "role")
+            warn_of_unknown_record(info, info.raw("role"))
         elif (text := _text(parts)) is not None or any(p.raw("type") == "file" for p in parts):
             self.history.add_text("user", text or "", images=images_in([p.value for p in parts]))
 
@@ -100,12 +65,11 @@ class _Messages:
             timestamp=moment,
             text=_text(parts),
             tool_calls=list(map(_tool_call, tools)),
-            usage=_USAGE.read(finish.child("tokens"), model),
+            usage=USAGE_1.read(finish.child("tokens"), model),
             # It comes from OpenCode's own price list, and is 0 for a subscription.
             fallback_cost_usd=finish.amount("cost"),
             provider=info.name("providerID"),
-            # A fork copies the history with its times.
-            copied=bool(moment and self._started_at and moment < self._started_at),
+            copied=is_copied(moment, self._session),
             location=finish.location,
         )
         # A reply that broke off has no usage, and no later call reads it.
@@ -162,28 +126,19 @@ def _session(db: sqlite3.Connection, session_id: str) -> dict[str, Any]:
     ):
         parts[message_id].append(parse_embedded(str(data)))
     messages = rows("SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id")
-    cursor = db.execute("SELECT * FROM session WHERE id = ?", [session_id])
-    own = dict(
-        zip((name for name, *_ in cursor.description), cursor.fetchone() or (), strict=False)
-    )
     return {
-        "info": {
-            "id": session_id,
-            "parentID": own.get("parent_id"),
-            "directory": own.get("directory"),
-            "title": own.get("title"),
-            "time": {"created": own.get("time_created")},
-        },
+        "info": stored_info(db, "session", session_id),
         "messages": [
             {"info": parse_embedded(str(data)), "parts": parts[id_]} for id_, data in messages
         ],
     }
 
 
-READER = RecordReader(FORMAT, _recognises, _read)
+READER = RecordReader(FORMAT, is_export, _read)
 DATABASE = Database(
     READER,
     {"session", "message", "part"},
     "SELECT id FROM session ORDER BY time_created, id",
     _session,
+    KNOWN_TABLES,
 )

@@ -1,0 +1,1 @@
+"""Codex: its rollouts, the history that they replay, and the scripts that run its tools."""

@@ -1,0 +1,1 @@
+"""OpenCode, whose two major versions keep their messages in different shapes."""
