@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ctxrot_pipeline.config import NAMED_TOKENIZERS, Filters, RunConfig
+from ctxrot_pipeline.core.display import without_surrogates
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.times import as_utc, time_zone
 from ctxrot_pipeline.core.unpacking import path_text
@@ -45,6 +46,7 @@ def checked(config: RunConfig) -> RunConfig:
 
 
 def _require_usable_places(config: RunConfig, output: Path) -> None:
+    require_utf8_name(usable_root(config.cache), "--cache")
     local = [path for path in config.inputs if not url_of(path)]
     # With kept copies, it takes the run to tell whether an input that is gone still counts.
     if not os.path.isdir(kept_folder(output)):  # noqa: PTH112 - never raises
@@ -74,3 +76,9 @@ def _from_now(filters: Filters) -> Filters:
     if filters.until and as_utc(filters.until) < since:
         raise UsageError("--since counts back to later than --until, so no session could match.")
     return replace(filters, since=since)
+
+
+def require_utf8_name(folder: Path, flag: str) -> None:
+    """Polars can write to no other."""
+    if without_surrogates(str(folder)) != str(folder):
+        raise UsageError(f"The name of {path_text(folder)} is not UTF-8; choose another {flag}.")

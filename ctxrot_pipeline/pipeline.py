@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from ctxrot_pipeline.checking import checked
+from ctxrot_pipeline.checking import checked, require_utf8_name
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.loading import load
 from ctxrot_pipeline.privacy.earlier_output import screen_earlier_output
@@ -26,6 +26,7 @@ from ctxrot_pipeline.views.writing import write_reports
 
 def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = None) -> RunResult:
     config, consent = checked(config), consent or Consent()
+    require_utf8_name(config.output, "--output")
     if config.deep.enabled:
         # Only now, since they load the price list, which a run on a full cache doesn't need.
         from ctxrot_pipeline.stages.deep.diagnose import require_ready

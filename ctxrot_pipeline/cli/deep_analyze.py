@@ -43,9 +43,10 @@ def deep_analyze(
     consent = Consent(api_key, spending.approval(yes))
     require_ready(config, consent)
     with loaded(config) as fleet:
-        tables = fleet.stand_ins.undone(fleet.tables([find_session(fleet, session)]))
+        shown = fleet.tables([find_session(fleet, session)])
+    tables = fleet.stand_ins.undone(shown)
     saved = diagnoses_folder(config)
-    plan, _ = diagnose_sessions(tables.sessions, tables, config, consent, saved)
+    plan, _ = diagnose_sessions(shown.sessions, tables, config, consent, saved)
     (case,) = plan.cases
     if case.status == "planned":
         say("Nothing was sent.")

@@ -1,5 +1,7 @@
 """`ctxrot-pipeline validate`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +13,7 @@ from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.config import Profile, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.problems import Location, Severity
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.views.terminal.printing import print_json, say
 
 if TYPE_CHECKING:
@@ -38,12 +41,24 @@ def validate(
     from ctxrot_pipeline.traces.validation.files import validate_paths
 
     result = validate_paths(paths, profile, config.limits)
+    for group in result.groups:
+        _redact_places(group, config.redaction.redactor())
     if as_json:
         print_json(_as_json(result))
     else:
         _print(result)
     if not result.passed:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _redact_places(group: "FaultGroup", redactor: Redactor) -> None:
+    """A file's name, or a key in a pointer, may hold a secret. Values are already blanked."""
+    blank = partial(redactor.text, is_id=True)
+    group.pattern = blank(group.pattern)
+    for number, problem in enumerate(group.examples):
+        place = problem.location
+        place = replace(place, file=blank(place.file), pointer=blank(place.pointer))
+        group.examples[number] = replace(problem, location=place)
 
 
 def _print(result: "ValidationResult") -> None:

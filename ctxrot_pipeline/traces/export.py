@@ -1,6 +1,7 @@
 """A session as one line of JSONL."""
 
 import os
+import re
 
 import msgspec
 
@@ -12,18 +13,16 @@ from ctxrot_pipeline.traces.formats.opentraces.writer import opentraces_record
 from ctxrot_pipeline.traces.model import Session
 
 _BUILDERS = {ExportFormat.OPENTRACES: opentraces_record, ExportFormat.CTXROT: native_record}
-# Legal inside JSON strings, but many tools take them for the end of a line.
-_LINE_BREAKS = ("\x85", "\u2028", "\u2029")
+# These are legal inside JSON strings, but they drive terminals or pass for the end of a line.
+_ACTIVE = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def export_line(
     session: Session, export_format: ExportFormat, redactor: Redactor | None = None
 ) -> bytes:
     record = _BUILDERS[export_format](session)
-    line = msgspec.json.encode(redactor.value(record) if redactor else record)
+    line = msgspec.json.encode(redactor.value(record) if redactor else record).decode()
     if redactor:
         own = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises where there is none
-        line = without_homes(line.decode(), [session.working_directory], own).encode()
-    for character in _LINE_BREAKS:
-        line = line.replace(character.encode(), b"\\u%04x" % ord(character))
-    return line + b"\n"
+        line = without_homes(line, [session.working_directory], own)
+    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", line).encode() + b"\n"

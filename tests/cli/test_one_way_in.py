@@ -58,14 +58,18 @@ def test_without_an_input_all_commands_agree_on_a_resumed_session(home):
     for name, calls in (("first", "ab"), ("resumed", "abc")):
         lines = [said("Go.", session=name), *(reply(each, session=name) for each in calls)]
         write_jsonl(folder / f"{name}.jsonl", lines)
+    later = reply("d", session="later") | {"timestamp": "2026-12-01T00:00:00Z"}
+    write_jsonl(folder / "later.jsonl", [later])
     assert cli("run", *CHARS).exit_code == 0
     sessions = Output(home / "ctxrot-report").sessions
-    assert sorted(sessions["cost_usd"] / sessions["cost_per_turn_usd"]) == pytest.approx([1, 2])
+    assert sorted(sessions["cost_usd"] / sessions["cost_per_turn_usd"]) == pytest.approx([1, 1, 2])
     for row in sessions.to_dicts():
         times = {name: row[name].isoformat() for name in ("started_at", "ended_at")}
         assert summary("-s", row["session_id"]).items() >= (row | times).items()
         shown = cli("analyze", *CHARS, "-s", row["session_id"])
         assert (shown.exit_code, str(folder.parent) in shown.stderr) == (0, True)
+    halves = json.loads(cli("compare", *CHARS, "--json").stdout)
+    assert halves == json.loads(cli("compare", "ctxrot-report", "--json").stdout)
     snapshot = take_snapshot(RunConfig((folder.parent,), tokenizer="chars"))
     assert snapshot.sessions.drop("title").equals(sessions)
 

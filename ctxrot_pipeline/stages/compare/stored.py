@@ -19,7 +19,7 @@ def sessions_of(folder: Path, only: Collection[str] | None = None) -> pl.DataFra
         rows = scan_table(folder / "tables", "sessions")
         sessions = collected(rows.select(cs.by_name(*only, require_all=False)) if only else rows)
         sessions.get_column("session_key")
-    except (OSError, pl.exceptions.PolarsError):
+    except (OSError, TypeError, UnicodeError, pl.exceptions.PolarsError):
         raise UsageError(
             f"{path_text(folder)} is no output folder: it has no readable tables/sessions.parquet."
         ) from None

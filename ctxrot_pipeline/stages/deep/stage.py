@@ -15,7 +15,7 @@ from ctxrot_pipeline.stages.fleet.table_files import TableFiles
 def diagnose_flagged(config: RunConfig, consent: Consent, files: TableFiles) -> DeepRun:
     workspace = files.workspace
     sessions = read_table(workspace.tables, "sessions")
-    flagged = files.stand_ins.restored(worst_first(sessions.filter("flagged")))
+    flagged = worst_first(sessions.filter("flagged"))
     worst = flagged["session_key"].head(config.deep.max_sessions).to_list()
     tables = files.stand_ins.undone(sessions_in_full(workspace.tables, worst))
     plan, throttle = diagnose_sessions(flagged, tables, config, consent, diagnoses_folder(config))

@@ -17,8 +17,8 @@ OF_THE_RUN = ("run_id", "created_at", "batches", "comparison", "new_cost_alerts"
 @pytest.fixture
 def assembled(monkeypatch):
     """Holds an entry for each time that the tables were made."""
-    times, assemble = [], pipeline.assemble
-    monkeypatch.setattr(pipeline, "assemble", lambda *each: times.append(1) or assemble(*each))
+    times, assemble = [], pipeline.write_tables
+    monkeypatch.setattr(pipeline, "write_tables", lambda *each: times.append(1) or assemble(*each))
     return times
 
 
