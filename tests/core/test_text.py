@@ -13,7 +13,7 @@ FILES = {
     ),
     "config.toml": (
         '[filters]\r\nagents = "café-1"\r\n',
-        lambda path: resolve({}, path, whole_run=True).filters.agents[0],
+        lambda path: resolve({}, path, unused=()).filters.agents[0],
     ),
     "policy.toml": (
         '[policy]\r\nname = "mask"\r\nmodel = "café-1"\r\n',

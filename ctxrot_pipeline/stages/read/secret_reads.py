@@ -53,7 +53,11 @@ _PRINTS_SECRETS = re.compile(
     r"|create-access-key|configure (?:get|export-credentials)|secrets versions access"
     r"|keyvault secret show|^op (?:read|item get)|^(?:go)?pass show|^bw get|^doppler secrets"
     r"|find-\w{1,10}-password|^heroku config|compose config|credential fill|^sops (?:-d|--decrypt)"
-    r"|ansible-vault view|print\((?:dict\()?os\.environ\)|console\.log\(process\.env\)"
+    r"|ansible-vault view"
+)
+_SCRIPT_READS_SECRETS = re.compile(
+    r"print\((?:dict\()?os\.environ\)|console\.log\(process\.env\)|dotenv_values\("
+    r"""|(?:open|Path|readFileSync)\(\\?["'][\w./~-]{0,100}\.env(?:\.local)?\\?["']"""
 )
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 _SHELLS = frozenset({"sh", "bash", "zsh", "ssh", "su", "pwsh", "powershell"})
@@ -108,6 +112,8 @@ def _is_secret_file(path: str) -> bool:
 
 
 def _prints_secrets(text: str, tools: ToolMap, depth: int = 0) -> bool:
+    if _SCRIPT_READS_SECRETS.search(text):
+        return True
     for pipeline in shell_syntax.parse(text):
         for command in pipeline:
             words = list(dropwhile(lambda word: word == "sudo", command.words))
@@ -116,7 +122,8 @@ def _prints_secrets(text: str, tools: ToolMap, depth: int = 0) -> bool:
             shows_files = programs & {*tools.read_commands, *_PRINTERS}
             if shows_files and any(map(_is_secret_file, files)):
                 return True
-            if _PRINTS_SECRETS.search(" ".join(words)):
+            # A word of several lines is a text, such as a commit's message.
+            if _PRINTS_SECRETS.search(" ".join(word for word in words if "\n" not in word)):
                 return True
             variables = (name for word in words for name in _VARIABLE.findall(word))
             if words[:1] in (["echo"], ["printf"]) and any(map(kind_of, variables)):

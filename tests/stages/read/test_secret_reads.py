@@ -23,6 +23,7 @@ ENV_FILE = "SHOP=marmot\nVAULT=quiver harbour\n"
         *("env", "sudo env | sort", "printenv SHOP", "export -p", "docker exec web env"),
         *("cat ~/.aws/credentials", "jq . service-account.json", "cat ~/.ssh/id_ed25519"),
         *("ssh db 'cat /etc/shadow'", "gh auth token", "kubectl -n a get secret b -o yaml"),
+        "python -c \"print(open('.env').read())\"",
         *("echo $STRIPE_KEY", "git show HEAD:.env", ["bash", "-lc", "cat .npmrc"]),
     ],
     ids=str,
@@ -37,7 +38,7 @@ def test_these_commands_read_secrets(command):
         *("cat .env.example", "ls -la .env", "source .env && make test", "env CI=1 go test"),
         *("set -e", "cat src/secrets.py", "cat id_rsa.pub", "echo $HOME", "cat src/env.ts"),
         *("git commit -m 'cat .env no more'", "grep -rn process.env src", "grep -r printenv ."),
-        "rg credentials docs",
+        *("rg credentials docs", "git commit -m 'Wait\n\nIt ran gh auth token too soon.'"),
     ],
 )
 def test_these_do_not(command):
