@@ -98,7 +98,7 @@ def test_the_report_names_what_was_never_used_unless_content_is_hidden(run):
         "swarm",
         "b/NOTES.md",
     }
-    assert "can't tell for 1 memory file" in section
+    assert "c/X.md" in section.partition("**Total")[2].partition("memory file was used")[0]
     hidden = run(report=ReportSettings(content=False))
     assert ("swarm" in hidden.html, hidden.messages["item"].count()) == (False, 0)
 
@@ -174,7 +174,7 @@ def test_the_calls_that_only_the_totals_count_are_billed_once_across_a_resume(ru
     assert side_calls(out) == [(OPUS, 51_000, 900), (HAIKU, 400, 12)]
     assert (out.totals["context_tokens"], out.session["compactions"]) == (129_800, 1)
     assert out.spend.filter(part="summaries", name="writing them")["tokens"].item() == 51_000
-    assert out.problems.height == 0
+    assert (out.session["peak_context_tokens"], out.problems.height) == (50_000, 0)
 
 
 def test_totals_that_start_again_count_only_the_calls_since(read):

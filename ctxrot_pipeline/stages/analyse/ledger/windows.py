@@ -5,7 +5,7 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import joined, ratio
 from ctxrot_pipeline.llm import catalog
-from ctxrot_pipeline.traces.model import MAIN_THREAD
+from ctxrot_pipeline.traces.model import MAIN_THREAD, SIDE_THREAD
 
 
 def with_windows(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
@@ -16,7 +16,9 @@ def with_windows(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig)
         return pl.col("priced_as").replace_strict(windows, default=None, return_dtype=pl.Int64)
 
     configured = per_model({m: config.settings_for(m).context_window for m in models})
-    peak = pl.col("context_tokens").max().over("session_key", "model")
+    # The size of a side call may be a share of a total, which says nothing of the window.
+    is_side_call = pl.col("thread").str.starts_with(SIDE_THREAD)
+    peak = pl.col("context_tokens").max().over("session_key", "model", is_side_call)
     is_compacted = (pl.col("thread") == MAIN_THREAD) & pl.col("compacts_at").is_not_null()
     sources = {
         "setting": pl.coalesce(pl.lit(config.context_window, pl.Int64), configured),

@@ -5,7 +5,7 @@ import polars as pl
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, collected, joined, known_sum, ratio
 from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals, with_counts
-from ctxrot_pipeline.traces.model import MAIN_THREAD
+from ctxrot_pipeline.traces.model import MAIN_THREAD, SIDE_THREAD
 
 _TOTALS = (
     *("context_tokens", "output_tokens", "cost_usd", "cost_per_turn_usd", "cost_estimated"),
@@ -21,7 +21,8 @@ def with_session_metrics(
     sessions: pl.DataFrame, steps: pl.DataFrame, thresholds: Thresholds
 ) -> pl.DataFrame:
     repeats, is_main = pl.col("ngram_jaccard") > thresholds.repetition, pl.col("is_main")
-    is_peak = pl.col("context_tokens") == pl.col("context_tokens").max()
+    peak = pl.col("context_tokens").filter(~pl.col("thread").str.starts_with(SIDE_THREAD)).max()
+    is_peak = pl.col("context_tokens") == peak
     efficiency = pl.col("efficiency_ratio").filter(is_main).drop_nulls()
     figures = (
         steps.lazy()
@@ -31,7 +32,7 @@ def with_session_metrics(
             compactions=pl.col("after_compaction").sum().cast(pl.Int64),
             steps=pl.len().cast(pl.Int64),
             calls_outside_window=pl.col("outside_window").sum().cast(pl.Int64),
-            peak_context_tokens=pl.col("context_tokens").max(),
+            peak_context_tokens=peak,
             peak_window_fill=pl.col("window_fill").filter(is_peak).max(),
             context_growth=known_sum(pl.col("context_growth").clip(0)),
             initial_efficiency=efficiency.first(),

@@ -2,11 +2,10 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import known_sum
 from ctxrot_pipeline.stages.fleet.overview import Scan
 from ctxrot_pipeline.traces import standing
-from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
+from ctxrot_pipeline.views.fleet.model import Column, Note, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
 
 # In the order of the table, which starts with what users added themselves.
@@ -41,15 +40,15 @@ def never_used(run: Run) -> Section | None:
         return None
     title = "Paid for and never used"
     notes = [_MEMORY_NOTE] if "Memory file" in items["type"] else []
-    if unclear.height:
-        named = (
-            f"{row['item']} ({_amount(row)})" for row in unclear.head(_LISTED_OF_A_TYPE).to_dicts()
+    doubts = [
+        Note(
+            row["item"], f"The traces can't tell whether this memory file was used: {_amount(row)}."
         )
-        files = counted(unclear.height, "memory file")
-        notes.append(f"The traces can't tell for {files}: {', '.join(named)}.")
+        for row in unclear.head(_LISTED_OF_A_TYPE).to_dicts()
+    ]
     if unused.is_empty():
-        said = " ".join(["Nothing in the standing context is known to be unused.", *notes])
-        return Section(title, said, folded=True)
+        said = "Nothing in the standing context is known to be unused."
+        return Section(title, said, notes=doubts, folded=True)
     listed = unused.filter(pl.int_range(pl.len()).over("type") < _LISTED_OF_A_TYPE)
     order = pl.Enum(list(dict.fromkeys(_TYPES.values())))
     listed = listed.sort(pl.col("type").cast(order), maintain_order=True)
@@ -75,9 +74,8 @@ def never_used(run: Run) -> Section | None:
         f"Calls read these in their standing context, and no session used them: {_amount(total)}"
         f"{share}. Switch off the ones that you don't need."
     )
-    return Section(
-        title, introduction, Table(_COLUMNS, rows, " ".join(notes) or None, total=footer)
-    )
+    table = Table(_COLUMNS, rows, " ".join(notes) or None, total=footer)
+    return Section(title, introduction, table, notes=doubts)
 
 
 def _amount(row: dict[str, float]) -> str:
