@@ -54,7 +54,7 @@ class Trajectory:
             yield "user", self.closing
 
     def field(self, steps: list[str]) -> str:
-        end = "\n</trajectory>" * self.heading.startswith("<")
+        end = "\n</trajectory>" if self.heading.startswith("<") else ""
         return f"{self.heading}\n" + "\n\n".join(steps) + end
 
 

@@ -63,7 +63,7 @@ class PartReader:
         return list(self._log)
 
     def sessions(self, part: Part, name: str | None = None) -> Iterator[Session]:
-        """`name` is that of the source, where the part's file is a copy of it."""
+        """If the part's file is a copy, give the original's `name` for problems to show."""
         if isinstance(part, Problem):
             self._log.add([part])
             return

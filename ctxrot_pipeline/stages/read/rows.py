@@ -222,7 +222,7 @@ class RowBuffer:
         return xxhash.xxh3_64_intdigest(plain) if len(plain) >= self._least_briefing else None
 
     def _kept(self, text: str | None) -> int | None:
-        """Returns its hash, by which its tokens are found."""
+        """Keeps the text until its tokens are counted, and returns its hash."""
         if text is None:
             return None
         if (digest := xxhash.xxh3_64_intdigest(text.encode())) not in self._texts:

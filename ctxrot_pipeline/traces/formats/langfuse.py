@@ -9,10 +9,10 @@ from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.providers import IGNORED, without_tier_keys
 from ctxrot_pipeline.traces.parsing.usage import Dialect, warn_of_unknown_call
 from ctxrot_pipeline.traces.spans.messages import structured
-from ctxrot_pipeline.traces.spans.model import Kind, Span, outcome
+from ctxrot_pipeline.traces.spans.model import Span, SpanKind, outcome
 from ctxrot_pipeline.traces.spans.sessions import span_reader
 
-_KINDS: dict[str | None, Kind] = {"GENERATION": "call", "TOOL": "tool", "AGENT": "agent"}
+_KINDS: dict[str | None, SpanKind] = {"GENERATION": "call", "TOOL": "tool", "AGENT": "agent"}
 _WITH_SUMS = ("AGENT", "SPAN", "CHAIN", "EVALUATOR", "GUARDRAIL", "RETRIEVER")
 # Langfuse means each key as a count of its own, but SDKs send what they like. The total decides.
 _USAGE = Dialect(

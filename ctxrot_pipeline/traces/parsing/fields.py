@@ -46,7 +46,7 @@ class Fields:
         return Fields(value, self._origin, self.problems, (*self._path, *keys))
 
     def quietly(self, value: Any) -> "Fields":
-        """The same for free-form content, whose oddities are nobody's error."""
+        """Another value at this place whose faults are not reported, as it is free-form."""
         return Fields(value, self._origin, [], self._path)
 
     def text(self, key: str) -> str | None:

@@ -110,7 +110,7 @@ def settled(counts: Counts, dialect: Dialect, source: Fields, model: str | None 
     cannot_be_inside = fresh is not None and fresh < cached
     added_input = cached if cannot_be_inside or not dialect.cache_in_input else 0
     is_beside = not dialect.reasoning_in_output or (reasoning or 0) > (output or 0)
-    added_output = (reasoning or 0) * is_beside
+    added_output = (reasoning or 0) if is_beside else 0
     total = counts.get("total")
     if total and fresh is not None:
         rest = total - fresh - more - (output or 0)
@@ -130,7 +130,8 @@ def settled(counts: Counts, dialect: Dialect, source: Fields, model: str | None 
             added_output = reasoning = rest - added_input
         else:
             # Anthropic's input counts leave the cache out, even where no field names it.
-            added_input += max(rest, 0) * (not cached and "claude" in (model or "").lower())
+            if not cached and "claude" in (model or "").lower():
+                added_input += max(rest, 0)
             message = "A call's token counts don't add up to its own total."
             source.note(Code.USAGE_MISMATCH, message, Severity.WARNING)
     elif cannot_be_inside and dialect.cache_in_input:

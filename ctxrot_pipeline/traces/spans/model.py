@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ctxrot_pipeline.traces.model import Usage
 from ctxrot_pipeline.traces.parsing.fields import Fields
 
-Kind = Literal["call", "tool", "agent", "other"]
+SpanKind = Literal["call", "tool", "agent", "other"]
 
 _SCORES_OF_SUCCESS = ("success", "correct", "correctness", "accuracy", "passed", "resolved")
 _VERDICTS = {1: True, "yes": True, "C": True, 0: False, "no": False, "I": False}
@@ -22,7 +22,7 @@ class Span:
     start: datetime | None = None
     end: datetime | None = None
     failed: bool = False
-    kind: Kind = "other"
+    kind: SpanKind = "other"
     # These hold for the spans beneath it too.
     conversation: str | None = None
     agent: str | None = None

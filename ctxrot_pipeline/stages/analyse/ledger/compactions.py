@@ -42,7 +42,7 @@ def _goes_on(steps: pl.DataFrame) -> pl.Series:
 
 
 def _retired(messages: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """Unless the trace shows what left, all but the system prompt did."""
+    """At a drop, all but the system prompt leaves the context, unless the trace says what did."""
     shown = messages.select("session_key", step="left_step").drop_nulls().unique()
     drops = (
         steps.filter(compaction_source="drop")

@@ -44,7 +44,9 @@ def with_copied(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     return (
         joined(steps, order, "session_key")
         .with_columns(
-            call=call.hash(), holder=pl.col("order") * _STEPS_AT_MOST + is_sub_agent * thread_start
+            call=call.hash(),
+            holder=pl.col("order") * _STEPS_AT_MOST
+            + pl.when(is_sub_agent).then(thread_start).otherwise(0),
         )
         .with_columns(
             # A copy may hold the final count where the original was cut off at a placeholder.

@@ -162,7 +162,7 @@ def _with_parents(steps: pl.LazyFrame, tool_calls: pl.LazyFrame) -> pl.LazyFrame
 
 
 def _retired_by_sequels(messages: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
-    """A later piece of a thread brings its own account of the context."""
+    """Where a thread goes on in another file, the earlier file's messages leave its context."""
     sequels = (
         steps.group_by("key", "thread", "session_key")
         .agg(first=pl.col("number").min())

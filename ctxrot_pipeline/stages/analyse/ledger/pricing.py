@@ -68,7 +68,7 @@ def missing_cache_rates(steps: pl.DataFrame, config: RunConfig) -> Iterator[Prob
 
 
 def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -> pl.DataFrame:
-    """`cost_source` says which it is, or that there is none."""
+    """Adds each call's cost and prices, and `cost_source`, which says where they came from."""
     joined = steps.join(
         sessions.select("session_key", "started_at", "recorded_total_usd"),
         on="session_key",

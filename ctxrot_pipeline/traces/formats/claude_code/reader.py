@@ -189,7 +189,7 @@ class _Transcript:
         return session
 
     def _title(self) -> str | None:
-        """A file also holds the summaries of other sessions."""
+        """The session's best name. A file may also hold the names of other sessions."""
         latest = {
             line.raw("type"): line
             for line in self._titles
@@ -325,7 +325,7 @@ class _Transcript:
             self._take_results(self._early.pop(thread, ()), thread)
 
     def _usage(self, message: Fields) -> Usage:
-        """A reply's lines mostly repeat one usage, which is then read once. A faulty one is not."""
+        """A reply's lines repeat its usage, so the last is reused unless it had a problem."""
         given, (last, usage) = message.raw("usage"), self._last_usage
         if given is None or given != last:
             problems = len(message.problems)

@@ -40,7 +40,8 @@ def prompt_parts(messages: Any, owner: Fields) -> Prompt | None:
             text = "\n".join(filter(None, [parsed.text, *calls]))
             pieces = _pieces(parsed.role, text, is_last=message is elements[-1])
             parts += ((role, piece, ()) for role, piece in pieces if text)
-            parts += [(parsed.role, "", parsed.images)] * bool(parsed.images and not parsed.results)
+            if parsed.images and not parsed.results:
+                parts.append((parsed.role, "", parsed.images))
     return parts
 
 

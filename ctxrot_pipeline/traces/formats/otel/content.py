@@ -67,7 +67,7 @@ def of_events(events: list[tuple[str, Json]]) -> Json:
             attributes["exception.message"] = event.get("exception.message")
     listed = {
         "gen_ai.input.messages": prompt,
-        "gen_ai.output.messages": [{"choices": choices}] * bool(choices),
+        "gen_ai.output.messages": [{"choices": choices}] if choices else [],
     }
     return attributes | {key: value for key, value in listed.items() if value}
 

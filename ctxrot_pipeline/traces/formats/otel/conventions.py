@@ -7,9 +7,9 @@ from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.providers import provider_usage, special_tier
 from ctxrot_pipeline.traces.parsing.usage import Dialect, warn_of_unknown_call
 from ctxrot_pipeline.traces.spans.messages import Json, structured
-from ctxrot_pipeline.traces.spans.model import Kind, Span
+from ctxrot_pipeline.traces.spans.model import Span, SpanKind
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "llm"), "call"),
     **dict.fromkeys(("dogenerate", "dostream", "llm_request"), "call"),
     **dict.fromkeys(("execute_tool", "tool", "toolcall", "tools/call"), "tool"),
@@ -120,7 +120,7 @@ def interpreted(span: Span, name: str, events: list[tuple[str, Json]]) -> Span:
     return span
 
 
-def _kind(attributes: Fields, name: str) -> Kind:
+def _kind(attributes: Fields, name: str) -> SpanKind:
     if name.startswith("claude_code."):
         # The span of a tool's execution lies within the tool's own, and has its outcome.
         return _KINDS.get(name.removeprefix("claude_code.").removesuffix(".execution"), "other")
