@@ -13,6 +13,7 @@ from tests.builders import assistant, call, user, worked
 from tests.planting import MARK, Planter, published_texts, records_in, sightings
 from tests.support import SAMPLES, cli, run_fleet, write_jsonl
 from tests.traces.formats.one_run import RECORDS
+from tests.traces.formats.test_claude_code import reply, said
 
 SEED = 1
 STRINGS = pl.col(pl.String)
@@ -129,3 +130,14 @@ def test_the_users_own_patterns_reach_the_tables_but_not_our_own_words(run):
     out = run(worked(*reads), redaction=Redaction(patterns=(r"ACCT-\d", "read")))
     assert out.file_accesses["path"].to_list() == [f"/srv/{REDACTED}{n}/a" for n in ("", "", "#2")]
     assert "stale_read" in out.findings["kind"]
+
+
+def test_an_address_in_a_folder_is_hidden_in_the_projects_name_too(run, traces):
+    (folder := traces / "-Users-ann-Drive-marmot-example-org-shop").mkdir()
+    place = {"cwd": "/Users/ann/Drive-marmot@example.org/shop"}
+    lines = [said(f"Look in {folder.name}.") | place, reply("m1") | place]
+    write_jsonl(folder / "a.jsonl", lines)
+    out = run()
+    assert out.session["project"] == f"-Users-ann-{REDACTED}-shop"
+    exported = cli("export", "-i", traces, "--tokenizer", "chars").stdout
+    assert sightings(published_texts(out.folder) | {"export": exported}, "marmot") == {}

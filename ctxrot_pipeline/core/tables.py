@@ -206,3 +206,13 @@ def known_sum(values: pl.Expr) -> pl.Expr:
 
 def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
     return pl.when(whole > 0).then(part / whole)
+
+
+def summed_waste(prefix: str = "wasted") -> dict[str, pl.Expr]:
+    """Over any rows of findings or sessions. Waste that has no price is unknown, and never $0."""
+    tokens, usd = pl.col(f"{prefix}_tokens"), pl.col(f"{prefix}_usd")
+    is_known = (usd.sum() > 0) | ~(usd.is_null() & (tokens > 0)).any()
+    return {
+        f"{prefix}_tokens": known_sum(tokens),
+        f"{prefix}_usd": pl.when(is_known).then(known_sum(usd)),
+    }

@@ -65,7 +65,8 @@ def _events(result: RunResult, budget: Budget) -> Iterator[tuple[str, str]]:
     summary, report = result.summary, result.report
     changes = summary.comparison.changes if summary.comparison else ()
     is_worse = any(change.verdict == "worse" for change in changes)
-    if reasons := [*[report.change or ""] * is_worse, *summary.gate_failures]:
+    reasons = [report.change] if is_worse and report.change else []
+    if reasons := [*reasons, *summary.gate_failures]:
         yield "regression", " ".join(reasons)
     if (alert := cost_alert(summary, budget)) and summary.new_cost_alerts:
         yield "cost-alert", f"{alert} New since the last run: {summary.new_cost_alerts:,}."

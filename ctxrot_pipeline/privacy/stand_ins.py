@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
+from functools import partial
 from typing import TypeVar
 
 import polars as pl
@@ -12,7 +13,8 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import Tables, collected
 from ctxrot_pipeline.privacy.no_content import without_content, without_paths
-from ctxrot_pipeline.privacy.redaction import REDACTED
+from ctxrot_pipeline.privacy.redaction import REDACTED, Redactor
+from ctxrot_pipeline.privacy.redaction.homes import dashed_secrets
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 SomeTables = TypeVar("SomeTables", bound=Tables)
@@ -38,6 +40,8 @@ _FAMILY_OF = {column: family for family, columns in _FAMILIES.items() for column
 _OF_IDS = ("file", "session", "thread", "pointer", "id")
 _NUMBERED = ("file", "project", "repository", "branch")
 _NAMED_AFTER_FILES = ("session", "thread")
+# A family of its own, which no column is in.
+_DASHED = "dashed"
 _ROWS_AT_ONCE = 250_000
 _SEPARATOR = re.compile(r"[/\\]")
 _POSITION = re.compile(r":\d+$")
@@ -49,7 +53,7 @@ class StandIns:
     """Values that differ get stand-ins that differ, so joins and counts still hold."""
 
     def __init__(self, config: RunConfig, hides_names: bool) -> None:
-        self._redactor = config.redaction.redactor()
+        self._settings, self._redactor = config.redaction, config.redaction.redactor()
         self._hints = {is_id: self._redactor.hints(is_id) for is_id in (True, False)}
         self._hides_names = hides_names
         # By family, each value that was looked at, with what stands for it.
@@ -57,6 +61,16 @@ class StandIns:
         self._uses: Counter[tuple[str, str]] = Counter()
         self._parts_of_paths: set[str] = set()
         self._tags: dict[tuple[str, str], str] = {}
+
+    def redactor(self) -> Redactor:
+        """For text that is read from the source again. It knows what the tables have hidden."""
+        return self._settings.redactor(*self.shown[_DASHED])
+
+    def note_folders(self, folders: Iterable[str]) -> None:
+        """A secret in a working directory is also hidden where its signs have become dashes."""
+        blank = partial(self._redactor.text, is_id=True)
+        for folder in folders:
+            self.shown[_DASHED] |= dict.fromkeys(dashed_secrets(folder, blank), REDACTED)
 
     def redacted(self, table_name: str, table: pl.LazyFrame) -> pl.LazyFrame:
         """Goes through the table once, to find what it has to hide."""
@@ -115,6 +129,8 @@ class StandIns:
             yield from found.iter_rows()
         for pattern in self._redactor.patterns:
             yield from (pair for pair in values.iter_rows() if pattern.search(pair[1]))
+        if dashed := list(self.shown[_DASHED]):
+            yield from values.filter(value.str.contains_any(dashed)).iter_rows()
         if self._hides_names:
             is_name = is_of((*_NUMBERED, *_NAMED_AFTER_FILES, "pointer"))
             yield from values.filter(is_name | value.str.contains(r"[/\\]")).iter_rows()
@@ -133,6 +149,8 @@ class StandIns:
                 self._parts_of_paths.update(_names_in(value))
             if family in _NUMBERED or (family in _NAMED_AFTER_FILES and self._names_a_file(value)):
                 return f"{family} {self._next(family, '')}"
+        for spelling in sorted(self.shown[_DASHED], key=len, reverse=True):
+            value = value.replace(spelling, REDACTED)
         if family == "tags":
             return self._of_tags(value)
         blanked = self._redactor.text(self._without_paths(family, value), family in _OF_IDS)

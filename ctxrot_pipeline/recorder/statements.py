@@ -66,7 +66,8 @@ class SessionRows:
             **changes,
         }
         if self.example is not None and not changes:
-            row["example"] = example_hash(self.example) + f"/{self.place}" * (self.place > 1)
+            place = f"/{self.place}" if self.place > 1 else ""
+            row["example"] = example_hash(self.example) + place
         updates = ", ".join(f"{name} = excluded.{name}" for name in changes or ["mode"])
         return _insert("sessions", row, f"DO UPDATE SET {updates}")
 

@@ -6,8 +6,8 @@ import re
 import msgspec
 
 from ctxrot_pipeline.config import ExportFormat
-from ctxrot_pipeline.privacy.redaction import Redactor
-from ctxrot_pipeline.privacy.redaction.homes import without_homes
+from ctxrot_pipeline.privacy.redaction import REDACTED, Redactor
+from ctxrot_pipeline.privacy.redaction.homes import dashed_secrets, without_homes
 from ctxrot_pipeline.traces.formats.ctxrot.writer import native_record
 from ctxrot_pipeline.traces.formats.opentraces.writer import opentraces_record
 from ctxrot_pipeline.traces.model import Session
@@ -24,5 +24,7 @@ def export_line(
     line = msgspec.json.encode(redactor.value(record) if redactor else record).decode()
     if redactor:
         own = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises where there is none
+        for spelling in dashed_secrets(session.working_directory or "", redactor.text):
+            line = line.replace(spelling, REDACTED)
         line = without_homes(line, [session.working_directory], own)
     return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", line).encode() + b"\n"

@@ -35,9 +35,11 @@ def dollars(amount: float | None, unpriced_calls: int = 0, estimated: bool = Fal
     """A sum that leaves unpriced calls out is shown as a lower bound."""
     if amount is None:
         return "unpriced" if unpriced_calls else None
-    return (
-        f"{'≥ ' if unpriced_calls else ''}{'~' if estimated else ''}${amount:,.{digits(amount)}f}"
-    )
+    return f"{cost_marks(unpriced_calls, estimated)}${amount:,.{digits(amount)}f}"
+
+
+def cost_marks(calls_left_out: int, estimated: bool) -> str:
+    return ("≥ " if calls_left_out else "") + ("~" if estimated else "")
 
 
 def cost_of(group: Mapping[str, Any]) -> str | None:

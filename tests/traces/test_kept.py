@@ -135,8 +135,8 @@ def test_a_buckets_objects_are_kept_too(bucket, tmp_path):
 def test_a_pages_command_opens_a_session_of_a_bucket_or_a_kept_copy(bucket, tmp_path, monkeypatch):
     def browse(browser):
         snapshot = browser._snapshot
-        tables = snapshot.stand_ins.undone(snapshot.session(key))
-        shown.append(StepTexts(tables, browser._config).passages(1, False))
+        texts = StepTexts(snapshot.session(key), snapshot.stand_ins, browser._config)
+        shown.append(texts.passages(1, False))
 
     bucket.put("gone.jsonl", [looping("gone")])
     bucket.put("stays.jsonl", [looping("stays")])

@@ -1,7 +1,7 @@
 """Taking the user's name out of home folders. A path keeps its shape, so that it still is one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 ANYONE = "USER"
@@ -26,7 +26,7 @@ _FLAT = r"(?P<above>(?:(?<![\w-])|(?<=\\[nrt]))(?:[A-Za-z]-|-mnt-[a-z])?-(?:home
 def without_homes(text: str, known: Iterable[str | None] = (), own: str = "") -> str:
     """`known` paths tell where a name with a sign in it ends. `own` is a home in any place."""
     homes = (_HOME.search(path) for path in (*known, own) if path)
-    names = frozenset(re.sub(r"[^A-Za-z0-9]", "-", home["name"]) for home in homes if home)
+    names = frozenset(_dashed(home["name"]) for home in homes if home)
     above, _, name = own.rpartition("/")
     if above and name:
         text = re.sub(rf"{re.escape(own)}(?![\w-])", lambda _: f"{above}/{ANYONE}", text)
@@ -39,3 +39,16 @@ def without_homes(text: str, known: Iterable[str | None] = (), own: str = "") ->
 def _flat(names: frozenset[str]) -> re.Pattern[str]:
     longest_first = sorted(names, key=len, reverse=True)
     return re.compile(rf"{_FLAT}(?:{'|'.join([*longest_first, '[A-Za-z0-9]+'])})(?![A-Za-z0-9])")
+
+
+def dashed_secrets(folder: str, redact: Callable[[str], str]) -> set[str]:
+    """Claude Code names a project after its folder, with a dash for every sign.
+
+    No rule knows an e-mail address in that spelling, so it is taken from the folder's own name.
+    """
+    names = re.split(r"[/\\]", folder)
+    return {_dashed(name) for name in names if redact(name) != name and _dashed(name) != name}
+
+
+def _dashed(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "-", name)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import collected, known_sum, unified
+from ctxrot_pipeline.core.tables import collected, known_sum, summed_waste, unified
 from ctxrot_pipeline.stages.compare.comparison import compare, rot_figures_of
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.stages.fleet.summary import Driver, Period, Summary, Windows
@@ -31,8 +31,9 @@ def with_windows(summary: Summary, now: Fleet) -> Summary:
 
 def _period(sessions: pl.DataFrame, start: datetime, end: datetime) -> Period:
     sums = sessions.select(
-        *(known_sum(pl.col(name)).alias(name) for name in ("cost_usd", "wasted_usd")),
         pl.col("unpriced_calls").sum(),
+        cost_usd=known_sum(pl.col("cost_usd")),
+        wasted_usd=summed_waste()["wasted_usd"],
     )
     flagged = int(rot_figures_of(sessions)["flagged"].sum())
     return Period(start, end, sessions.height, flagged, **sums.row(0, named=True))

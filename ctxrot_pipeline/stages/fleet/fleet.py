@@ -56,7 +56,9 @@ class Fleet:
     @cached_property
     def sessions(self) -> pl.DataFrame:
         """The earliest first, with their titles."""
-        return collected(self.stand_ins.redacted("sessions", self._choice.sessions.lazy()))
+        sessions = self._choice.sessions
+        self.stand_ins.note_folders(sessions["working_directory"].drop_nulls().unique())
+        return collected(self.stand_ins.redacted("sessions", sessions.lazy()))
 
     @property
     def filtered_sessions(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import fields
 import polars as pl
 
 from ctxrot_pipeline.core.problems import DOUBTS_ABOUT_USAGE, Code, Severity
-from ctxrot_pipeline.core.tables import known_sum, ratio
+from ctxrot_pipeline.core.tables import known_sum, ratio, summed_waste
 from ctxrot_pipeline.stages.analyse.metrics import formulas
 from ctxrot_pipeline.stages.analyse.metrics.sessions import session_hours
 from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals
@@ -30,8 +30,8 @@ def fleet_totals(sessions: pl.DataFrame, usage: pl.DataFrame) -> Totals:
             pl.col("cost_usd").filter(is_timed).sum(), session_hours().filter(is_timed).sum()
         ),
         flagged=pl.col("flagged").sum(),
-        **_waste(),
-        **{name: known_sum(pl.col(name)) for name in ("certain_tokens", "certain_usd")},
+        **summed_waste(),
+        **summed_waste("certain"),
         scored_sessions=pl.col("max_repetition").filter("in_rot_figures").count(),
     )
     of_calls = usage.select(**usage_totals())
@@ -43,14 +43,10 @@ def waste_by_kind(findings: pl.DataFrame) -> dict[str, Waste]:
     """The dearest first."""
     groups = (
         findings.group_by("kind")
-        .agg(findings=pl.len(), sessions=pl.col("session_key").n_unique(), **_waste())
+        .agg(findings=pl.len(), sessions=pl.col("session_key").n_unique(), **summed_waste())
         .sort("wasted_usd", "wasted_tokens", "kind", descending=True, nulls_last=True)
     )
     return {kind: Waste(*figures) for kind, *figures in groups.iter_rows()}
-
-
-def _waste() -> dict[str, pl.Expr]:
-    return {name: known_sum(pl.col(name)) for name in ("wasted_tokens", "wasted_usd")}
 
 
 def fleet_health(sessions: pl.DataFrame, projects: pl.DataFrame) -> Health:

@@ -113,11 +113,11 @@ def rot_verdict(run: Run) -> str:
             f"of steps in the emptier part of a session and {curve.high_context_rate:.1%} in the "
             f"fuller, {among}."
         )
-    rates = ", ".join(
-        f"{name} " * (len(rising) > 1)
-        + f"from {trend.low_context_rate:.1%} to {trend.high_context_rate:.1%}"
+    moves = {
+        name: f"from {trend.low_context_rate:.1%} to {trend.high_context_rate:.1%}"
         for name, trend in rising.items()
-    )
+    }
+    rates = ", ".join(f"{name} {move}" if len(moves) > 1 else move for name, move in moves.items())
     onset = f", most clearly from about {curve.from_tokens:,} tokens" if curve.from_tokens else ""
     return (
         f"{' and '.join(rising).capitalize()} rise as the context grows{onset}: {rates} of steps, "
@@ -176,7 +176,7 @@ def figures(run: Run) -> list[Figure]:
         ),
         Figure(
             "Output tokens",
-            "≥ " * bool(totals.output_floor_calls) + output,
+            f"≥ {output}" if totals.output_floor_calls else output,
             "what the models wrote",
         ),
     ]
@@ -226,11 +226,9 @@ def _waste_detail(summary: Summary) -> str:
     found = counted(sum(kind.findings for kind in summary.findings.values()), "finding")
     if summary.totals.wasted_tokens is None:
         return "the traces hold too little to tell"
-    unit = "tokens, " * (summary.totals.wasted_usd is None)
-    certain = (
-        whole(summary.totals.certain_tokens or 0) if unit else _certain_and_not(summary.totals)[0]
-    )
-    return f"{unit}in {found}; {certain} is certain"
+    if summary.totals.wasted_usd is None:
+        return f"tokens, in {found}; {whole(summary.totals.certain_tokens or 0)} is certain"
+    return f"in {found}; {_certain_and_not(summary.totals)[0]} is certain"
 
 
 def caveats(run: Run) -> Iterator[str]:
@@ -248,13 +246,15 @@ def caveats(run: Run) -> Iterator[str]:
         yield f"No session matches {counted(unmatched, 'row')} of the outcomes file."
     doubts = run.tables.problems.filter(pl.col("code").is_in([c.value for c in DOUBTS_ABOUT_USAGE]))
     if doubts.height:
-        more = f" {counted(doubts.height - 1, 'more doubt')} under Data quality." * (
-            doubts.height > 1
-        )
+        others = doubts.height - 1
+        more = f" {counted(others, 'more doubt')} under Data quality." if others else ""
         subject = "Figures" if run.has_drifted else "Tokens and cost"
         yield f"{subject} may be off. {doubts['message'][0]}{more}"
     if totals.unpriced_calls:
         yield f"Unpriced, and so not in the cost: {counted(totals.unpriced_calls, 'call')}."
+    unpriced_waste = run.tables.findings.filter(pl.col("wasted_usd").is_null())["wasted_tokens"]
+    if totals.wasted_usd and (tokens := int(unpriced_waste.sum())):
+        yield f"Unpriced, and so not in the dollars of waste: {counted(tokens, 'token')}."
     if totals.estimated_calls:
         tokens = totals.estimated_context_tokens
         share = f" with {tokens:,} context tokens" if tokens else " (output only)"

@@ -48,7 +48,7 @@ class SessionScreen(Screen[None]):
     def __init__(self, tables: AnalysedTables, stand_ins: StandIns, config: RunConfig) -> None:
         super().__init__()
         self._tables, self._config = tables, config
-        self._texts = StepTexts(stand_ins.undone(tables), config)
+        self._texts = StepTexts(tables, stand_ins, config)
         self._title, self._growth, self._detail = Static(id="title"), Static(), Static()
         self._spend = Rows(columns.SPEND, "spend", "No tokens are known.", opens=False)
         self._findings = Rows(columns.FINDINGS, "findings", "Nothing was found.")
@@ -85,7 +85,7 @@ class SessionScreen(Screen[None]):
             map(pl.DataFrame.equals, vars(tables).values(), vars(self._tables).values())
         ):
             self._tables = tables
-            self._texts.follow(snapshot.stand_ins.undone(tables))
+            self._texts.follow(tables, snapshot.stand_ins)
             self._fill()
 
     def _fill(self) -> None:

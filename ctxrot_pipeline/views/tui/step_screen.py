@@ -48,7 +48,7 @@ class StepScreen(Screen[None]):
         self._ask()
 
     def action_turn(self, by: int) -> None:
-        if self._step + by in self._texts.tables.steps["step"]:
+        if self._step + by in self._texts.shown_steps["step"]:
             self._step += by
             self._ask()
 
@@ -60,7 +60,7 @@ class StepScreen(Screen[None]):
         request = (self._step, self._whole_context, self.size.width - 1)
         if request == self._request:
             return
-        self._request, steps = request, self._texts.tables.steps
+        self._request, steps = request, self._texts.shown_steps
         for step in steps.filter(step=self._step).to_dicts():
             size = whole(step["context_tokens"], step["context_estimated"])
             facts = (size and f"{size} tokens", step_cost(step), step["thread"], step["model"])

@@ -7,6 +7,7 @@ from typing import Any
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import AnalysedTables
+from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.stages.read.session_text import SessionText
 from ctxrot_pipeline.stages.read.texts import session_texts
 from ctxrot_pipeline.traces.model import Session, message_text
@@ -20,14 +21,15 @@ _NOT_HELD = "(The trace doesn't hold this text.)"
 class StepTexts:
     """It keeps the session's text once read, and may be called from any thread."""
 
-    def __init__(self, tables: AnalysedTables, config: RunConfig) -> None:
-        self.tables, self._config = tables, config
-        self._redactor = config.redaction.redactor()
+    def __init__(self, tables: AnalysedTables, stand_ins: StandIns, config: RunConfig) -> None:
+        self._config = config
+        self.follow(tables, stand_ins)
         self._read: tuple[AnalysedTables, SessionText] | None = None
         self._lock = threading.Lock()
 
-    def follow(self, tables: AnalysedTables) -> None:
-        self.tables = tables
+    def follow(self, tables: AnalysedTables, stand_ins: StandIns) -> None:
+        self.tables, self._redactor = stand_ins.undone(tables), stand_ins.redactor()
+        self.shown_steps = tables.steps
 
     def passages(self, number: int, whole_context: bool) -> list[Passage]:
         tables, text = self._source()

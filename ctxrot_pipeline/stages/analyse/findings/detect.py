@@ -132,12 +132,19 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         .agg(likeliest=pl.coalesce(pl.col("call").filter("failed").min(), pl.col("call").min()))
     )
     known = steps.group_by("session_key").agg(
-        is_counted=pl.col("context_tokens").count() > 0, is_priced=pl.col("cost_usd").count() > 0
+        is_counted=pl.col("context_tokens").count() > 0,
+        is_priced=pl.col("cost_usd").count() > 0,
+        has_unpriced=(pl.col("cost_source") == "unpriced").any(),
     )
     own_cost = pl.col("cost_usd").fill_null(0) * ~pl.col("copied")
     spent = own_cost.cum_sum().over(THREAD_KEY)
     tool = pl.col("tool_name").fill_null("the model")
     before, after = (pl.col("remedy").str.split_exact("{tool}", 1).struct[part] for part in (0, 1))
+
+    usd = pl.col("wasted_usd").fill_null(0)
+    is_of_unpriced_calls = (
+        pl.col("has_unpriced") & (usd == 0) & (pl.col("wasted_tokens").fill_null(0) >= 1)
+    )
 
     def tokens(column: str) -> pl.Expr:
         # Rounded down, so that a sum never passes the bill; the margin absorbs float error.
@@ -163,7 +170,7 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             *("session_key", "kind", "thread", "first_step", "last_step"),
             pl.col("occurrences").fill_null(1),
             tokens("wasted_tokens").alias("wasted_tokens"),
-            pl.when("is_priced").then(pl.col("wasted_usd").fill_null(0)).alias("wasted_usd"),
+            pl.when("is_priced", ~is_of_unpriced_calls).then(usd).alias("wasted_usd"),
             tokens("noise_tokens").alias("noise_tokens"),
             *("tool_name", "path", "signature"),
             pl.col("evidence")

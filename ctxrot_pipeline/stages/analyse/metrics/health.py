@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import Tables, collected, joined, known_sum, ratio
+from ctxrot_pipeline.core.tables import Tables, collected, joined, known_sum, ratio, summed_waste
 from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK
 from ctxrot_pipeline.stages.analyse.findings.weight import IMAGE, LARGE_OUTPUT, TANGENT
 from ctxrot_pipeline.stages.analyse.metrics import formulas
@@ -32,7 +32,9 @@ def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
 
     def waste(column: str, billed: str) -> pl.Expr:
         is_known = pl.col(billed).is_not_null() & (is_assessed | (pl.col(column) > 0))
-        return pl.when(is_known).then(pl.col(column).fill_null(0)).alias(column)
+        # A session without findings has wasted nothing.
+        amount = pl.when(pl.col("findings").is_null()).then(0).otherwise(column)
+        return pl.when(is_known).then(amount).alias(column)
 
     figures = sessions.with_columns(
         *(
@@ -114,10 +116,17 @@ def _of_everything(tables: Tables) -> pl.LazyFrame:
 
 def _of_findings(findings: pl.LazyFrame) -> pl.LazyFrame:
     is_tangent = (pl.col("kind") == TANGENT.name) & (pl.col("thread") == MAIN_THREAD)
-    return findings.group_by("session_key").agg(
-        pl.col("wasted_tokens", "wasted_usd").sum(),
-        certain_tokens=pl.col("wasted_tokens").filter("certain").sum(),
-        certain_usd=pl.col("wasted_usd").filter("certain").sum(),
-        findings=pl.len().cast(pl.Int64),
-        tangent_tokens=pl.col("noise_tokens").filter(is_tangent).sum(),
+    certain = {
+        f"certain_{unit}": pl.when("certain").then(f"wasted_{unit}").otherwise(0)
+        for unit in ("tokens", "usd")
+    }
+    return (
+        findings.with_columns(**certain)
+        .group_by("session_key")
+        .agg(
+            **summed_waste(),
+            **summed_waste("certain"),
+            findings=pl.len().cast(pl.Int64),
+            tangent_tokens=pl.col("noise_tokens").filter(is_tangent).sum(),
+        )
     )

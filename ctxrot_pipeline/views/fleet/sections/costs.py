@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.tables import STEP_KEY, unified
+from ctxrot_pipeline.core.tables import STEP_KEY, summed_waste, unified
 from ctxrot_pipeline.stages.fleet.summary import Day
 from ctxrot_pipeline.views.fleet import charts
 from ctxrot_pipeline.views.fleet.model import Chart, Column, Run, Section, Table, list_anchor
@@ -73,16 +73,17 @@ def by_day(run: Run) -> Section | None:
             whole(day.calls),
             whole(day.context_tokens),
             dollars(day.cost_usd, day.unpriced_calls),
-            dollars(waste.get(day.day, (None, None))[0] or (day.cost_usd and 0.0)),
+            dollars(waste[day.day][0] if day.day in waste else day.cost_usd and 0.0),
             whole(flagged.get(day.day, 0)),
         ]
         for day in reversed(days[-_DAYS_LISTED:])
     ]
     undated = run.summary.totals.calls - sum(day.calls for day in days)
-    notes = [f"{counted(len(days) - len(rows), 'earlier day')} in summary.json."] * (
-        len(days) > len(rows)
-    )
-    notes += [f"No date is known for {counted(undated, 'call')}."] * bool(undated)
+    notes = []
+    if earlier := len(days) - len(rows):
+        notes.append(f"{counted(earlier, 'earlier day')} in summary.json.")
+    if undated:
+        notes.append(f"No date is known for {counted(undated, 'call')}.")
     columns = [
         Column("Day", "word"),
         *map(Column, ("Calls", "Context tokens", "Cost", "Waste", "Flagged")),
@@ -97,15 +98,15 @@ def by_day(run: Run) -> Section | None:
     return Section("By day", introduction, table, shown, folded=not shown)
 
 
-def _waste_by_day(run: Run) -> dict[date, tuple[float, int]]:
+def _waste_by_day(run: Run) -> dict[date, tuple[float | None, int | None]]:
     findings = run.tables.findings.lazy().rename({"first_step": "step"})
     dated = run.tables.gathered(
         lambda scan: findings.join(scan("steps"), on=STEP_KEY).select(
             "day", "wasted_usd", "wasted_tokens"
         )
     )
-    sums = dated.group_by("day").agg(pl.col("wasted_usd", "wasted_tokens").sum())
-    return {day: (usd, tokens) for day, usd, tokens in sums.iter_rows()}
+    sums = dated.group_by("day").agg(**summed_waste())
+    return {day: (usd, tokens) for day, tokens, usd in sums.iter_rows()}
 
 
 def _flagged_by_day(run: Run) -> dict[date, int]:
@@ -115,14 +116,17 @@ def _flagged_by_day(run: Run) -> dict[date, int]:
     return dict(firsts.group_by("day").len().iter_rows())
 
 
-def _trend(days: list[Day], waste: dict[date, tuple[float, int]], in_dollars: bool) -> Chart:
+def _trend(
+    days: list[Day], waste: dict[date, tuple[float | None, int | None]], in_dollars: bool
+) -> Chart:
     totals = {day.day: (day.cost_usd if in_dollars else day.context_tokens) or 0 for day in days}
+    wasted = {day: usd if in_dollars else tokens for day, (usd, tokens) in waste.items()}
     span = min((days[-1].day - days[0].day).days + 1, _DAYS_DRAWN)
     shown = [days[-1].day - timedelta(back) for back in reversed(range(span))]
     svg = charts.by_day(
         shown[0],
         [totals.get(day, 0) for day in shown],
-        [waste.get(day, (0, 0))[not in_dollars] for day in shown],
+        [wasted.get(day) or 0 for day in shown],
         in_dollars,
     )
     subject = "cost" if in_dollars else "context"

@@ -110,7 +110,7 @@ def status_line(deep: DeepRun, rows: list[Row]) -> str:
     usd = None if deep.spent_usd is None else deep.spent_usd + deep.doubtful_usd
     is_bound = any(row["cost_is_bound"] for row in rows if row["status"] != "saved")
     spent = cost(usd, deep.tokens, is_bound)
-    why = ", since some have no reported usage" * is_bound
+    why = ", since some have no reported usage" if is_bound else ""
     return f"{counts}; {counted(deep.requests, 'request')} cost {spent}{why}."
 
 

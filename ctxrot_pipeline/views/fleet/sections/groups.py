@@ -5,12 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import collected, known_sum, unified
+from ctxrot_pipeline.core.tables import collected, summed_waste, unified
 from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals
 from ctxrot_pipeline.stages.fleet.filters import tag_values
 from ctxrot_pipeline.stages.fleet.folder_tags import folder_keys
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table, list_anchor
-from ctxrot_pipeline.views.numbers import addends, dollars, percent, whole
+from ctxrot_pipeline.views.numbers import addends, cost_marks, dollars, percent, whole
 
 _LISTED = 12
 _COLUMNS = [
@@ -149,7 +149,7 @@ def _groups(name: pl.Expr, sessions: pl.DataFrame, usage: pl.DataFrame) -> pl.Da
         sessions.lazy().with_columns(name=name).unique(("name", "session_key"), maintain_order=True)
     )
     of_sessions = named.group_by("name").agg(
-        *(known_sum(pl.col(each)).alias(each) for each in ("wasted_usd", "wasted_tokens")),
+        *(total.alias(name) for name, total in summed_waste().items()),
         sessions=pl.len(),
         scored=pl.col("max_repetition").filter("in_rot_figures").count(),
         flagged=pl.col("flagged").sum(),
@@ -166,8 +166,7 @@ def _groups(name: pl.Expr, sessions: pl.DataFrame, usage: pl.DataFrame) -> pl.Da
 
 def _row(group: dict[str, Any], cost: str | None, waste: str | None) -> list[str | None]:
     estimated, tokens = group["estimated_calls"] > 0, whole(group["wasted_tokens"])
-    marks = "≥ " * (group["unpriced_calls"] + group["floor_calls"] > 0)
-    marks += "~" * bool(group["cost_estimated"])
+    marks = cost_marks(group["unpriced_calls"] + group["floor_calls"], group["cost_estimated"])
     return [
         group["name"],
         marks + cost if cost else dollars(None, group["unpriced_calls"]),

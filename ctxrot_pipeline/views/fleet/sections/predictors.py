@@ -22,7 +22,7 @@ def by_predictor(run: Run) -> Section | None:
         return None
     rows = [
         [
-            row["predictor"] + " (judge)" * row["is_judge"],
+            f"{row['predictor']} (judge)" if row["is_judge"] else row["predictor"],
             whole(row["calls"]),
             dollars(row["cost_usd"]),
             *(whole(row[name]) for name in ("mean_context", "growth", "findings")),

@@ -50,7 +50,7 @@ class PageMaker:
         tables = sessions_in_full(self.folder, keys, (*TABLES_SHOWN, "sessions", "file_accesses"))
         readable = sessions.filter(pl.col("no_text").is_null())["session_key"].to_list()
         texts = session_texts(self.stand_ins.undone(tables), readable, config) if readable else {}
-        timelines, redactor = Timelines(tables, config), config.redaction.redactor()
+        timelines, redactor = Timelines(tables, config), self.stand_ins.redactor()
         views, made = SessionViews(tables, config, MOST_FINDINGS, self.summary.inputs), []
         diagnosed = self.diagnoses.drop_nulls("severity").to_dicts()
         notes = {row["session_key"]: diagnosis_note(row) for row in diagnosed}

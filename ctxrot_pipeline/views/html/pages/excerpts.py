@@ -114,7 +114,9 @@ def cited_call(text: SessionText, example: Example, redactor: Redactor) -> str |
         " ".join(redactor.start(each, _ARGUMENTS).split())
         for each in (call.name, _arguments(call), call.output or "")
     )
-    return f"{name} {arguments}" + f"\n→ {result}" * bool(result) if arguments else None
+    if not arguments:
+        return None
+    return f"{name} {arguments}\n→ {result}" if result else f"{name} {arguments}"
 
 
 def _arguments(call: ToolCall) -> str:
