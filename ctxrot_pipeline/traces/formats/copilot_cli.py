@@ -201,7 +201,7 @@ def _result(execution: Fields) -> ToolResult:
     has_status = last_line.startswith("<") and " with exit code " in last_line
     failed = (
         execution.raw("success") is False
-        or bool(execution.child("shellExecution").raw("exitCode"))
+        or bool(execution.child("shellExecution").exit_status("exitCode"))
         or (has_status and not last_line.endswith(" code 0>"))
     )
     return ToolResult(execution.name("toolCallId"), text or "", failed)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ctxrot_pipeline.traces.model import MAIN_THREAD, Step, Usage
+from ctxrot_pipeline.traces.model import MAIN_THREAD, Step, ToolCall, Usage
 from ctxrot_pipeline.traces.parsing.branches import Branches
 from ctxrot_pipeline.traces.parsing.chat_content import ToolResult, parse_content
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_fields, warn_of_unknown_record
@@ -107,6 +107,7 @@ class _Tree(Transcript):
             result, call_id = parse_content("tool", message), message.name("toolCallId")
             failed = bool(message.flag("isError"))
             self.add_result(ToolResult(call_id, result.text or "", failed, result.images), message)
+            self._add_nested_calls(message.child("nestedCalls"))
             self._add_side_call(message, entry)
         elif role == "user":
             prompt = parse_content("user", message)
@@ -121,6 +122,21 @@ class _Tree(Transcript):
             self._add_from_extension(message)
         else:
             warn_of_unknown_record(message, role, is_sent=True)
+
+    def _add_nested_calls(self, nested: Fields) -> None:
+        """A tool made these, so their results went to that tool and not into the context."""
+        replies = (step for step in reversed(self.session.steps) if not step.is_side_call)
+        if step := next(replies, None):
+            step.tool_calls += (
+                ToolCall(
+                    call.name("name") or "unknown",
+                    call.name("id"),
+                    call.raw("arguments"),
+                    error=call.raw("status") == "error",
+                    in_text=True,
+                )
+                for call in nested.children("calls")
+            )
 
     def _step(self, call: Fields, entry: Fields) -> Step:
         model, moment = call.name("model") or self._model, entry.time("timestamp")

@@ -91,6 +91,11 @@ class Fields:
             self.reject(key, "a whole number")
         return None
 
+    def exit_status(self, key: str) -> int | None:
+        """Unlike a count, it may be below 0."""
+        status = str(self._object.get(key)).removesuffix(".0")
+        return int(status) if _DIGITS.fullmatch(status.removeprefix("-")) else None
+
     def amount(self, key: str) -> float | None:
         value = self._object.get(key)
         if value is None:

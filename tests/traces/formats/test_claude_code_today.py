@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from ctxrot_pipeline.config import ReportSettings
-from tests.support import cli, measured, write_jsonl
+from tests.support import cli, measured
 from tests.traces.formats.test_claude_code import (
     OPUS,
     boundary,
@@ -18,16 +18,6 @@ from tests.traces.formats.test_claude_code import (
 )
 
 HAIKU = "claude-haiku-4-5"
-
-
-@pytest.fixture
-def read(traces):
-    def read_files(*files):
-        for number, lines in enumerate(files):
-            write_jsonl(traces / f"{number}.jsonl", lines)
-        return measured(traces)
-
-    return read_files
 
 
 def attached(kind, **fields):
@@ -172,6 +162,7 @@ def test_the_calls_that_only_the_totals_count_are_billed_once_across_a_resume(ru
     lines += [totals(lines[0], opus=(4, 119_500, 915), haiku=(1, 400, 12))]
     out = run(*lines, said("Still running."), reply("m4", context=9900))
     assert side_calls(out) == [(OPUS, 51_000, 900), (HAIKU, 400, 12)]
+    assert out.column("parent_step")[2:4] == [1, 2]
     assert (out.totals["context_tokens"], out.session["compactions"]) == (129_800, 1)
     assert out.spend.filter(part="summaries", name="writing them")["tokens"].item() == 51_000
     assert (out.session["peak_context_tokens"], out.problems.height) == (50_000, 0)

@@ -6,7 +6,6 @@ import pytest
 
 from ctxrot_pipeline.traces.formats.codex.javascript import written_calls
 from ctxrot_pipeline.traces.formats.codex.scripts import Scripts
-from tests.support import measured, write_jsonl
 from tests.traces.formats.agent_runs import milliseconds
 from tests.traces.formats.one_run import TURNS, Turn, at, codex, codex_line, codex_usage
 
@@ -51,16 +50,6 @@ def rollout(*scripts):
 
 def command(text):
     return f"text(await tools.exec_command({{cmd: {json.dumps(text)}}}));"
-
-
-@pytest.fixture
-def read(traces):
-    def read_files(*files):
-        for number, lines in enumerate(files):
-            write_jsonl(traces / f"{number}.jsonl", lines)
-        return measured(traces)
-
-    return read_files
 
 
 def outcomes(out):

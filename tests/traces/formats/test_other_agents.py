@@ -2,22 +2,12 @@
 
 import pytest
 
-from tests.support import measured, write_jsonl
+from tests.support import measured
 from tests.traces.formats import agent_runs as runs, databases
 from tests.traces.formats.agent_runs import copilot_event, pi_entry, qwen_record
 from tests.traces.formats.one_run import MODEL, TURNS, Turn, at
 
 pytestmark = pytest.mark.figures_only
-
-
-@pytest.fixture
-def read(traces):
-    def read_files(*files):
-        for number, lines in enumerate(files):
-            write_jsonl(traces / f"{number}.jsonl", lines)
-        return measured(traces)
-
-    return read_files
 
 
 def calls(out):
@@ -197,3 +187,19 @@ def test_opencode_2_compacts_and_fails_a_command_by_its_status(read):
     out = read([export])
     assert calls(out)[3:] == [("side call for a summary 4", 7000), ("main", 4000)]
     assert (held_at(out, 5), out.tool_calls["failed"][0]) == ([3], True)
+
+
+@pytest.mark.parametrize(("status", "failed"), [("0", False), (0.0, False), ("-9", True)])
+def test_an_exit_status_is_read_however_it_is_spelled(read, status, failed):
+    lines = runs.copilot(commands(["done"]))
+    lines[-1]["data"]["shellExecution"] = {"exitCode": status}
+    assert read(lines).tool_calls["error"].to_list() == [failed]
+
+
+def test_the_calls_that_a_pi_tool_makes_are_tool_calls_outside_the_context(read):
+    lines = runs.pi([Turn(1, "code", {"source": "go()"}, "ok")])
+    inner = {"id": "n1", "name": "read", "arguments": {"path": "gone.csv"}, "status": "error"}
+    lines[-1]["message"]["nestedCalls"] = {"calls": [inner]}
+    out = read(lines)
+    assert out.tool_calls.select("tool_name", "failed").rows() == [("code", False), ("read", True)]
+    assert out.messages.filter(role="tool").height == 1

@@ -43,6 +43,7 @@ class _Compaction:
     line: Fields
     model: str
     size: int
+    after_step: int
 
 
 @dataclass
@@ -86,7 +87,9 @@ class OwnTotals:
             main = (s for s in reversed(self._session.steps) if s.thread == MAIN_THREAD)
             if last := next(main, None):
                 size = line.child("compactMetadata").count("preTokens") or last.usage.context_tokens
-                self._period.compactions.append(_Compaction(line, _model(last.model), size or 1))
+                self._period.compactions.append(
+                    _Compaction(line, _model(last.model), size or 1, len(self._session.steps))
+                )
 
     def _is_a_copy(self, line: Fields, moment: datetime | None) -> bool:
         """Whether a line, up to the first reply, shows that the file begins with older history."""
@@ -156,6 +159,8 @@ class OwnTotals:
                 location=source.location,
             )
             self._history.add_side_call(step, writes_summary=summary is not None)
+            if summary:
+                step.parent_step = summary.after_step
 
 
 def _model(name: str | None) -> str:

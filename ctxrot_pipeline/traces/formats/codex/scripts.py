@@ -167,7 +167,7 @@ def _run(event: Fields) -> _Run:
         # The shell and its flag come first.
         arguments = {"cmd": command[-1] if isinstance(command, list) and command else command}
     output = event.text("aggregated_output") or event.text("stderr") or event.text("stdout")
-    code = event.raw("exit_code") if type(event.raw("exit_code")) is int else None
+    code = event.exit_status("exit_code")
     failed = bool(code) or event.raw("status") in ("failed", "declined")
     return _Run(is_patch, arguments, output or "", code, failed)
 

@@ -111,7 +111,9 @@ def _tool_call(part: Fields) -> ToolCall:
         part.name("callID"),
         state.raw("input"),
         (state.text("output") or state.text("error") or "") if has_ended else None,
-        error=(state.raw("status") == "error" or bool(details.raw("exit"))) if has_ended else None,
+        error=(state.raw("status") == "error" or bool(details.exit_status("exit")))
+        if has_ended
+        else None,
         started_thread=details.name("sessionId") if part.raw("tool") == "task" else None,
     )
 

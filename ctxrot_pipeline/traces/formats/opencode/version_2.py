@@ -95,7 +95,7 @@ def _tool_call(part: Fields) -> ToolCall:
     if state.raw("status") in ("completed", "error"):
         call.output = state.child("error").text("message") or parse_content("tool", state).text
         call.output = call.output or ""
-        call.error = state.raw("status") == "error" or bool(details.raw("exit"))
+        call.error = state.raw("status") == "error" or bool(details.exit_status("exit"))
     if call.name in ("subagent", "task"):
         call.started_thread = details.name("sessionID", "sessionId")
     return call
