@@ -21,6 +21,7 @@ _TOOL_ARGUMENTS = frozenset({"arguments", "args", "input"})
 _CALL_IDS = frozenset({"call_id", "callID", "callId", "toolCallId", "tool_call_id", "tool_use_id"})
 _TOOL_OUTPUTS = frozenset({"output", "result", "content"})
 _TEXT_KEYS = frozenset({"content", "text", "parts"})
+_MAY_HOLD_SOMETHING = frozenset({dict, list, int})
 _DEEPEST, _MOST_ELEMENTS = 5, 20
 
 
@@ -32,11 +33,10 @@ def warn_of_unknown_record(record: Fields, kind: Any, *, is_sent: bool = False) 
 
 
 def warn_of_unknown_fields(record: Fields, known: AbstractSet[str]) -> None:
-    """`known` needs to name only the fields that hold usage, tool calls or messages."""
-    for key, value in record.items():
-        if key in known or not value or type(value) in (str, bool):
-            continue
-        if held := _what_is_in({key: value}, is_sent=False):
+    """`known` must name the fields that are read. Naming other common ones saves time."""
+    for key in sorted(record.value.keys() - known) if type(record.value) is dict else ():
+        value = record.value[key]
+        if type(value) in _MAY_HOLD_SOMETHING and (held := _what_is_in({key: value}, False)):
             _warn(record.holding(value, key), f"The unknown field {describe(key)}", held)
 
 

@@ -196,6 +196,15 @@ def test_a_sub_agent_that_the_totals_include_is_billed_once(read, has_its_file):
         assert out.steps["context_tokens"].max() < 40_000
 
 
+def test_a_sub_agent_that_outlasts_the_main_thread_is_in_the_totals_until_a_resume(read):
+    parent, inner = delegating()
+    inner += side([reply("late", context=25_000)])
+    parent += [totals(parent[0], opus=(7, 186_000, 35)), said("Again.")]
+    inner += side([reply("resumed", context=26_000)])
+    out = read(parent, inner)
+    assert (side_calls(out), out.steps["context_tokens"].sum()) == ([], 212_000)
+
+
 def test_an_export_bills_a_sub_agent_in_the_totals_once(read, traces, tmp_path):
     parent, inner = delegating()
     read([*parent, totals(parent[0], opus=(6, 161_000, 30), haiku=(1, 400, 12))], inner)

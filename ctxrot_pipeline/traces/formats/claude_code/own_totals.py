@@ -9,7 +9,7 @@ calls off them once it has joined the files.
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from ctxrot_pipeline.core.model_names import plain_model
 from ctxrot_pipeline.core.problems import Code, Severity
@@ -35,6 +35,7 @@ _USAGE = Dialect(
 )
 # The call that writes a summary also reads the request for one, which `preTokens` leaves out.
 _ROOM_FOR_THE_REQUEST = 1.2
+_NO_END = datetime(2999, 1, 1, tzinfo=UTC)
 _LEAST_CALL_SIZE, _MOST_SIDE_CALLS = 20_000, 2000
 
 
@@ -61,7 +62,10 @@ class OwnTotals:
         self._period = _Period(0)
         self._started_at: datetime | None = None
         self._totals: dict[str, Usage] = {}
-        self._now: datetime | None = None
+        self._first_line: Fields | None = None
+        self._last_line: Fields | None = None
+        # Totals have no time. They cover all that ran before the next line that has one.
+        self._open_ended: list[Step] | None = None
         self._requests: set[str | None] = set()
         self._has_begun = False
         # Whether the next totals include calls of a session that this one goes on from.
@@ -78,11 +82,15 @@ class OwnTotals:
             self._follow_conversation(line)
 
     def _follow_conversation(self, line: Fields) -> None:
-        moment = line.quietly(line.value).time("timestamp")
+        if self._open_ended is not None and (moment := _time_of(line)):
+            self._period.since = moment
+            for step in self._open_ended:
+                step.includes_sub_agents_until = moment
+            self._open_ended = None
         if not self._has_begun and line.raw("type") != "queue-operation":
-            self._is_inherited |= self._is_a_copy(line, moment)
+            self._is_inherited |= self._is_a_copy(line)
             self._has_begun = line.raw("type") == "assistant"
-        self._now = max(filter(None, (self._now, moment)), default=None)
+        self._first_line, self._last_line = self._first_line or line, line
         if line.raw("subtype") == "compact_boundary" and not line.raw("isSidechain"):
             main = (s for s in reversed(self._session.steps) if s.thread == MAIN_THREAD)
             if last := next(main, None):
@@ -91,14 +99,14 @@ class OwnTotals:
                     _Compaction(line, _model(last.model), size or 1, len(self._session.steps))
                 )
 
-    def _is_a_copy(self, line: Fields, moment: datetime | None) -> bool:
+    def _is_a_copy(self, line: Fields) -> bool:
         """Whether a line, up to the first reply, shows that the file begins with older history."""
         if line.raw("forkedFrom") or line.raw("subtype") == "compact_boundary":
             return True
         if line.raw("type") != "assistant":
             return False
         # A fork copies the replies with their times, but not the requests that they name.
-        is_older = bool(moment and self._now and moment < self._now)
+        is_older = _is_before(_time_of(line), _time_of(self._first_line))
         return is_older or line.name("requestRef") not in (None, *self._requests)
 
     def inherit(self) -> None:
@@ -107,7 +115,8 @@ class OwnTotals:
     def _settle(self, line: Fields) -> None:
         by_model, started_at = line.child("modelUsage"), line.time("startTime")
         totals = {name: _USAGE.read(by_model.child(name)) for name, _ in by_model.items()}
-        period, self._period = self._period, _Period(len(self._session.steps), self._now)
+        period, self._period = self._period, _Period(0, self._period.since)
+        self._open_ended = self._open_ended or []
         if started_at != self._started_at:
             period.since, self._totals = started_at, {}
         if self._is_inherited:
@@ -150,17 +159,22 @@ class OwnTotals:
             source = summary.line if summary else line
             step = Step(
                 model=model,
-                timestamp=source.time("timestamp") or self._now,
+                timestamp=source.time("timestamp") or _time_of(self._last_line),
                 usage=usage,
                 usage_is_shared=True,
                 provider_call_id=f"cost-state {line.raw('totalCostUSD')} {model} {number}",
                 includes_sub_agents_since=period.since or self._session.started_at,
-                includes_sub_agents_until=self._now,
+                includes_sub_agents_until=_NO_END,
                 location=source.location,
             )
             self._history.add_side_call(step, writes_summary=summary is not None)
+            self._open_ended = [*(self._open_ended or ()), step]
             if summary:
                 step.parent_step = summary.after_step
+
+
+def _time_of(line: Fields | None) -> datetime | None:
+    return line.quietly(line.value).time("timestamp") if line else None
 
 
 def _model(name: str | None) -> str:

@@ -58,7 +58,11 @@ _READ_LINES = (
     "cost-state",
     *_REPEATING_LINES,
 )
-_READ_FIELDS = {"message", "toolUseResult", "mcpMeta", "wireToolInputs", "content", "usage"}
+_KNOWN_FIELDS = {
+    *("message", "toolUseResult", "mcpMeta", "wireToolInputs", "content", "usage", "type", "uuid"),
+    *("parentUuid", "sessionId", "timestamp", "cwd", "version", "gitBranch", "userType", "slug"),
+    *("isSidechain", "entrypoint", "requestId", "id", "role", "model", "stop_reason"),
+}
 _SPEAKERS = ("user", "assistant")
 _COUNTS_OF = attrgetter(*Usage.__slots__)
 _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
@@ -210,9 +214,9 @@ class _Transcript:
 
     def _add_speaker(self, line: Fields, kind: str) -> None:
         session, parent = self._session, line.raw("parentUuid")
-        warn_of_unknown_fields(line, _READ_FIELDS)
+        warn_of_unknown_fields(line, _KNOWN_FIELDS)
         if kind == "assistant":
-            warn_of_unknown_fields(line.holding(line.raw("message"), "message"), _READ_FIELDS)
+            warn_of_unknown_fields(line.holding(line.raw("message"), "message"), _KNOWN_FIELDS)
             self._branches[line.text("gitBranch")] += 1
         moment = line.time("timestamp")
         if moment and (session.started_at is None or moment < session.started_at):
