@@ -22,7 +22,6 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every fleet's size")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--python", default="python3.12", help="for the peers")
-    parser.add_argument("--release", default="01d89a2", help="the commit of the last release")
     parser.add_argument("--work", type=Path, help="keeps fleets and peers for the next time")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
@@ -32,7 +31,7 @@ def main() -> None:
     with ExitStack() as stack:
         work = options.work or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ["CTXROT_CACHE"] = str(work / "cache")
-        bench = Bench(work, options.traces, options.scale, options.python, options.release, stack)
+        bench = Bench(work, options.traces, options.scale, options.python, stack)
         # As pip does when it installs the package.
         compileall.compile_dir(ROOT / "ctxrot_pipeline", quiet=1)
         print("| Work | Program | Median | Range | Ratio | Peak memory | Main process |")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +40,6 @@ class Bench:
     traces: Path | None
     scale: float
     python: str
-    release: str
     # Closes what must run until the last row is done.
     stack: ExitStack
 
@@ -141,12 +140,8 @@ def _short(bench: Bench) -> Row:
     count = round(100_000 * bench.scale)
     build = partial(fleets.short_sessions, count=count)
     ours = bench.run(bench.built("short", partial(build, as_files=False)))
-    release = bench.peer("release", f"git+{ROOT.as_uri()}@{bench.release}", sys.executable)
     return f"{count:,} sessions of 3 steps", {
         "`run`": ours,
-        "The last release": replace(
-            ours, command=[release / "ctxrot-pipeline", *ours.command[len(_OURS) :]]
-        ),
         "`run`, with a file each": bench.run(
             bench.built("short-files", partial(build, as_files=True))
         ),

@@ -27,8 +27,8 @@ jobs:
         with:
           role-to-assume: ${{ vars.CTXROT_ROLE }}
           aws-region: us-east-1
-      # What the digest compares with. Pull requests can read a cache, so .ctxrot, which holds the
-      # raw traces, stays out of it.
+      # What the digest compares with. Pull requests can read a cache, so it gets only
+      # figures.
       - uses: actions/cache/restore@v4
         with:
           path: last-run

@@ -25,7 +25,7 @@ from ctxrot_pipeline.pipeline import pipeline
 from ctxrot_pipeline.runtime.cache.folders import InputCache
 from ctxrot_pipeline.runtime.executors import LocalExecutor
 from ctxrot_pipeline.runtime.workspace import Workspace
-from ctxrot_pipeline.stages.analyse.metrics.sessions import in_time_order
+from ctxrot_pipeline.stages.analyse.metrics.sessions import time_order
 from ctxrot_pipeline.stages.analyse.order import ledger_of
 from ctxrot_pipeline.stages.read.batch import measure
 from ctxrot_pipeline.stages.read.parts import PartReader
@@ -198,7 +198,7 @@ def measured(source):
     for position, session in enumerate(sessions_in(source, reader)):
         rows.add(session, key=f"{position:06x}")
     ledger = ledger_of(measure(rows.tables(prepare_counter("chars", 0)), config), config)
-    sessions = in_time_order(ledger.sessions.drop("records"))
+    sessions = ledger.sessions.drop("records")[time_order(ledger.sessions)]
     return replace(ledger, sessions=sessions, problems=problems_frame(reader.problems))
 
 

@@ -9,7 +9,7 @@ class UsageError(Exception):
 
 
 class NothingToReportError(UsageError):
-    """The input holds no session, so there is no work worth resuming either."""
+    """The input holds no session that can be read."""
 
 
 class EmptyInputError(NothingToReportError):

@@ -19,7 +19,7 @@ from dspy.utils.callback import BaseCallback
 
 from ctxrot_pipeline.config import DEFAULT_STORE, RecorderLimits
 from ctxrot_pipeline.recorder import calls
-from ctxrot_pipeline.recorder.calls import Call, Kind, LiveSession, Thread
+from ctxrot_pipeline.recorder.calls import Call, CallKind, LiveSession, Thread
 from ctxrot_pipeline.recorder.lm_results import ResultReader, finished_call, snapshot
 from ctxrot_pipeline.recorder.purposes import Evaluation, is_in_an_optimiser, purpose_of, step_of
 from ctxrot_pipeline.recorder.statements import (
@@ -281,7 +281,9 @@ class CtxRotCallback(BaseCallback):  # type: ignore[misc]
         # A forked worker inherits open calls, but can't share their numbering.
         return parent if parent and parent.session.process == os.getpid() else None
 
-    def _begin(self, call_id: str, kind: Kind, instance: Any, parent: Call | None) -> Call | None:
+    def _begin(
+        self, call_id: str, kind: CallKind, instance: Any, parent: Call | None
+    ) -> Call | None:
         # A callback that is both registered and configured hears of each call twice.
         if call_id in self._open:
             return None

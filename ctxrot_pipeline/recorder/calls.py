@@ -18,7 +18,7 @@ from ctxrot_pipeline.recorder.purposes import Attempt
 from ctxrot_pipeline.recorder.statements import SessionRows
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
-Kind = Literal["module", "lm", "tool", "other"]
+CallKind = Literal["module", "lm", "tool", "other"]
 
 try:
     from dspy.utils.callback_context import ACTIVE_CALL_ID
@@ -58,7 +58,7 @@ class Thread:
 @dataclass(slots=True)
 class Call:
     call_id: str
-    kind: Kind
+    kind: CallKind
     instance: Any
     session: LiveSession
     thread: Thread
@@ -83,7 +83,7 @@ class Call:
     started_at: float = field(default_factory=time.time)
     os_thread: int = field(default_factory=threading.get_ident)
 
-    def child(self, call_id: str, kind: Kind, instance: Any) -> "Call":
+    def child(self, call_id: str, kind: CallKind, instance: Any) -> "Call":
         call = Call(call_id, kind, instance, self.session, self.thread, self)
         call.acts_for, call.code_of, call.in_tool = self.acts_for, self.code_of, self.in_tool
         call.in_tool |= kind == "tool"

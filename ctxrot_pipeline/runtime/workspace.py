@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ctxrot_pipeline.config import OWN_FOLDER
-from ctxrot_pipeline.core.errors import NothingToReportError, UsageError
+from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.files import DRAFTS, remove, write_atomically
 from ctxrot_pipeline.core.unpacking import path_text
 
@@ -20,6 +20,7 @@ CHARTS_FOLDER = "charts"
 SESSIONS_FOLDER = "sessions"
 DIAGNOSES_FOLDER = "diagnoses"
 HISTORY_FOLDER = "history"
+_WORTH_KEEPING = (SUMMARY_FILE, f"{OWN_FOLDER}/kept")
 _RUN_ID = "%Y%m%dT%H%M%S-%f"
 
 
@@ -61,8 +62,9 @@ def open_workspace(output: Path) -> Iterator[Workspace]:
             workspace.tables.mkdir(parents=True)
             try:
                 yield workspace
-            except NothingToReportError:
-                if is_new:
+            except UsageError:
+                # A run that was refused leaves no empty folder behind.
+                if is_new and not any((output / name).exists() for name in _WORTH_KEEPING):
                     remove(workspace.own)
                     with suppress(OSError):
                         output.rmdir()

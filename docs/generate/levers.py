@@ -24,7 +24,8 @@ def _section(name: str, agent: Agent) -> str:
         f"a compaction leaves {sizes.left_tokens:,.0f} beside the standing context, and "
         f"{sizes.reread_calls:g} calls then read {sizes.reread_tokens:,.0f} again."
     )
-    return f"## {name}\n\n{table(header, map(_row, agent.levers))}{(defaults if agent.commands else '')}"
+    section = f"## {name}\n\n{table(header, map(_row, agent.levers))}"
+    return section + defaults if agent.commands else section
 
 
 def _row(lever: Lever) -> tuple[str, ...]:

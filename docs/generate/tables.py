@@ -5,7 +5,8 @@ from docs.generate import table
 
 INTRODUCTION = """# Tables
 
-Each is a file `tables/NAME.parquet` in the [output](../output.md). Null means unknown, and times
+Each is a file `tables/NAME.parquet` in the [output](../report.md#the-output-folder).
+Null means unknown, and times
 are in UTC."""
 
 

@@ -62,7 +62,7 @@ def test_the_documented_example_loads(tmp_path):
         r"```toml\n(.*?)```", (ROOT / "docs" / "settings.md").read_text(), re.DOTALL
     )
     (path := tmp_path / "c.toml").write_text(example[1])
-    config = resolve({}, path, whole_run=True)
+    config = resolve({}, path, unused=())
     assert (config.inputs[0], config.schedule.cron) == (tmp_path / "traces", "0 6 * * *")
 
 

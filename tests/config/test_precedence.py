@@ -63,6 +63,6 @@ def test_an_amount_is_a_finite_number(amount, traces, tmp_path):
 def test_a_deployment_that_the_first_release_stored_still_runs_as_it_did(tmp_path):
     stored = json.loads((FIXTURES / "deployment-parameters-1.json").read_text())
     (path := tmp_path / "c.toml").write_text("workers = 7\nthresholds = {loop_repeats = 9}")
-    config = resolve(stated(stored["config"]), path, whole_run=True)
+    config = resolve(stated(stored["config"]), path, unused=())
     assert (config.workers, config.thresholds.loop_repeats) == (3, 9)
     assert (config.filters.since.year, config.replay.policies[0].label) == (2026, "mask")

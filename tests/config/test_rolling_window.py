@@ -31,12 +31,12 @@ def test_flags_files_and_python_count_back_from_now(traces, tmp_path):
 
 def test_a_run_settles_its_window_once_and_a_schedule_never(traces, tmp_path):
     (file := tmp_path / "c.toml").write_text("filters.since = 2001-01-01")
-    config = checked(resolve({"inputs": traces, "filters.since": "7d"}, file, whole_run=True))
+    config = checked(resolve({"inputs": traces, "filters.since": "7d"}, file, unused=()))
     assert config.filters.since.year > 2001
     assert checked(config).filters == config.filters
 
     stored = json.loads(json.dumps(stored_parameters(config)))["config"]
-    filters = resolve(stated(stored), file, whole_run=True).filters
+    filters = resolve(stated(stored), file, unused=()).filters
     assert (filters.since, filters.window) == (None, timedelta(7))
 
 

@@ -20,7 +20,7 @@ CALL_TIME = pl.coalesce("timestamp", "started_at")
 
 
 @dataclass(frozen=True)
-class Cut:
+class WindowCut:
     # The keys of the sessions that were active in the window.
     active: pl.Series
     # The groups whose figures hold for the window as they are.
@@ -54,7 +54,7 @@ def with_window(steps: pl.DataFrame, sessions: pl.DataFrame, window: Window | No
     )
 
 
-def cut_by(window: Window, ledger: Cached, records: pl.DataFrame) -> Cut:
+def cut_by(window: Window, ledger: Cached, records: pl.DataFrame) -> WindowCut:
     sessions = ledger.scan("sessions").select("session_key", "started_at", UNIT)
     is_within = _is_within(CALL_TIME, window)
     calls = (
@@ -81,7 +81,7 @@ def cut_by(window: Window, ledger: Cached, records: pl.DataFrame) -> Cut:
         .collect()
     )
     again = records.join(cut, on="group", maintain_order="left")
-    return Cut(
+    return WindowCut(
         activity.filter("is_active")["session_key"],
         set(activity[UNIT]) - set(cut["group"]),
         again.with_columns(group="cut_group").drop("cut_group"),

@@ -22,14 +22,14 @@ _SESSIONS_LISTED = 200
 
 
 @dataclass
-class Piece:
+class BillItem:
     # Its part, and then its name and its file or command, as far as it has them.
     path: tuple[str, ...]
     tokens: int
     # Dollars in the last decimal place that is shown or, where nothing has a price, tokens.
     exact: float
     units: int = 0
-    children: list["Piece"] = field(default_factory=list)
+    children: list["BillItem"] = field(default_factory=list)
     # Those that paid most for it, each with what it paid.
     sessions: list[tuple[str, float]] = field(default_factory=list)
     session_count: int = 0
@@ -43,7 +43,7 @@ class Piece:
     def labels(self) -> list[str]:
         return [PART_TITLES[self.path[0]], *self.path[1:]]
 
-    def below(self) -> Iterator["Piece"]:
+    def below(self) -> Iterator["BillItem"]:
         for child in self.children:
             yield child
             yield from child.below()
@@ -51,7 +51,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Bill:
-    whole: Piece
+    whole: BillItem
     # Decimal places of its dollars. None where it is in tokens.
     places: int | None
 
@@ -61,7 +61,7 @@ class Bill:
         cost = totals.cost_usd or 0
         places = digits(cost) if cost else None
         exact, units = (cost * 10**places, units_of(cost)) if places else (tokens, tokens)
-        whole = Piece((), tokens, exact, units)
+        whole = BillItem((), tokens, exact, units)
         amount = pl.col("usd" if places else "tokens").fill_null(0).cast(pl.Float64)
 
         def paid(depth: int, scan: Scan) -> pl.LazyFrame:
@@ -75,7 +75,7 @@ class Bill:
     def amount(self, units: int, is_some: bool = True) -> str:
         return in_units(units, self.places, is_some) if self.places else f"{units:,}"
 
-    def share(self, piece: Piece) -> float:
+    def share(self, piece: BillItem) -> float:
         return piece.exact / (self.whole.exact or 1)
 
 
@@ -120,7 +120,7 @@ def _by_session(rows: pl.LazyFrame, piece: tuple[str, ...]) -> pl.LazyFrame:
     )
 
 
-def _divide(parent: Piece, levels: list[pl.DataFrame], scale: int) -> None:
+def _divide(parent: BillItem, levels: list[pl.DataFrame], scale: int) -> None:
     """`levels` has the parent's rows of the table that each further level comes from."""
     level = _LEVELS[len(parent.path)]
     shares = collected(
@@ -142,13 +142,13 @@ def _divide(parent: Piece, levels: list[pl.DataFrame], scale: int) -> None:
     for name, tokens, total, keys, amounts, count in shares.head(_CHILDREN).iter_rows():
         paid = list(zip(keys, amounts, strict=True))
         parent.children.append(
-            Piece((*parent.path, name), tokens, total * scale, 0, [], paid, count)
+            BillItem((*parent.path, name), tokens, total * scale, 0, [], paid, count)
         )
     named = list(parent.children)
     rest = parent.exact - sum(child.exact for child in named)
     tokens = max(parent.tokens - sum(child.tokens for child in named), 0)
     if named and parent.path and rest > parent.exact * 1e-4:
-        parent.children.append(Piece((*parent.path, OTHERS), tokens, rest))
+        parent.children.append(BillItem((*parent.path, OTHERS), tokens, rest))
     shown = apportioned([child.exact for child in parent.children], parent.units)
     for child, units in zip(parent.children, shown, strict=True):
         child.units = units

@@ -1,4 +1,4 @@
-"""ContextSpectre's formulas over a session's figures. docs/health.md gives each in words."""
+"""ContextSpectre's formulas over a session's figures. docs/metrics.md gives each in words."""
 
 import polars as pl
 

@@ -102,10 +102,6 @@ def context_sources(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame
     return collected(held.group_by(key).agg(tokens=carried.sum().round().cast(pl.Int64)).sort(key))
 
 
-def in_time_order(sessions: pl.DataFrame) -> pl.DataFrame:
-    return sessions[time_order(sessions)]
-
-
 def time_order(sessions: pl.DataFrame) -> pl.Series:
     """Their rows, the earliest first."""
     rows = pl.arg_sort_by("started_at", "session_id", "session_key", nulls_last=True)

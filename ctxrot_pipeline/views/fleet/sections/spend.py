@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ctxrot_pipeline.views.fleet.bill import OTHERS, Bill, Piece
+from ctxrot_pipeline.views.fleet.bill import OTHERS, Bill, BillItem
 from ctxrot_pipeline.views.fleet.model import Bar, Column, Run, Section, Table, list_anchor
 from ctxrot_pipeline.views.numbers import percent, whole
 
@@ -20,7 +20,7 @@ def picture(bill: Bill) -> list[Bar]:
     return list(_bars(bill, bill.whole, 0))
 
 
-def _bars(bill: Bill, parent: Piece, start: float) -> Iterator[Bar]:
+def _bars(bill: Bill, parent: BillItem, start: float) -> Iterator[Bar]:
     depth = len(parent.path)
     most, least = _DRAWN[depth]
     drawn = [each for each in parent.children if each.sessions and bill.share(each) > least][:most]
@@ -60,7 +60,11 @@ def by_file_and_command(run: Run) -> Section | None:
 
 
 def _table(
-    bill: Bill, pieces: list[Piece], depth: int, names: list[Column], total: list[str | None] | None
+    bill: Bill,
+    pieces: list[BillItem],
+    depth: int,
+    names: list[Column],
+    total: list[str | None] | None,
 ) -> Table:
     return Table(
         [*names, *_FIGURES],
@@ -71,10 +75,10 @@ def _table(
     )
 
 
-def _figures(bill: Bill, piece: Piece) -> list[str | None]:
+def _figures(bill: Bill, piece: BillItem) -> list[str | None]:
     cost = bill.amount(piece.units, piece.exact > 0) if bill.places else None
     return [cost, percent(bill.share(piece)), whole(piece.tokens)]
 
 
-def _anchor(piece: Piece) -> str | None:
+def _anchor(piece: BillItem) -> str | None:
     return list_anchor(piece=piece.id) if piece.sessions else None
