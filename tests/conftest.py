@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ctxrot_pipeline.runtime.workers import collect_seldom
+from tests import one_thread  # noqa: F401 - it must come before Polars
 from tests.servers import chat_server, s3_server
 from tests.support import fleet_figures, run_fleet, write_jsonl
 
