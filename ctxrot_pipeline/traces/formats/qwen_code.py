@@ -40,7 +40,7 @@ _SUMMARY_PROMPT = re.compile("compress", re.IGNORECASE)
 def _recognises(value: Any) -> bool:
     has_parts = isinstance(first_of(first_of(value, "message"), "parts"), list)
     is_record = has_parts or first_of(value, "systemPayload") is not None
-    return is_record and {"uuid", "sessionId", "type"} <= value.keys()
+    return is_record and {"uuid", "parentUuid", "sessionId", "type"} <= value.keys()
 
 
 def _ids(record: Fields) -> tuple[str | None, str | None]:
