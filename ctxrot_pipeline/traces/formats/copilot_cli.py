@@ -59,6 +59,8 @@ class _Events(Transcript):
         self._billed: dict[str | None, Step] = {}
         self._latest: dict[str, Step] = {}
         self._threads: dict[str | None, str] = {}
+        # Work goes on while a summary is written, and what comes after this point is kept.
+        self._summarised: dict[str, int] = {}
         # The steps since the CLI last shut down, and what it had counted then, by model.
         self._unsettled = 0
         self._totals: dict[str, Usage] = {}
@@ -90,6 +92,8 @@ class _Events(Transcript):
             self._threads[call_id] = line.name("agentId") or call_id or "sub-agent"
             if call := self.unanswered(call_id):
                 call.started_thread = self._threads[call_id]
+        elif kind == "session.compaction_start":
+            self._summarised[thread] = self.history.mark(thread)
         elif kind == "session.compaction_complete":
             self._compact(data, line, thread)
         elif kind == "session.context_cleared":
@@ -159,8 +163,9 @@ class _Events(Transcript):
                 if other.usage.context_tokens != size
             }
             self.history.add_side_call(step, writes_summary=True)
+        mark = self._summarised.pop(thread, self.history.mark(thread))
         if compaction.raw("success") and compaction.raw("summaryContent"):
-            self.history.compact(thread)
+            self.history.compact(thread, self.history.since(mark, thread))
             self.history.add_summary(compaction.text("summaryContent"), thread)
 
     def _add_side_calls(self) -> None:

@@ -1,7 +1,7 @@
 """Gemini CLI's chats: one document in older versions, and a log of changes in newer ones."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import PurePath
@@ -14,6 +14,7 @@ from ctxrot_pipeline.traces.model import (
     Session,
     Step,
     ToolCall,
+    reply_text,
     session_key,
 )
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, parse_content
@@ -75,6 +76,8 @@ class _Chat(Transcript):
         # In order: the id of a message that came, the ids of those that went, or a patch.
         self._events: list[str | set[str] | Fields] = []
         self._present: dict[str, None] = {}
+        # The results that the last compression took out of the context, by their calls' ids.
+        self._compressed: dict[str | None, Message] = {}
 
     def ends_before(self, line: Fields) -> bool:
         return _is_header(line.value) and line.name("sessionId") != self._own_id
@@ -99,9 +102,12 @@ class _Chat(Transcript):
 
     def finish(self) -> Session:
         made: dict[str, list[Message]] = {}
+        # A result that a compression keeps gets a new id, and its old one is then removed.
+        latest_id: dict[int, str] = {}
         for event, following in zip_longest(self._events, self._events[1:]):
             if isinstance(event, set):
-                self.history.abandon([m for id_ in event for m in made.get(id_, ())])
+                gone = (m for id_ in event for m in made.get(id_, ()) if latest_id[id(m)] == id_)
+                self.history.abandon(list(gone))
                 continue
             if isinstance(event, Fields):
                 self._mask_results(event, made.get(event.name("id") or "", []))
@@ -113,9 +119,11 @@ class _Chat(Transcript):
                 reply = self._latest[following] if isinstance(following, str) else None
                 is_summary = reply is not None and parts_of(reply).text == _AFTER_A_SUMMARY
                 self._add_user(parts_of(message), is_summary)
+                self._add_kept_results(message)
             else:
                 warn_of_unknown_record(message, message.raw("type"))
             made[event] = self.history.since(min(mark, self.history.mark()))
+            latest_id |= dict.fromkeys(map(id, made[event]), event)
         return super().finish()
 
     def _add_messages(self, messages: Iterable[Fields]) -> None:
@@ -151,15 +159,22 @@ class _Chat(Transcript):
             workspace = _WORKSPACE.search(text)
             self.session.working_directory = workspace[1] if workspace else None
         elif is_summary or _SUMMARY in text:
+            self._compressed = self.history.results_by_call_id()
             self.history.compact(MAIN_THREAD)
         self.history.add_text("system" if is_own else "user", text, images=content.images)
+
+    def _add_kept_results(self, message: Fields) -> None:
+        """After its summary, a compression writes the latest messages again, under new ids."""
+        for call_id, text in responses_in(message):
+            if result := self._compressed.pop(call_id, None):
+                self.history.keep_result(result, text)
 
     def _add_reply(self, message: Fields) -> None:
         warn_of_unknown_fields(message, {"content", "tokens", "toolCalls"})
         model, text = message.name("model"), parts_of(message).text
         if not (model or message.raw("tokens")):
-            # The client wrote it, as when it acknowledges a summary.
-            self.history.add_text("assistant", text)
+            # The client wrote it, to acknowledge a summary or to keep a reply after one.
+            self.history.add_text("assistant", replayed_text(message))
             return
         step = Step(
             model=model,
@@ -183,12 +198,29 @@ def parts_of(message: Fields, key: str = "content", role: Role = "user") -> Chat
     return parse_content(role, message.quietly(chat_messages({"parts": parts}, role)[0]))
 
 
+def replayed_text(reply: Fields, key: str = "content") -> str:
+    """An earlier reply with its tool calls, as the model reads it again."""
+    content = parts_of(reply, key, "assistant")
+    return reply_text(Step(text=content.text, tool_calls=content.tool_calls))
+
+
+def responses_in(message: Fields, key: str = "content") -> Iterator[tuple[str | None, str]]:
+    """The call's id and the text of each result among the message's parts."""
+    parts = message.raw(key)
+    for part in parts if isinstance(parts, list) else ():
+        if answer := first_of(part, "functionResponse"):
+            yield message.quietly(answer).name("id"), output_of(first_of(answer, "response")) or ""
+
+
+def output_of(response: Any) -> str | None:
+    return as_text(first_of(response, "output", "error") or response)
+
+
 def _tool_call(call: Fields) -> ToolCall:
     result = call.raw("result")
     parts = result if isinstance(result, list) else [result]
     responses = [first_of(first_of(part, "functionResponse"), "response") for part in parts]
-    response = next(filter(None, responses), result)
-    output = as_text(first_of(response, "output", "error") or response)
+    output = output_of(next(filter(None, responses), result))
     failed = call.raw("status") == "error" or bool(
         call.raw("name") == "run_shell_command" and FAILED_COMMAND.search(output or "")
     )

@@ -3,7 +3,13 @@
 import re
 from typing import Any
 
-from ctxrot_pipeline.traces.formats.gemini_cli import FAILED_COMMAND, parts_of
+from ctxrot_pipeline.traces.formats.gemini_cli import (
+    FAILED_COMMAND,
+    output_of,
+    parts_of,
+    replayed_text,
+    responses_in,
+)
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Session, Step, Usage
 from ctxrot_pipeline.traces.parsing.branches import Branches
 from ctxrot_pipeline.traces.parsing.chat_content import ToolResult
@@ -17,7 +23,6 @@ from ctxrot_pipeline.traces.parsing.transcripts import (
     transcript_reader,
 )
 from ctxrot_pipeline.traces.parsing.usage import Dialect
-from ctxrot_pipeline.traces.spans.messages import as_text
 
 FORMAT = "qwen-code"
 
@@ -98,7 +103,7 @@ class _Chat(Transcript):
 
     def _result(self, answer: Fields, details: Fields) -> ToolResult:
         response = answer.raw("response")
-        text = as_text(first_of(response, "output", "error") or response) or ""
+        text = output_of(response) or ""
         failed = details.raw("status") == "error" or bool(first_of(response, "error"))
         # Older versions call any command that ran a success.
         if answer.raw("name") == "run_shell_command" and FAILED_COMMAND.search(text):
@@ -142,18 +147,30 @@ class _Chat(Transcript):
             if (event := payload.child("uiEvent")).raw("event.name") == "qwen-code.api_response":
                 self._add_logged_call(event, record)
         elif kind == "chat_compression":
-            self._branches.compact()
-            for message in payload.children("compressedHistory"):
-                kept = parts_of(message, "parts")
-                text = "\n".join(filter(None, [kept.text, *(each.text for each in kept.results)]))
-                if message.raw("role") == "model":
-                    self.history.add_text("assistant", text)
-                else:
-                    self.history.add_summary(text)
+            self._compress(payload)
         elif kind == "custom_title":
             self.session.title = payload.text("customTitle")
         elif kind not in _REPEATING:
             warn_of_unknown_record(record, kind)
+
+    def _compress(self, compression: Fields) -> None:
+        """The record holds the whole new context: a summary, and the latest calls and results."""
+        if self._logged:
+            # An automatic compression is logged under the id of the user's prompt.
+            self._logged[-1] = self._logged[-1][0], True
+        results = self.history.results_by_call_id()
+        self._branches.compact()
+        for message in compression.children("compressedHistory"):
+            if message.raw("role") == "model":
+                self.history.add_text("assistant", replayed_text(message, "parts"))
+                continue
+            if text := parts_of(message, "parts").text:
+                self.history.add_summary(text)
+            for call_id, text in responses_in(message, "parts"):
+                if result := results.get(call_id):
+                    self.history.keep_result(result, text)
+                else:
+                    self.history.add_text("tool", text)
 
     def _add_logged_call(self, event: Fields, record: Fields) -> None:
         model = event.name("model")

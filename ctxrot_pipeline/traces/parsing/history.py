@@ -15,6 +15,7 @@ from ctxrot_pipeline.traces.model import (
     Session,
     Step,
     ToolCall,
+    message_text,
 )
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.standing import Label, labelled
@@ -102,6 +103,18 @@ class History:
         self._session.messages += (message for message in waiting if not _survives(message, ids))
         self._waiting[thread] = [message for message in waiting if _survives(message, ids)]
 
+    def keep_result(self, result: Message, shown: str) -> None:
+        """The compaction just before keeps this much of a result, which may be all of it."""
+        thread, is_held = result.thread, result.entered_step and result.left_step is None
+        is_whole = shown == message_text(result)
+        if is_whole and is_held and thread in self._compacted:
+            self._compacted[thread].add(id(result))
+            self._leaving[thread].discard(id(result))
+            self._made[thread].append(result)
+        else:
+            images = result.images if is_whole else ()
+            self._add(Message("tool", thread, shown, result_of=result.result_of, images=images))
+
     def was_just_compacted(self, thread: str) -> bool:
         return thread in self._compacted
 
@@ -131,6 +144,9 @@ class History:
     def results(self, thread: str = MAIN_THREAD) -> list[Message]:
         """The tool results since the last compaction, the oldest first, removed or not."""
         return [message for message in self._made[thread] if message.role == "tool"]
+
+    def results_by_call_id(self) -> dict[str | None, Message]:
+        return {each.result_of.call_id: each for each in self.results() if each.result_of}
 
     def add_call(self, step: Step, prompt: Prompt | None = None) -> int:
         """Give `prompt` where the source shows what the call read. Returns the step's number."""

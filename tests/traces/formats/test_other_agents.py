@@ -203,3 +203,9 @@ def test_the_calls_that_a_pi_tool_makes_are_tool_calls_outside_the_context(read)
     out = read(lines)
     assert out.tool_calls.select("tool_name", "failed").rows() == [("code", False), ("read", True)]
     assert out.messages.filter(role="tool").height == 1
+
+
+def test_a_command_loops_whatever_its_process_inside_gemini_clis_wrapping(run):
+    text = "<untrusted_context>\nOutput: too few\nProcess Group PGID: {}\n</untrusted_context>"
+    out = run(*runs.qwen(commands(map(text.format, range(70, 74)))))
+    assert out.spans("loop") == [("loop", 1, 4)]

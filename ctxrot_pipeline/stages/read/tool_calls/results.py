@@ -33,11 +33,12 @@ _WORD = re.compile(r"(?<![<\w])[^\W\d]{2,}")
 _CODEX_HEADER = re.compile(
     r"(?:Command: (?s:.{0,4000}?)\n)?Chunk ID: \w+\nWall time: .*\n|Script \w+\nWall time .*\n"
 )
-# Copilot CLI and Qwen Code end a command's result with the number of its shell or process.
+# Copilot CLI, Gemini CLI and Qwen Code end a result with the number of its shell or process.
 _PROCESS_NUMBER = re.compile(r"(?<=<shellId: )\S+(?=.*>$)|(?<=Process Group PGID: )\d+$")
 _SHELL_WRAPPING = re.compile(
     r"<returncode>-?\d+</returncode>|</?output>|Original token count: \d+\nOutput:"
 )
+_GEMINI_CLOSING = "\n</untrusted_context>"
 _CLIENT_NOTE = "<system-reminder>"
 _ERROR_START = re.compile(
     r"""\s*(?:(?:\w*Error|\w*Exception|ERROR|error|fatal)\ ?:|Error\ (?:executing|calling)
@@ -96,6 +97,7 @@ def outline(result: str) -> tuple[int, ...]:
 
 def _plain(result: str) -> str:
     plain = _without_header(result).partition(_CLIENT_NOTE)[0].rstrip() or result
+    plain = plain.removesuffix(_GEMINI_CLOSING)
     start, line_break, last_line = plain.rpartition("\n")
     return (
         start + line_break + _PROCESS_NUMBER.sub("0", last_line) if len(last_line) < 100 else plain

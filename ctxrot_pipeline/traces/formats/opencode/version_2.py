@@ -15,7 +15,15 @@ from ctxrot_pipeline.traces.formats.opencode.sessions import (
     session_of,
     stored_info,
 )
-from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
+from ctxrot_pipeline.traces.model import (
+    MAIN_THREAD,
+    Message,
+    Session,
+    Step,
+    ToolCall,
+    Usage,
+    message_text,
+)
 from ctxrot_pipeline.traces.parsing.chat_content import images_in, parse_content
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_fields, warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
@@ -26,6 +34,8 @@ from ctxrot_pipeline.traces.spans.messages import as_text
 # The messages that OpenCode writes for the model, each with an opening that says so.
 _OWN_TEXTS = {"synthetic": "<system-reminder>", "system": "<system-reminder>", "skill": "<skill>"}
 _READ_FIELDS = {"content", "tokens", "native"}
+# A compaction keeps the latest messages as text, with only so much of each result.
+_KEPT_CHARACTERS = 1_250
 
 
 def _recognises(value: Any) -> bool:
@@ -111,8 +121,11 @@ def _compact(
     ids, first_kept = list(made), message.child("metadata").name("keepID")
     for summarised in ids[: ids.index(first_kept)] if first_kept in made else ids:
         del made[summarised]
-    history.compact(MAIN_THREAD, [each for messages in made.values() for each in messages])
+    tail = [each for messages in made.values() for each in messages]
+    history.compact(MAIN_THREAD, [each for each in tail if each.role != "tool"])
     history.add_summary(message.text("summary"))
+    for result in (each for each in tail if each.role == "tool"):
+        history.keep_result(result, (message_text(result) or "")[:_KEPT_CHARACTERS])
 
 
 def _export(db: sqlite3.Connection, session_id: str) -> dict[str, Any]:
