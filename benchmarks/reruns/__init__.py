@@ -1,1 +1,1 @@
-"""Rerun one scripted task in real agents' CLIs, to check what `what_if` predicts."""
+"""Run coding agents' real CLIs on a scripted model, to check our readers and `what_if`."""

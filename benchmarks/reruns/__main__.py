@@ -1,53 +1,95 @@
-"""Compare the input tokens that `what_if` predicts with those of real reruns.
+"""Try each coding agent's latest release: do we read it rightly, and do its levers work?
 
-Needs Linux, with `unshare`, `ip` and Node.js. It uses no real model and no network.
-
-    npm install --prefix CLIS @openai/codex @google/gemini-cli opencode-ai
-    python -m benchmarks.reruns CLIS --keep FOLDER
-    python -m benchmarks.reruns --keep FOLDER    # only predict again
+Needs Linux, with `unshare`, `ip`, npm and a current Node.js. Only npm uses the network, and no real
+model is called. The versions that pass are written into the package and docs/formats.md; run
+`python -m docs.generate` afterwards. It exits with 1 if a check fails or a lever does nothing.
 """
 
 import argparse
-import tempfile
+import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.quality import print_table
-from benchmarks.reruns.agents import AGENTS
-from benchmarks.reruns.comparison import DEFAULT, OTHER_TASK, TITLES, rows
-from benchmarks.reruns.session import record
+from benchmarks.reruns import readers, savings, versions
+from benchmarks.reruns.clis import CLIS, RerunError, install
+from benchmarks.reruns.savings import Outcome
+from benchmarks.reruns.session import recording_in
 
-_SEED, _OTHER_SEED = 1, 2
+_READER_TITLES = ("Agent", "Calls", "Checks passed")
+_SAVING_TITLES = ("Agent", "Setting", "Input tokens", "Saved", "Predicted", "Error in input tokens")
 
 
-def rerun(clis: Path, name: str, folder: Path) -> None:
-    settings = AGENTS[name].settings
-    record(clis, name, _SEED, None, folder / DEFAULT)
-    # The size of a summary has to come from somewhere other than the run being predicted.
-    record(clis, name, _OTHER_SEED, settings[0], folder / OTHER_TASK)
-    for setting in settings:
-        record(clis, name, _SEED, setting, folder / setting)
+@dataclass
+class Results:
+    readers: list[tuple[object, ...]] = field(default_factory=list)
+    savings: list[tuple[object, ...]] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def check_reader(agent: str, folder: Path, results: Results) -> None:
+    recording, checks = recording_in(folder), readers.checks(agent, folder)
+    name, failed = f"{agent} {recording.version}", [c for c in checks if c.expected != c.found]
+    passed = f"{len(checks) - len(failed)} of {len(checks)}"
+    results.readers.append((name, len(recording.calls), passed))
+    results.failures += (
+        f"{name}. {each.subject}: expected {each.expected}, found {each.found}." for each in failed
+    )
+    if not failed:
+        versions.note_tried(agent, recording.version)
+
+
+def check_levers(agent: str, folder: Path, results: Results) -> None:
+    version = recording_in(folder / savings.DEFAULT).version
+    name, outcomes = f"{agent} {version}", list(savings.outcomes(agent, folder))
+    results.savings += ((name, f"`{each.setting}`", *_cells(each)) for each in outcomes)
+    results.failures += (
+        f"{name}. {each.setting} had no effect." for each in outcomes if not each.took_effect
+    )
+    worked = (each.setting.partition("=")[0] for each in outcomes if each.took_effect)
+    versions.note_worked(agent, version, worked)
+
+
+def _cells(outcome: Outcome) -> tuple[str, ...]:
+    default, measured, predicted = outcome.default, outcome.measured, outcome.predicted
+    if default is None or measured is None or predicted is None:
+        return ("It took effect" if outcome.took_effect else "No effect", "n/a", "n/a", "n/a")
+    saved = (f"{1 - tokens / default:.1%}" for tokens in (measured, predicted))
+    return (f"{measured:,}", *saved, f"{predicted / measured - 1:+.1%}")
+
+
+def try_agent(agent: str, options: argparse.Namespace, results: Results) -> None:
+    installed_in = (options.folder / "npm" / agent).resolve()
+    repair, logs = (options.folder / agent / name for name in ("repair", "logs"))
+    if not options.check_only:
+        install(CLIS[agent], installed_in)
+        readers.rerun(agent, installed_in, repair)
+    check_reader(agent, repair, results)
+    if CLIS[agent].settings and not options.no_levers:
+        if not options.check_only:
+            savings.rerun(agent, installed_in, logs)
+        check_levers(agent, logs, results)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("clis", nargs="?", type=Path, help="the folder that npm filled")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for traces and counts")
-    parser.add_argument("--agent", action="append", choices=AGENTS, help="default: all")
-    arguments = parser.parse_args()
-    if not (arguments.clis or arguments.keep):
-        parser.error("give the CLIs' folder, or --keep with the folder of an earlier run")
-    table: list[tuple[str, ...]] = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.agent or AGENTS:
-            folder = (arguments.keep or Path(scratch)) / name
-            if arguments.clis:
-                rerun(arguments.clis, name, folder)
-            elif not folder.is_dir():
-                parser.error(f"{folder} does not exist")
-            table += rows(name, folder)
-    print_table(TITLES, table)
+    parser.add_argument("folder", type=Path, help="for the CLIs, their traces and their requests")
+    parser.add_argument("--agent", action="append", choices=CLIS, help="default: all")
+    parser.add_argument("--no-levers", action="store_true", help="try only the readers")
+    parser.add_argument("--check-only", action="store_true", help="use the folder's earlier runs")
+    options, results = parser.parse_args(), Results()
+    for agent in options.agent or CLIS:
+        try:
+            try_agent(agent, options, results)
+        except RerunError as error:
+            results.failures.append(f"{agent}. {error}")
+    print_table(_READER_TITLES, results.readers)
+    if results.savings:
+        print_table(_SAVING_TITLES, results.savings)
+    if results.failures:
+        sys.exit("\n".join(["", *results.failures]))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The page of the settings that `--what-if` takes, from the files that declare them."""
 
-from ctxrot_pipeline.policies.levers import Agent, Lever, agents, own_loop
+from ctxrot_pipeline.policies.levers import Agent, Lever, agents, own_loop, versions_that_worked
 from docs.generate import table
 
 INTRODUCTION = """# Levers
 
 These are the keys of [`--what-if`](../advice.md#what-if), where each effect is explained.
-A version is the first that has the setting or, if that is unknown, the one that was checked.
+A version is the first that has the setting or, if that is unknown, the one whose docs were checked.
+"Worked in" is the oldest version of the real CLI in which it took effect in
+[a rerun](../accuracy.md#what-if).
 A lever without values to try is never advised. `standing_tokens`, the two habits and the keys for
 your own loop are our names; the others are the agent's own."""
 
@@ -17,14 +19,16 @@ def page() -> str:
 
 
 def _section(name: str, agent: Agent) -> str:
-    header = ("Key", "Effect", "Tried", "Where it goes", "Version and source")
+    header = ("Key", "Effect", "Tried", "Where it goes", "Version and source", "Worked in")
     sizes = agent.compaction
     defaults = (
         f"\n\nWithout compactions in the fleet, a summary is {sizes.summary_tokens:,.0f} tokens, "
         f"a compaction leaves {sizes.left_tokens:,.0f} beside the standing context, and "
         f"{sizes.reread_calls:g} calls then read {sizes.reread_tokens:,.0f} again."
     )
-    section = f"## {name}\n\n{table(header, map(_row, agent.levers))}"
+    worked_in = versions_that_worked().get(name, {})
+    rows = ((*_row(lever), worked_in.get(lever.setting, "")) for lever in agent.levers)
+    section = f"## {name}\n\n{table(header, rows)}"
     return section + defaults if agent.commands else section
 
 

@@ -15,6 +15,9 @@ LeverEffect = Literal[
 ]  # fmt: skip
 
 _FOLDER = Path(__file__).parent
+# By agent and setting, the oldest version of the real CLI in which its snippet took effect.
+# benchmarks/reruns writes this file.
+WORKED_FILE = _FOLDER / "worked.json"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Lever:
     tools: str = ""
     spares: str = "^$"
     leaves: int | None = None
+    # What a script prints has one cap for all its calls, which is this many times as high.
+    for_scripts: float | None = None
     # The share of capped results for which the agent makes one more call, to see the rest.
     fetched_again: float = 0
     # The traces don't show how much of the saving its snippet brings.
@@ -62,9 +67,6 @@ class Compaction:
     keeps_the_turn: bool = False
     # For a model that lists none.
     usual_window: int | None = None
-    # The recent history that survives: a share of it, up to so many tokens.
-    keeps_share: float = 0
-    keeps_most: int = 10**9
     summary_calls: int = 1
     summary_tokens: float = 2_000
     # The share of the context that a summary call reads, and of that, the share from the cache.
@@ -124,6 +126,11 @@ def habits() -> Habits:
 def agents() -> dict[str, Agent]:
     """The ready-made agents, whose users can change settings but not code."""
     return {path.stem: _agent(path) for path in sorted((_FOLDER / "agents").glob("*.toml"))}
+
+
+@cache
+def versions_that_worked() -> dict[str, dict[str, str]]:
+    return msgspec.json.decode(WORKED_FILE.read_bytes(), type=dict[str, dict[str, str]])
 
 
 @cache

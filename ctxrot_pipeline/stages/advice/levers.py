@@ -8,7 +8,7 @@ import polars as pl
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.llm.caching import cache_rules
-from ctxrot_pipeline.policies.levers import Lever, WhatIf
+from ctxrot_pipeline.policies.levers import Lever, WhatIf, versions_that_worked
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
 from ctxrot_pipeline.stages.fleet.summary import Advice, Saving, Trial
 from ctxrot_pipeline.stages.replay.sums import by_session
@@ -94,6 +94,7 @@ def _chosen(
             f" It makes {counted(summaries, 'compaction')} in {counted(knee.sessions, 'session')}."
         )
     shown = f"{value:,}" if isinstance(value, int) else str(value)
+    worked_in = versions_that_worked().get(recorded.name or "", {}).get(lever.setting)
     advice = Advice(
         **vars(knee.saving),
         agent=recorded.name,
@@ -103,7 +104,7 @@ def _chosen(
         basis="what_if",
         title=lever.title.replace("VALUE", shown),
         reason=reason,
-        where=lever.where + (f" Known to work from {lever.since}." if lever.since else ""),
+        where=lever.where + (f" Known to work from {worked_in}." if worked_in else ""),
         risk=risk,
         at_most=lever.at_most,
         example=spending.example(example.session_key, example.step, example.evidence, example.call),

@@ -13,7 +13,7 @@ from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import agent_named
 from ctxrot_pipeline.stages.replay.billing import BILLED
 from ctxrot_pipeline.stages.replay.calls import PreparedCalls, prepared_calls
-from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD
+from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD, SUMMARY_THREAD
 
 Scan = Callable[[str], pl.LazyFrame]
 
@@ -26,13 +26,14 @@ _OF_STEPS = (
 _OF_MESSAGES = (
     *("session_key", "entered_step", "left_step", "from_step", "from_call", "role", "part"),
     *("is_turn", "tool_name", "characters", "tokens", "scaled_tokens", "image_tokens"),
+    "call_id",
 )
 _OF_CALLS = (
     *(*STEP_KEY, "row", "thread_row", "model", "copied", "after_compaction", "summarises", *BILLED),
     *("cached_price", "cache_write_tokens", "cache_write_1h_tokens", "on_request", "counts_cache"),
     *("opens_thread", "is_main", "is_turn", "is_automatic", "is_warm", "was_edited", "begins_task"),
     *("before", "base", "fit", "window", "idle", "reread", "summary_size", "first_context"),
-    "uses_cache",
+    *("uses_cache", "summarises_aside"),
 )
 # A first call that is larger than this, or than twice the usual one, resumed an earlier session.
 _LARGEST_STANDING = 60_000
@@ -142,9 +143,30 @@ class BatchBuilder:
                 is_automatic=(pl.col("after_compaction") & is_automatic).fill_null(False),
                 is_warm=pl.col("idle").fill_null(0) < pl.col("lifetime"),
             )
+            .pipe(_with_summaries_aside)
             .select(_OF_CALLS)
             .rechunk()
         )
+
+
+def _with_summaries_aside(calls: pl.DataFrame) -> pl.DataFrame:
+    """Marks the side calls that wrote the summary for an automatic compaction."""
+    timed = calls.drop_nulls("timestamp")
+    writers = timed.filter(pl.col("thread").str.starts_with(SUMMARY_THREAD))
+    compacted = timed.filter("after_compaction").select("session_key", "timestamp", "is_automatic")
+    paired = (
+        writers.select("session_key", "timestamp", "row")
+        .sort("timestamp")
+        .join_asof(
+            compacted.sort("timestamp"),
+            on="timestamp",
+            by="session_key",
+            strategy="forward",
+            check_sortedness=False,
+        )
+    )
+    rows = paired.filter("is_automatic")["row"]
+    return calls.with_columns(summarises_aside=pl.col("row").is_in(rows.implode()))
 
 
 def per_step(steps: pl.DataFrame, rows: pl.Series, sizes: pl.Series | None = None) -> pl.Series:
@@ -171,6 +193,8 @@ def _results(messages: pl.DataFrame) -> pl.DataFrame:
         *("session_key", "entered_step", "entered", "left", "is_own"),
         *("from_step", "from_call", "characters"),
         pl.col("tool_name").fill_null("?"),
+        # Codex's reader numbers a script's calls after the script's own id.
+        script=pl.col("call_id").str.extract(r"^(.+)/\d+$"),
         text_size=size
         - framing.fill_nan(0).fill_null(0).clip(0, _LARGEST_FRAMING).over("session_key"),
     )

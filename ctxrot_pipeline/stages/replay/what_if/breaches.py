@@ -89,7 +89,7 @@ def _breaches(change: WhatIf, batch: Batch, compaction: Compaction) -> tuple[pl.
 
 
 def _over_the_cap(change: WhatIf, batch: Batch) -> pl.DataFrame:
-    is_over = pl.col("characters") > _TOLERANCE * change.size
+    is_over = pl.col("length") > _TOLERANCE * pl.col("cap")
     return effects.capped_results(change, batch).filter(is_over, "is_own")
 
 

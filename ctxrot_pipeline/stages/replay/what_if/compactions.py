@@ -21,12 +21,11 @@ def signs(calls: pl.DataFrame, stated: Compaction) -> pl.DataFrame:
     full = pl.when(was_summarised).then(pl.col("before").shift()).otherwise("before")
     is_deep = context - base <= _MOST_LEFT * (full - base)
     is_after = pl.col("after_compaction") & ~pl.col("copied") & is_deep
-    kept = ((full - base) * stated.keeps_share).clip(0, stated.keeps_most)
     return calls.select(
         summarises,
         is_after=is_after,
         # A resumed session hides how large its standing context is.
-        left=pl.when(is_after, pl.col("first_context") <= context).then(context - base - kept),
+        left=pl.when(is_after, pl.col("first_context") <= context).then(context - base),
         summary=pl.when(is_after, pl.col("summary_size") > 0).then("summary_size"),
         cached=pl.when(is_after).then(read),
         written=pl.when(summarises).then("output_tokens"),
@@ -104,17 +103,15 @@ def placed(calls: pl.DataFrame, sizes: Compaction) -> tuple[pl.DataFrame, pl.Dat
         size = last + news if has_moved else recorded
         full = size if sizes.counts_news and not pauses else last
         before_turn = base if stays else last if is_turn else before_turn
-        kept = min(max(full - base, 0) * sizes.keeps_share, sizes.keeps_most)
-        kept = max(full - before_turn, 0) if sizes.keeps_the_turn else kept
+        kept = max(full - before_turn, 0) if sizes.keeps_the_turn else 0
         after = base + kept + sizes.left_tokens + sizes.reread_tokens
         is_due = (full >= threshold and full > after) or (
             pauses and full > _WORTH_COMPACTING * after
         )
         if (is_due or clears) and not stays:
-            # What has just arrived is part of any share of the history that is kept.
-            waiting = 0 if sizes.keeps_share else size - full
+            waiting = size - full
             size, has_moved, before_turn = (base + news if clears else after + waiting), True, base
-            summarised = None if clears else full - kept * sizes.keeps_the_turn
+            summarised = None if clears else full - kept
             restarts.append((call.item(len(contexts)), summarised))
         contexts.append(size)
     return (

@@ -97,13 +97,19 @@ def threshold(change: WhatIf, compaction: Compaction) -> pl.Expr:
 
 
 def capped_results(change: WhatIf, batch: Batch) -> pl.DataFrame:
-    """The results that a cap cuts, with the `size` that each loses."""
+    """The results whose `length` is over their `cap`, with the `size` that each loses."""
     lever, tool = change.lever, pl.col("tool_name").str
-    left = min(lever.leaves or change.size, change.size)
+    length, cap = pl.col("characters"), pl.lit(change.size)
+    if lever.for_scripts:
+        in_script = pl.when(pl.col("script").is_not_null())
+        length = in_script.then(length.sum().over("session_key", "script")).otherwise(length)
+        cap = in_script.then((change.size - lever.offset) * lever.for_scripts).otherwise(cap)
+    left = pl.min_horizontal(pl.lit(lever.leaves), "cap")
     return (
-        batch.results.filter(pl.col("characters") > change.size)
+        batch.results.with_columns(length=length, cap=cap)
+        .filter(pl.col("length") > pl.col("cap"))
         .filter(tool.contains(lever.tools), ~tool.contains(lever.spares))
-        .with_columns(size=pl.col("text_size").clip(0) * (1 - left / pl.col("characters")))
+        .with_columns(size=pl.col("text_size").clip(0) * (1 - left / pl.col("length")))
     )
 
 
@@ -146,8 +152,10 @@ def _with_reads(calls: pl.DataFrame, cached_after_compaction: float) -> pl.DataF
     context, read, new = (pl.col(n) for n in ("context_tokens", "cache_read_tokens", "new_context"))
     is_replaced = pl.col("is_automatic") & pl.col("threshold").is_not_null()
     begins = pl.col("opens_thread") | (pl.col("after_compaction") & ~is_replaced)
+    goes_too = pl.col("summarises_aside") & pl.col("threshold").is_not_null()
     calls = calls.with_columns(
-        new.fill_null(pl.col("trimmed")), pl.col("restarts").fill_null(False)
+        pl.col("restarts").fill_null(False),
+        new_context=pl.when(goes_too).then(0.0).otherwise(new.fill_null(pl.col("trimmed"))),
     ).with_columns(
         goes_on=~begins & ~pl.col("restarts"),
         new_before=pl.min_horizontal(pl.when(new > 0).then(new).forward_fill().shift(), new),
