@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
 
 from ctxrot_pipeline.config import DEFAULT_BUDGET_USD, DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.flow.cluster import require_dask
 from ctxrot_pipeline.flow.server import configured_server, require_server
+from ctxrot_pipeline.llm import catalog
 from ctxrot_pipeline.llm.tokens import prepare_counter, saved_counter
 from ctxrot_pipeline.stages.deep.access import endpoints, require_access
 from ctxrot_pipeline.stages.deep.errors import StopError
 from ctxrot_pipeline.stages.deep.sandbox import find_deno, is_prepared
+
+_OLDEST_PRICES_DAYS = 60
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Check:
 
 def checks(config: RunConfig) -> Iterator[Check]:
     for subject, check in {
+        "Prices": _prices,
         "Tokenizer": _tokenizer,
         "Sandbox": _sandbox,
         "Keys": _keys,
@@ -41,6 +48,17 @@ def _tokenizer(config: RunConfig) -> tuple[bool, str]:
             "characters / 4. Offline, give --tokenizer the path of a tokenizer.json."
         )
     return True, prepare_counter(config.tokenizer, wait_seconds=0).name
+
+
+def _prices(config: RunConfig) -> tuple[bool, str]:
+    source, today = f"genai-prices {version('genai-prices')}", datetime.now(UTC).date()
+    if (latest := catalog.latest_entry(today)) is None:
+        return True, f"{source}, of unknown age."
+    age = (today - latest).days
+    detail = f"{source}, about {counted(age, 'day')} old: its latest dated entry is of {latest}."
+    if age > _OLDEST_PRICES_DAYS:
+        return False, f"{detail} For newer models, run: pip install --upgrade genai-prices"
+    return True, detail
 
 
 def _sandbox(config: RunConfig) -> tuple[bool, str]:

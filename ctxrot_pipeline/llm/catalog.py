@@ -3,12 +3,12 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, StartDateConstraint, TieredPrices
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.model_names import plain_model
@@ -22,7 +22,10 @@ _PROVIDER_COLON = re.compile(r"^(openai|anthropic|google[\w-]*|groq|bedrock|azur
 # Parts of a name that say how it is reached, and nothing of its price.
 _ROUTING = re.compile(r"^litellm_proxy/|(?<=/)(responses|converse|invoke)/|\[1m\]$")
 _ALIASES = {"gcp": "google", "az": "azure", "amazon": "aws", "moonshot": "moonshotai"}
-_LOCAL_SERVERS = ("ollama", "vllm", "hosted", "llama", "llamacpp", "lmstudio", "lm")
+_LOCAL_SERVERS = (
+    *("ollama", "vllm", "hosted", "llama", "llamacpp", "llamafile", "lmstudio", "lm"),
+    *("local", "localai", "localhost", "sglang", "mlx", "tgi", "docker", "xinference"),
+)
 # Clients of these are often pointed at other hosts, so their names say nothing of the price.
 _MAKERS = ("openai", "anthropic", "google")
 # They put regions and publishers in front of a model's own name.
@@ -126,9 +129,39 @@ def rates_in_force(
     return (Rates(0, own.input, read, write, write_1h, own.output, 0.0, 0.0),)
 
 
+def makers_name(config: RunConfig, model: str) -> str | None:
+    """The name whose price stands in for that of a model which its reseller doesn't list."""
+    return None if rates_in_force(config, model, _LATEST) else _without_reseller(model)
+
+
+def latest_entry(today: date) -> date | None:
+    """The list has no date of its own, but a service tier's price starts on the day of its entry.
+
+    A start on the first of a month is left out, since such changes are entered in advance.
+    """
+    models = (model for provider in get_snapshot().providers for model in provider.models)
+    constraints = (each.constraint for model in models for each in model.price_variants or ())
+    starts = (each.start_date for each in constraints if isinstance(each, StartDateConstraint))
+    return max((day for day in starts if day <= today and day.day != 1), default=None)
+
+
+@lru_cache(maxsize=4096)
+def _without_reseller(model: str) -> str | None:
+    *hosts, name = model.lower().split("/")
+    # A name with a size is of open weights, whose price is the host's alone.
+    if not hosts or _MODEL_SIZE.search(name) or set(map(_provider_id, hosts)) & {*_LOCAL_SERVERS}:
+        return None
+    if (info := _find(name)) is None or not rates(name, _LATEST):
+        return None
+    # Some entries match whatever follows, and would take a tuned or free copy for the original.
+    matches_any_ending = info.is_match(f"{name}-tuned")
+    is_the_original = not matches_any_ending or plain_model(info.id).startswith(plain_model(name))
+    return name if is_the_original else None
+
+
 @lru_cache(maxsize=4096)
 def _find(model: str) -> ModelInfo | None:
-    # Never retried without the prefix: ollama/gpt-oss does not cost what a hosted copy does.
+    # Not retried without the prefix: another host's price is at best an estimate.
     name = _RESOURCE_PATH.sub("google/", _BEDROCK_ARN.sub("aws/", _ROUTING.sub("", model)))
     prefix, _, name = _PROVIDER_COLON.sub(r"\1/", name).partition("/")
     if not name:

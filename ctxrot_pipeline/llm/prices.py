@@ -81,6 +81,7 @@ class PriceList:
         )
 
     def _tariff(self, model: str, period: datetime, service_tier: str, region: str) -> int | None:
+        model = catalog.makers_name(self._config, model) or model
         tiers = catalog.rates_in_force(self._config, model, period, service_tier, region)
         if tiers and tiers not in self._tariffs:
             self._tariffs[tiers] = self._tiers.height

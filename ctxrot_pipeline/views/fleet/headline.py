@@ -10,6 +10,7 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.problems import DOUBTS_ABOUT_USAGE, Code
 from ctxrot_pipeline.stages.fleet.summary import Summary, Totals, WeeklyBudget
 from ctxrot_pipeline.views.fleet.model import Run
+from ctxrot_pipeline.views.fleet.price_gaps import price_caveats
 from ctxrot_pipeline.views.numbers import Figure, addends, dollars, percent, whole
 
 _UNKNOWN = "not available"
@@ -250,8 +251,7 @@ def caveats(run: Run) -> Iterator[str]:
         more = f" {counted(others, 'more doubt')} under Data quality." if others else ""
         subject = "Figures" if run.has_drifted else "Tokens and cost"
         yield f"{subject} may be off. {doubts['message'][0]}{more}"
-    if totals.unpriced_calls:
-        yield f"Unpriced, and so not in the cost: {counted(totals.unpriced_calls, 'call')}."
+    yield from price_caveats(run)
     unpriced_waste = run.tables.findings.filter(pl.col("wasted_usd").is_null())["wasted_tokens"]
     if totals.wasted_usd and (tokens := int(unpriced_waste.sum())):
         yield f"Unpriced, and so not in the dollars of waste: {counted(tokens, 'token')}."

@@ -81,7 +81,11 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         pl.when(pl.col(name) > 0).then(name)
         for name in ("recorded_cost_usd", "fallback_cost_usd", "recorded_total_usd")
     )
-    recorded = pl.coalesce(billed, pl.when(computed.is_null()).then(fallback))
+    models = steps["priced_as"].drop_nulls().unique()
+    resold = [model for model in models if catalog.makers_name(config, model)]
+    is_resold = pl.col("priced_as").is_in(pl.Series(resold, dtype=pl.String).implode())
+    # An agent's own price list knows its resellers, so it beats the maker's price.
+    recorded = pl.coalesce(billed, pl.when(computed.is_null() | is_resold).then(fallback))
     weight = (
         pl.when(computed.null_count().over("session_key") == 0)
         .then(computed)
@@ -110,7 +114,7 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         .then(pl.lit("failed"))
         .when(computed.is_null())
         .then(pl.lit("unpriced"))
-        .when(pl.col("context_estimated") | pl.col("output_estimated"))
+        .when(pl.col("context_estimated") | pl.col("output_estimated") | is_resold)
         .then(pl.lit("estimated"))
         .otherwise(pl.lit("computed")),
     )

@@ -5,10 +5,11 @@ from datetime import date, timedelta
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.tables import STEP_KEY, summed_waste, unified
+from ctxrot_pipeline.core.tables import STEP_KEY, summed_waste
 from ctxrot_pipeline.stages.fleet.summary import Day
 from ctxrot_pipeline.views.fleet import charts
 from ctxrot_pipeline.views.fleet.model import Chart, Column, Run, Section, Table, list_anchor
+from ctxrot_pipeline.views.fleet.price_gaps import price_notes
 from ctxrot_pipeline.views.numbers import addends, dollars, percent, whole
 
 _DAYS_LISTED, _DAYS_DRAWN = 7, 90
@@ -16,7 +17,7 @@ _SOURCES = {
     "recorded": "Recorded in the trace",
     "session_total": "Shared out from a recorded total",
     "computed": "Computed from usage and prices",
-    "estimated": "Computed from estimated tokens",
+    "estimated": "Estimated, from text or at the maker's price",
     "cache_hit": "Answered from DSPy's cache",
     "unpriced": "Unpriced",
     "failed": "Failed",
@@ -50,8 +51,6 @@ def cost_sources(run: Run) -> Section | None:
         if rate is not None
     ]
     introduction = f"On average {' and '.join(rates)}." if rates else "No call has a price."
-    if unpriced := _unpriced_models(run):
-        introduction += f" A config file can price the {counted(unpriced, 'model')} without one."
     columns = [
         Column("Source", "word"),
         *map(Column, ("Calls", "Share of calls", "Cost", "Share of cost")),
@@ -59,7 +58,8 @@ def cost_sources(run: Run) -> Section | None:
     table = Table(
         columns, rows, total=["Total", whole(totals.calls), "", dollars(totals.cost_usd), ""]
     )
-    return Section("Where the costs come from", introduction, table, folded=True)
+    notes = price_notes(run)
+    return Section("Where the costs come from", introduction, table, notes=notes, folded=not notes)
 
 
 def by_day(run: Run) -> Section | None:
@@ -135,8 +135,3 @@ def _trend(
         f"Each day's {subject} up to {shown[-1]}. The solid, lower part is waste.",
         svg,
     )
-
-
-def _unpriced_models(run: Run) -> int:
-    is_unpriced = (pl.col("cost_source") == "unpriced") & pl.col("has_context")
-    return unified(run.tables.usage.filter(is_unpriced)["model"]).drop_nulls().n_unique()
