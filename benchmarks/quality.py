@@ -140,17 +140,21 @@ def accounting(runs: dict[str, PipelineResult]) -> None:
     billed = pl.sum_horizontal("context_tokens", "output_tokens")
     shares = (pl.col("wasted_tokens") / billed, pl.col("wasted_usd") / pl.col("cost_usd"))
 
-    def row(name: str, sessions: pl.DataFrame) -> list[object]:
+    unexplained = pl.col("tokens").filter(part="unexplained").sum() / pl.col("tokens").sum()
+
+    def row(name: str, run: PipelineResult) -> list[object]:
+        sessions = run.sessions
         largest = sessions.select(share.fill_nan(None).max() for share in shares).row(0)
         return [
             name,
             sessions["compactions"].sum(),
             *("n/a" if s is None else f"{s:.0%}" for s in largest),
+            f"{run.spend.select(unexplained).item():.1%}",
         ]
 
     print_table(
-        ["Traces", "Compactions", "Most waste in a session: tokens", "Dollars"],
-        (row(name, run.sessions) for name, run in runs.items()),
+        ["Traces", "Compactions", "Most waste in a session: tokens", "Dollars", "Unexplained"],
+        (row(name, run) for name, run in runs.items()),
     )
 
 

@@ -1,142 +1,134 @@
-"""Measure the score, the flags and the findings against model-labelled sessions."""
+"""Measure turns, the score and the flags, with each team left out of the fitting in turn."""
 
 import argparse
-import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.quality import print_table
-from ctxrot_pipeline import run_pipeline
-from ctxrot_pipeline.api import PipelineResult
+from benchmarks.wording.corpus import CHECKS, EXAMPLES, LABELS, TEAMS, Team, read_teams, written
+from benchmarks.wording.fitting import fitted
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN
-from ctxrot_pipeline.stages.read.texts import session_texts
+from ctxrot_pipeline.core.tables import AnalysedTables
+from ctxrot_pipeline.llm.tokens import prepare_counter
+from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
+from ctxrot_pipeline.stages.read.batch import measure
+from ctxrot_pipeline.stages.read.rows import RowBuffer
+from ctxrot_pipeline.stages.read.signs import readings
+from ctxrot_pipeline.stages.read.signs.classifier import Classifiers, shipped
+from ctxrot_pipeline.stages.read.signs.dialogue import LIKELY
+from ctxrot_pipeline.stages.read.signs.turns import Turn
 
-_LABELS = Path(__file__).parent / "labels"
-_FOLDERS = (
-    *("claude-code-long", "claude-code-team", "claude-code-projects", "codex", "opencode"),
-    *("swe-bench", "tau-airline", "labelled-repeats"),
-)
-_DRAWN, _STEPS_SHOWN = 60, 16
+_TROUBLED_FROM = 2
+_TOP = 20
+_RANKINGS = {"`rot_score`": "rot_score", "Steps": "steps", "User turns": "user_turns"}
 
 
-def ranking(sessions: pl.DataFrame, title: str) -> None:
-    troubled = (sessions["trouble"] >= 2).to_numpy()
-    flagged = sessions["flagged"].to_numpy()
-    print(
-        f"\n{title}: {troubled.sum()} of {troubled.size} are troubled. "
-        f"{flagged.sum()} are flagged, of which {(flagged & troubled).sum()} are troubled."
+def analysed(team: Team, classifiers: Classifiers) -> AnalysedTables:
+    config = RunConfig(tokenizer="chars")
+    rows = RowBuffer(config, classifiers)
+    for position, session in enumerate(team.sessions):
+        rows.add(session, key=f"{position:06x}")
+    records = measure(rows.tables(prepare_counter("chars", 0)), config)
+    return with_findings(ledger_of(records, config), config)
+
+
+def with_labels(sessions: pl.DataFrame, traces: Path) -> pl.DataFrame:
+    files = [traces / "labels" / name for name in ("trouble.csv", "team-trouble.csv")]
+    labels = pl.concat(
+        pl.read_csv(file).select("file", troubled=pl.col("trouble") >= _TROUBLED_FROM)
+        for file in (*files, LABELS / "trouble-codex-opencode.csv")
     )
-
-    def row(name: str, column: str) -> list[object]:
-        value = sessions[column].fill_null(0).cast(pl.Float64).to_numpy()
-        wins = (np.sign(np.subtract.outer(value[troubled], value[~troubled])) + 1) / 2
-        return [name, f"{wins.mean():.2f}", troubled[np.argsort(-value, kind="stable")[:10]].sum()]
-
-    rankers = {"`rot_score`": "rot_score", "Steps": "steps", "Cost": "cost_usd"}
-    print_table(["Ranking", "AUROC", "Troubled in the top ten"], (row(*r) for r in rankers.items()))
+    stem = pl.col("source_file").str.extract(r"([^/.]*)[^/]*$")
+    names = pl.concat(sessions.with_columns(file=name) for name in (stem, pl.col("session_id")))
+    return names.join(labels, on="file").unique("session_key").sort("file")
 
 
-def drawn(run: PipelineResult, seed: int) -> pl.DataFrame:
-    """At random, taking each kind in turn, so that rare kinds are judged too."""
-    named = run.findings.join(run.sessions.select("session_key", "session_id"), on="session_key")
-    return (
-        named.sort("session_key", "first_step", "kind", "last_step", "call")
-        .sample(fraction=1, shuffle=True, seed=seed)
-        .sort(pl.int_range(pl.len()).over("kind"), maintain_order=True)
-        .head(_DRAWN)
+def read_turns(team: Team, classifiers: Classifiers) -> pl.DataFrame:
+    turns = readings.without_requested_output(classifiers, [turn for turn, _ in team.turns])
+    columns = {
+        "push_back": readings.push_back(classifiers, turns),
+        "wrong": [is_wrong for _, is_wrong in team.turns],
+    }
+    return pl.DataFrame(columns, {"push_back": pl.Float64, "wrong": pl.Boolean})
+
+
+def turn_figures(turns: pl.DataFrame) -> list[object]:
+    wrong, likely = turns["wrong"], turns["push_back"] >= LIKELY
+    precision = average_precision_score(wrong, turns["push_back"])
+    return [
+        f"{wrong.sum()} of {turns.height}",
+        f"{precision:.2f}",
+        f"{(wrong & likely).sum()} of {likely.sum()}",
+    ]
+
+
+def session_figures(sessions: pl.DataFrame) -> list[object]:
+    troubled, flagged = sessions["troubled"], sessions["flagged"]
+    areas = (
+        f"{roc_auc_score(troubled, sessions[column].fill_null(0)):.2f}" if troubled.any() else "n/a"
+        for column in _RANKINGS.values()
     )
+    return [
+        f"{troubled.sum()} of {sessions.height}",
+        *areas,
+        f"{(troubled & flagged).sum()} of {flagged.sum()}",
+    ]
 
 
-def sheet(run: PipelineResult, findings: pl.DataFrame) -> str:
-    """What a reader needs to judge each finding: its claim, and its steps."""
-    texts = session_texts(run, findings["session_key"].unique().to_list(), RunConfig())
-    lines, meanings = [], {kind.name: kind.meaning for kind in BUILT_IN}
-
-    def cut(text: str | None, length: int) -> str:
-        flat = " ".join((text or "").split())
-        return (
-            flat if len(flat) <= length else f"{flat[: length // 2]} [...] {flat[-length // 2 :]}"
-        )
-
-    for each in findings.to_dicts():
-        key, first, last = each["session_key"], each["first_step"], each["last_step"]
-        lines.append(f"\n## {each['session_id']},{each['kind']},{first}")
-        lines.append(f"This kind means: {meanings[each['kind']]}.")
-        lines.append(f"{each['tool_name'] or ''} {each['path'] or ''}: {each['evidence']}")
-        steps = run.steps.filter(
-            pl.col("step").is_between(first - 1, last), session_key=key, thread=each["thread"]
-        )
-        turns = run.messages.filter("is_turn", session_key=key)["entered_step"].implode()
-        if steps.height > _STEPS_SHOWN:
-            is_turn = pl.col("step").is_in(turns) | (pl.col("step") + 1).is_in(turns)
-            steps = steps.filter(
-                is_turn | pl.col("tool_failed") | pl.col("step").is_in([first, last])
-            )
-        for row in steps.to_dicts():
-            piece, number = texts[key].places[row["step"]]
-            said = (m for m in piece.messages if m.role == "user" and m.entered_step == number)
-            lines += (f"USER: {cut(message.text, 400)}" for message in said)
-            step = piece.steps[number - 1]
-            lines.append(
-                f"{row['step']} at {str(row['timestamp'])[11:19]}, read {row['context_tokens']}, "
-                f"{row['cache_read_tokens']} from the cache: {cut(step.text, 200)}"
-            )
-            lines += (
-                f"  {call.name} {cut(call.arguments_text(), 240)} -> "
-                f"({len(call.output or '')} characters) {cut(call.output, 200)}"
-                for call in step.tool_calls[:6]
-            )
-    return "\n".join(lines)
+def _by_team(table: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    for (name,), rows in table.partition_by("team", as_dict=True).items():
+        yield str(name), rows
+    yield "All", table
 
 
-def verdicts(run: PipelineResult) -> None:
-    """All labels count, so that dropping a false finding afterwards doesn't mend the figure."""
-    named = run.findings.join(run.sessions.select("session_key", "session_id"), on="session_key")
-    labels = pl.read_csv(_LABELS / "findings.csv")
-    gone = labels.join(named, on=("session_id", "kind", "first_step"), how="anti")
-    print(f"\nOf {labels.height} labelled findings, {gone.height} are no longer made.")
-    groups = {("All",): labels} | dict(sorted(labels.partition_by("kind", as_dict=True).items()))
-    words = ("right", "arguable", "wrong")
+def print_teams(teams: Sequence[Team], left_out: Sequence[str], traces: Path) -> None:
+    """Teams that are named together are left out together."""
+    examples, turns, sessions = written(EXAMPLES), [], []
+    for group in [left_out] if left_out else [[team.name] for team in teams]:
+        classifiers = fitted(examples, [team for team in teams if team.name not in group])
+        for team in (team for team in teams if team.name in group):
+            labelled = with_labels(analysed(team, classifiers).sessions, traces)
+            kept = labelled.select("troubled", "flagged", *_RANKINGS.values())
+            sessions.append(kept.with_columns(team=pl.lit(team.name)))
+            turns.append(read_turns(team, classifiers).with_columns(team=pl.lit(team.name)))
     print_table(
-        ["Kind", "True", "Arguable", "False"],
-        ([kind, *((g["label"] == word).sum() for word in words)] for (kind,), g in groups.items()),
+        ["Team", "Turns that push back", "Average precision", "`pushes_back` is true"],
+        ([name, *turn_figures(rows)] for name, rows in _by_team(pl.concat(turns))),
     )
+    every = pl.concat(sessions)
+    print_table(
+        ["Team", "Troubled", *(f"AUROC: {name}" for name in _RANKINGS), "Flags true"],
+        ([name, *session_figures(rows)] for name, rows in _by_team(every)),
+    )
+    for name, column in _RANKINGS.items():
+        top = every.sort(column, descending=True, nulls_last=True, maintain_order=True).head(_TOP)
+        print(f"Troubled among the top {_TOP} by {name}: {top['troubled'].sum()}")
+
+
+def print_languages() -> None:
+    """On examples that were written apart from those that it is fitted on, with no context."""
+    rows = []
+    for language, sections in written(CHECKS).items():
+        lines = [*sections["wrong"], *sections["fine"]]
+        turns = [Turn(0, line, line, follows_work=True, follows_edit=True) for line in lines]
+        wrong = np.arange(len(lines)) < len(sections["wrong"])
+        read = pl.DataFrame({"push_back": readings.push_back(shipped(), turns), "wrong": wrong})
+        rows.append([language, *turn_figures(read)])
+    print_table(["Language", "Push back", "Average precision", "`pushes_back` is true"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traces", type=Path, help=f"holds labels/, {', '.join(_FOLDERS)}")
-    parser.add_argument("--draw", type=int, metavar="SEED", help="print findings to label instead")
+    parser.add_argument("traces", type=Path, help="holds labels/ and each team's folders")
+    parser.add_argument("--teams", nargs="+", choices=TEAMS, default=list(TEAMS))
+    parser.add_argument("--left-out", nargs="+", default=[], help="measure only these, together")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as output:
-        run = run_pipeline(
-            [options.traces / name for name in _FOLDERS], output, policies="recorded"
-        )
-    if options.draw is not None:
-        print(sheet(run, drawn(run, options.draw)))
-        return
-    stem = pl.col("source_file").str.extract(r"([^/.]*)[^/]*$")
-    sessions = run.sessions.with_columns(
-        file=pl.when(format="claude-code").then(stem).otherwise("session_id")
-    )
-    for title, labels in {
-        "Claude Code": options.traces / "labels" / "trouble.csv",
-        "Codex and OpenCode": _LABELS / "trouble-codex-opencode.csv",
-    }.items():
-        ranking(sessions.join(pl.read_csv(labels), on="file").sort("file"), title)
-    verdicts(run)
-    spend = run.spend.join(sessions.select("session_key", "format"), on="session_key")
-    shares = (
-        (pl.col("tokens").filter(part=part).sum() / pl.col("tokens").sum()).round(3).alias(part)
-        for part in ("standing", "unexplained")
-    )
-    rows = spend.group_by("format").agg(shares).sort("format").rows()
-    print_table(
-        ["Format", "Standing", "Unexplained"], ([f, f"{s:.1%}", f"{u:.1%}"] for f, s, u in rows)
-    )
+    print_teams(read_teams(options.traces, options.teams), options.left_out, options.traces)
+    print_languages()
 
 
 if __name__ == "__main__":

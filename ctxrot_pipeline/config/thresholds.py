@@ -47,8 +47,13 @@ class Thresholds:
     compare_min_sessions: Count = setting(20, "Sessions that a comparison needs on each side.")
     policy_risk_share: Share = setting(0.05, "The most risk that an advised policy may have.")
     policy_saving_share: Share = setting(0.02, "The least that an advised policy must save.")
-    episode_friction: Count = setting(3, "Signs of friction with the user that make an episode.")
-    flagged_friction: Count = setting(5, "Such signs in one episode that flag a session.")
+    episode_friction: Count = setting(
+        2, "Objections of the user, close together, that make an episode."
+    )
+    flagged_friction: Count = setting(4, "Objections in one episode that flag a session.")
+    relapses: Count = setting(2, "Times that a failure must return after it was called fixed.")
+    refused_edits: Count = setting(6, "Failed edits in one thread that are a finding.")
+    blocked_steps: Count = setting(3, "Steps that one obstacle must stop, if the agent is silent.")
     survived_edits: Count = setting(3, "Edits that one failure must survive to be no progress.")
     flagged_survived_edits: Count = setting(5, "Such edits that flag a session.")
     success_score: Annotated[float, Meta(ge=-1e18, le=1e18)] = setting(

@@ -77,6 +77,7 @@ MESSAGES: Columns = {**declared("messages", ["read"]), "text": pl.String}
 TOOL_CALLS = declared("tool_calls")
 FILE_ACCESSES = declared("file_accesses")
 REUSES = declared("reuses")
+TURNS = declared("turns")
 DIAGNOSES = declared("diagnoses")
 PROBLEMS = declared("problems")
 
@@ -103,6 +104,7 @@ class AnalysedTables(Tables):
     epochs: pl.DataFrame
     sources: pl.DataFrame
     spend: pl.DataFrame
+    turns: pl.DataFrame
 
 
 @dataclass(frozen=True)

@@ -158,6 +158,10 @@ class Message:
     # The first call that read it, and the first later one that no longer did.
     entered_step: int | None = None
     left_step: int | None = None
+    # Whether a person typed it, where the producer marks that.
+    typed: bool | None = None
+    # Its line in a transcript.
+    line: int | None = None
 
 
 @dataclass(slots=True)

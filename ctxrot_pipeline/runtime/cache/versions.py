@@ -120,7 +120,9 @@ def code_version(stage: str) -> int:
 
 @cache
 def _source_digest(folder: Path) -> int:
-    paths = (path for ending in ("py", "toml") for path in sorted(folder.rglob(f"*.{ending}")))
+    paths = (
+        path for ending in ("py", "toml", "npz") for path in sorted(folder.rglob(f"*.{ending}"))
+    )
     return digest([path.read_bytes() for path in paths])
 
 

@@ -11,12 +11,12 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, joined, known_sum
 from ctxrot_pipeline.policies.levers import agent_named, agents, habits
 from ctxrot_pipeline.stages.advice.savings import Spending, dearest_first
-from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK, EDITED
+from ctxrot_pipeline.stages.analyse.findings.blocked import BLOCKED
+from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK, MODEL_SWITCH
 from ctxrot_pipeline.stages.analyse.findings.errors import FAILED_RETRY
 from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN, kinds
 from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
 from ctxrot_pipeline.stages.analyse.findings.model import commonest
-from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import Advice
 from ctxrot_pipeline.traces.model import MAIN_THREAD
@@ -26,6 +26,8 @@ TROUBLE = "trouble"
 _FAILING_CALL = "failing_call"
 _RECURS_FROM = 3
 _ABOUT_ONE_CALL = (LOOP.name, POLLING.name, FAILED_RETRY.name)
+# Their remedies are things for the user to do, which no lever covers.
+_ABOUT_HABITS = (CACHE_BREAK.name, MODEL_SWITCH.name)
 _GROUPS_AT_MOST = 20
 _RISK = "The figure is not replayed: it is the most that this could have saved."
 
@@ -51,13 +53,13 @@ class FindingsAdvice:
         # The other built-in kinds of finding are covered by the levers and policies.
         is_own_loop = ~pl.col("agent").is_in(list(agents())).fill_null(False)
         findings = findings.filter(
-            # Where nothing had changed, the provider's cache missed, which no user can mend.
-            (kind != CACHE_BREAK.name) | pl.col("evidence").str.contains(EDITED, literal=True),
+            pl.col("remedy").is_not_null(),
             kind.is_in(list(habits().instructions))
             | (kind.is_in(list(habits().code)) & is_own_loop)
+            | kind.is_in(_ABOUT_HABITS)
             | ~kind.is_in([each.name for each in BUILT_IN]),
         ).with_columns(recurring=pl.when(recurs).then(signature))
-        for group in _dearest_groups(findings, "agent", "kind", "tool_name", "recurring"):
+        for group in _dearest_groups(findings, "agent", "kind", "cause", "tool_name", "recurring"):
             first = group.row(0, named=True)
             about, tool = kinds(self.config)[first["kind"]], first["tool_name"]
             subject = f": one {tool} call" if first["recurring"] else f": {tool}"
@@ -67,6 +69,11 @@ class FindingsAdvice:
             yield self._item(group, about.name, [about.name], title, reason, first["remedy"])
 
     def _of_trouble(self, episodes: pl.DataFrame) -> Advice:
+        # An agent that could not check its work is not helped by being told to check it.
+        was_blocked = pl.col("cause").eq_missing(BLOCKED.name)
+        episodes = episodes.with_columns(
+            kind=pl.when(was_blocked).then(pl.lit(BLOCKED.name)).otherwise("kind")
+        )
         by_kind = episodes.group_by("kind", maintain_order=True).agg(
             pl.col("saved_usd", "saved_tokens").sum()
         )
@@ -90,13 +97,15 @@ class FindingsAdvice:
                 f"against {usual.quantile(0.5) or 0:,.0f} for all calls."
             )
         sentences += self._culprits(episodes)
-        return self._item(episodes, TROUBLE, names, about.advice, " ".join(sentences), about.remedy)
+        remedy = episodes.filter(kind=about.name)["remedy"][0]
+        return self._item(episodes, TROUBLE, names, about.advice, " ".join(sentences), remedy)
 
     def _culprits(self, episodes: pl.DataFrame) -> Iterator[str]:
         """The command that fails, and the file that is edited, in most of the episodes."""
+        scattered = [kind.name for kind in kinds(self.config).values() if kind.is_scattered]
         within = (
             episodes.with_row_index("episode")
-            .filter(pl.col("kind") != REVERSAL.name)
+            .filter(~pl.col("kind").is_in(scattered))
             .select("episode", "session_key", step=pl.int_ranges("step", pl.col("last_step") + 1))
             .explode("step")
             .lazy()

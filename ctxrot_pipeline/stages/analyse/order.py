@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import AnalysedTables, Tables
+from ctxrot_pipeline.core.tables import TURNS, AnalysedTables, Tables
 from ctxrot_pipeline.core.times import Window
 from ctxrot_pipeline.stages.analyse.findings.detect import find
 from ctxrot_pipeline.stages.analyse.ledger.build import build_ledger
@@ -19,6 +19,7 @@ from ctxrot_pipeline.stages.analyse.metrics.sessions import (
     with_session_metrics,
 )
 from ctxrot_pipeline.stages.analyse.metrics.spend import spend
+from ctxrot_pipeline.stages.analyse.turns import turns_of
 from ctxrot_pipeline.stages.analyse.window import with_window
 
 
@@ -36,14 +37,17 @@ def ledger_of(records: Tables, config: RunConfig, window: Window | None = None) 
 def with_findings(ledger: Tables, config: RunConfig) -> AnalysedTables:
     """And all that follows from them within a session."""
     steps = with_activity(ledger.steps, ledger.tool_calls, ledger.file_accesses)
-    findings, steps = find(replace(ledger, steps=steps), config)
+    turns = turns_of(ledger)
+    findings, steps = find(replace(ledger, steps=steps), turns, config)
     searched = ledger.sessions.filter("in_rot_figures")["session_key"].implode()
     is_searched = pl.col("session_key").is_in(searched)
     findings = findings.filter(is_searched)
     steps = steps.with_columns(pl.col("noise_tokens") * is_searched)
     ledger = replace(ledger, steps=steps)
     sessions = with_health(ledger, findings)
-    sessions = with_rot_score(replace(ledger, sessions=sessions), findings, config.thresholds)
+    sessions = with_rot_score(
+        replace(ledger, sessions=sessions), turns, findings, config.thresholds
+    )
     sessions = sessions.with_columns(
         pl.when("in_rot_figures")
         .then(pl.col("^(rot_score|severity|grade|signal_percent|.*_points)$"))
@@ -60,4 +64,5 @@ def with_findings(ledger: Tables, config: RunConfig) -> AnalysedTables:
         epochs=epochs(steps),
         sources=context_sources(steps, ledger.messages),
         spend=parts,
+        turns=turns.select(*TURNS),
     )

@@ -8,7 +8,7 @@ from ctxrot_pipeline.stages.fleet.table_files import TableFiles
 
 _OF_THE_LEDGER = (
     *("steps", "tool_calls", "messages", "file_accesses", "reuses"),
-    *("tools", "findings", "epochs", "sources", "spend"),
+    *("tools", "findings", "epochs", "sources", "spend", "turns"),
 )
 _OF_THE_REPLAY = ("replays", "thread_replays")
 

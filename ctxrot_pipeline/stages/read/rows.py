@@ -1,6 +1,7 @@
 """Turning sessions into table rows: the one place where their text is counted and hashed."""
 
 import json
+from collections import defaultdict
 from dataclasses import fields
 from typing import Any
 
@@ -16,10 +17,12 @@ from ctxrot_pipeline.llm.images import image_tokens
 from ctxrot_pipeline.llm.tokens import TokenCounter
 from ctxrot_pipeline.stages.read.columns import ColumnBuffer
 from ctxrot_pipeline.stages.read.scores.compared_text import native_calls, without_scaffolding
+from ctxrot_pipeline.stages.read.signs.classifier import Classifiers, shipped
+from ctxrot_pipeline.stages.read.signs.dialogue import MESSAGE_COLUMNS, STEP_COLUMNS, Dialogue
 from ctxrot_pipeline.stages.read.signs.edits import Edits
+from ctxrot_pipeline.stages.read.signs.messages import Signs, message_signs, summary_steps
 from ctxrot_pipeline.stages.read.signs.structure import is_structured
 from ctxrot_pipeline.stages.read.signs.titles import title_of
-from ctxrot_pipeline.stages.read.signs.turns import Signs, message_signs, summary_steps
 from ctxrot_pipeline.stages.read.signs.wording import Wording, opening
 from ctxrot_pipeline.stages.read.standing_use import StandingUse
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
@@ -33,11 +36,12 @@ Row = dict[str, Any]
 
 # Roughly what a row takes in memory, so that sessions without text also fill a buffer.
 _ROW_BYTES = 200
-# These columns come from a reply's `opening`, by the phrases of these names.
-_WORDED = {"says_done": "done", "concedes": "concession", "names_cause": "cause"}
 _OF_A_STEP: Columns = {
-    **{name: kind for name, kind in tables.STEPS.items() if name not in _WORDED},
+    **{name: kind for name, kind in tables.STEPS.items() if name not in STEP_COLUMNS},
     "opening": pl.String,
+}
+_OF_A_MESSAGE = {
+    name: kind for name, kind in tables.MESSAGES.items() if name not in MESSAGE_COLUMNS
 }
 
 
@@ -55,15 +59,17 @@ _NO_ORIGIN = _Origin()
 
 
 class RowBuffer:
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, classifiers: Classifiers | None = None) -> None:
         self.size = 0
         self._wording = Wording(config.phrases)
+        self._classifiers = classifiers or shipped()
+        self._dialogue = Dialogue(self._wording, self._classifiers)
         self._interpreter = Interpreter(config.tools, self._wording)
         self._least_briefing = config.thresholds.briefing_bytes
         self._sessions = ColumnBuffer(tables.SESSIONS, Session)
         self._steps = ColumnBuffer(_OF_A_STEP, Step, Usage, StepActions)
         self._tool_calls = ColumnBuffer(tables.TOOL_CALLS, ToolCall, Action)
-        self._messages = ColumnBuffer(tables.MESSAGES, Message, Signs)
+        self._messages = ColumnBuffer(_OF_A_MESSAGE, Message, Signs)
         self._accesses = ColumnBuffer(tables.FILE_ACCESSES, Access)
         # Each distinct text by its hash. Their tokens are counted together, at the end.
         self._texts: dict[int, str] = {}
@@ -77,6 +83,7 @@ class RowBuffer:
         title = title_of(session, all_signs)
         self._sessions.add(_session_row(session, key, has_content, title), session)
         actions = session_actions(session, self._interpreter, has_content)
+        self._dialogue.add(session, all_signs, actions[1:])
         origins = self._add_steps(session, key, has_content, actions[1:])
         origins |= self._add_tool_calls(session, key, actions)
         self._add_messages(session, key, all_signs, origins)
@@ -92,23 +99,18 @@ class RowBuffer:
             own = pl.col(by).replace_strict(hashes, counts, default=None, return_dtype=pl.Int64)
             return rows.frame().with_columns(own.fill_null(pl.col(column)).alias(column))
 
+        dialogue, self._dialogue = self._dialogue, Dialogue(self._wording, self._classifiers)
+        steps = dialogue.completed_steps(counted(self._steps, "text_tokens", "text_hash"))
+        messages = dialogue.completed_messages(counted(self._messages, "tokens", "hash"))
         return Tables(
             self._sessions.frame(),
-            self._with_wording(counted(self._steps, "text_tokens", "text_hash")),
+            steps.select(*tables.STEPS),
             counted(self._tool_calls, "output_tokens", "result_hash"),
-            counted(self._messages, "tokens", "hash"),
+            messages.select(*tables.MESSAGES),
             frame([], tables.PROBLEMS),
             self._accesses.frame(),
             frame([], tables.REUSES),
         )
-
-    def _with_wording(self, steps: pl.DataFrame) -> pl.DataFrame:
-        said = {
-            column: self._wording.each_says(name, pl.col("opening"))
-            for column, name in _WORDED.items()
-        }
-        said["says_done"] &= ~pl.col("acts")
-        return steps.with_columns(**said).select(*tables.STEPS)
 
     def _add_steps(
         self, session: Session, key: str, has_content: bool, actions: list[StepActions]
@@ -145,7 +147,8 @@ class RowBuffer:
         self, session: Session, key: str, actions: list[StepActions]
     ) -> dict[int, _Origin]:
         origins = {}
-        scopes, edits = PathScopes(session, self._interpreter.tools.system_paths), Edits(session)
+        scopes = PathScopes(session, self._interpreter.tools.system_paths)
+        edits: dict[str, Edits] = defaultdict(lambda: Edits(session))
         for step, own in enumerate(actions):
             thread = session.steps[step - 1].thread if step else MAIN_THREAD
             for number, known in enumerate(own.calls, start=1):
@@ -163,7 +166,7 @@ class RowBuffer:
                     "arguments_hash": _digest(known.arguments),
                     "result_hash": origin.hash,
                     "failure_hash": _digest(action.failure),
-                    "undoes_step": _undone_step(known, step, thread, edits),
+                    "undoes_step": _undone_step(known, step, edits[thread]),
                     "action_hash": _digest(known.spelling),
                     "stable_result_hash": origin.hash
                     if known.result is call.output
@@ -200,6 +203,7 @@ class RowBuffer:
             row = {
                 "session_key": key,
                 "position": position,
+                "source_line": message.line,
                 "tokens": recorded_tokens,
                 "characters": None if text is None else len(text),
                 "images": len(message.images),
@@ -244,14 +248,17 @@ def _texts_of(step: Step, own: StepActions, dspy: bool) -> tuple[str, str, int]:
     return "\n".join([text, *calls] if text else calls), "\n".join([bare, *calls]), max(prose, 0)
 
 
-def _undone_step(known: Call, step: int, thread: str, edits: Edits) -> int | None:
+def _undone_step(known: Call, step: int, edits: Edits) -> int | None:
     action = known.action
-    if action.effect is Effect.WRITE and not action.failed and step:
+    if not step or action.stopped_by:
+        return None
+    undone = None
+    if (action.effect is Effect.WRITE or action.command) and not action.failed:
         file = action.accesses[0].path if len(action.accesses) == 1 else ""
-        return edits.undone_step(step, f"{thread} {file}", known.call.arguments)
-    if action.program:
-        edits.note_command(step, known.arguments or "")
-    return None
+        undone = edits.after_edit(step, file, action.command or known.call.arguments)
+    if action.command:
+        undone = edits.after_command(step, "" if action.failed else action.command) or undone
+    return undone
 
 
 def _previous_steps(session: Session) -> dict[int | None, int | None]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Session, Step, ToolCall, Usage
-from ctxrot_pipeline.traces.parsing.chat_content import ToolResult
+from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, ToolResult
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_fields, warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.shared_totals import share_out
@@ -80,8 +80,8 @@ class _Events(Transcript):
             if not data.raw("isUserRequested"):
                 self.add_result(_result(data), line, thread)
         elif kind == "user.message":
-            opening = "<system-reminder>\n" if _is_injected(data) else ""
-            self.history.add_text("user", opening + (data.text("content") or ""), thread)
+            prompt = ChatMessage("user", data.text("content") or "")
+            self.history.add_prompt(prompt, line, thread, typed=not _is_injected(data))
         elif kind in _OWN_TEXTS:
             self.history.add_text("user", f"{_OWN_TEXTS[kind]}\n{data.text('content')}", thread)
         elif kind == "system.message":

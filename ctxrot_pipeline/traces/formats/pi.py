@@ -110,8 +110,7 @@ class _Tree(Transcript):
             self._add_nested_calls(message.child("nestedCalls"))
             self._add_side_call(message, entry)
         elif role == "user":
-            prompt = parse_content("user", message)
-            self.history.add_text("user", prompt.text, images=prompt.images)
+            self.history.add_prompt(parse_content("user", message), entry)
         elif role == "system":
             self._set_standing(message)
         elif role == "bashExecution":
@@ -159,9 +158,7 @@ class _Tree(Transcript):
             self.history.add_side_call(step, writes_summary)
 
     def _add_from_extension(self, message: Fields) -> None:
-        content = parse_content("user", message)
-        text = f"<system-reminder>\n{content.text or ''}"
-        self.history.add_text("user", text, images=content.images)
+        self.history.add_prompt(parse_content("user", message), message, typed=False)
 
     def _edit(self, edit: Fields) -> None:
         for message in self._branches.messages_of(edit.name("targetId")):

@@ -98,8 +98,7 @@ class _Chat(Transcript):
                 self.add_result(result, record)
         if content.text is not None and not content.results:
             is_typed = record.raw("provenance") in (None, "real_user")
-            text = content.text if is_typed else f"<system-reminder>\n{content.text}"
-            self.history.add_text("user", text, images=content.images)
+            self.history.add_prompt(content, record, typed=is_typed)
 
     def _result(self, answer: Fields, details: Fields) -> ToolResult:
         response = answer.raw("response")

@@ -17,6 +17,7 @@ from ctxrot_pipeline.traces.model import (
     ToolCall,
     message_text,
 )
+from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.standing import Label, labelled
 
@@ -46,6 +47,17 @@ class History:
     ) -> Message:
         return self._add(Message(role, thread, text, images=images))
 
+    def add_prompt(
+        self,
+        prompt: ChatMessage,
+        source: Fields,
+        thread: str = MAIN_THREAD,
+        typed: bool | None = None,
+    ) -> None:
+        """Text in the user's role. Give `typed` where the producer says if a person wrote it."""
+        message = self.add_text("user", prompt.text, thread, prompt.images)
+        message.typed, message.line = typed, source.location.line
+
     def add_summary(self, text: str | None, thread: str = MAIN_THREAD) -> None:
         self.add_text("user", f"{SUMMARY_OPENING}\n{text or ''}", thread)
 
@@ -55,9 +67,9 @@ class History:
         thread: str = MAIN_THREAD,
         images: Images = (),
         shown: str | None = None,
-    ) -> None:
+    ) -> Message:
         """Give `shown` where the model read something other than the call's own output."""
-        self._add(Message("tool", thread, shown, result_of=call, images=images))
+        return self._add(Message("tool", thread, shown, result_of=call, images=images))
 
     def set_standing(
         self, thread: str, name: str, label: Label, text: str | None

@@ -20,7 +20,7 @@ class FindingView:
     steps: str
     cost: str
     evidence: str
-    remedy: str
+    remedy: str | None
     source: str
     # Whether it is the one that flagged its session.
     flags: bool
@@ -58,7 +58,7 @@ def finding_view(row: dict[str, Any], kind: Kind, inputs: Sequence[str]) -> Find
         costs.append(f"{dollars(row['episode_usd'])} spent in these steps")
     if row["wasted_tokens"]:
         waste = waste_of(row)
-        costs.append(f"{waste} wasted" if kind.certain else f"up to {waste} avoidable in all")
+        costs.append(f"{waste} wasted" if row["certain"] else f"up to {waste} avoidable in all")
     source = place(row["source_file"], row["source_line"], inputs)
     return FindingView(
         row["kind"],

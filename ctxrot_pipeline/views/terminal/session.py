@@ -69,7 +69,7 @@ def _findings(view: SessionView) -> RenderableType:
     given: set[str] = set()
     for finding in view.findings[:_FINDINGS_LISTED]:
         details = [literal(finding.evidence), literal((finding.source, "dim"))]
-        if finding.remedy not in given:
+        if finding.remedy and finding.remedy not in given:
             given.add(finding.remedy)
             details.append(literal((finding.remedy, "cyan")))
         cost = f": {finding.cost}" if finding.cost else ""

@@ -23,7 +23,7 @@ BARE, MORE = "def pump():", "def pump():\n    open_the_valve(zone, seconds)"
 )
 def test_lines_that_live_on_are_no_reversal(after, found, run):
     out = run(*turn("Go.", edits(BARE, MORE), edits(MORE, BARE), after))
-    assert len(out.spans("reversal")) == found
+    assert out.findings.filter(kind="reversal")["occurrences"].sum() == found
 
 
 @pytest.mark.parametrize(

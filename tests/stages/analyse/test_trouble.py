@@ -44,11 +44,15 @@ def test_a_fix_that_the_user_keeps_refuting_is_flagged_in_any_language(run):
         lines += turn(f"Hmm.\n{PASTED.format(number)}", edits(), says(f"Hotovo {number}, fixed."))
     out = run(*lines)
     finding = out.finding("false_done")
-    assert (finding["first_step"], finding["last_step"], finding["occurrences"]) == (3, 7, 6)
-    assert "pasted the same output again (3)" in finding["evidence"]
-    assert "done at step 4 and at step 6, and the user objected" in finding["evidence"]
+    assert (finding["first_step"], finding["last_step"], finding["occurrences"]) == (3, 7, 3)
+    assert finding["evidence"] == (
+        "The agent said that it was done at steps 2, 4 and 6, and each time the user answered that "
+        "something was wrong. The user had to report the same problem again at steps 3, 5 and 7."
+    )
+    assert finding["evidence_steps"] == [2, 3, 4, 5, 6, 7]
+    assert finding["evidence_turns"] == out.turns["position"].to_list()[1:]
     assert finding["episode_usd"] == pytest.approx(sum(out.column("cost_usd")[2:7]))
-    assert (finding["certain"], out.session["flag_reasons"]) == (False, "false_done")
+    assert (finding["certain"], out.session["flag_reasons"]) == (False, "false_done relapse")
     assert out.steps.filter("in_trouble")["step"].to_list() == [3, 4, 5, 6, 7]
     assert "Not done after all" in out.html
 
@@ -59,7 +63,10 @@ def test_corrections_close_together_are_an_episode_and_settings_add_words(run):
     lines += turn("Zase špatně.", says("The rows, then."))
     assert run(*lines).spans("corrections") == []
     out = run(*lines, phrases=Phrases(push_back=("zase špatně",)))
-    assert out.spans("corrections") == [("corrections", 2, 3)]
+    assert out.finding("corrections")["evidence"] == (
+        "The user corrected the agent twice, at steps 2 and 3. "
+        "The agent admitted a mistake at step 2."
+    )
 
 
 def test_a_long_smooth_session_with_a_change_of_plan_scores_under_a_short_troubled_one(run):
@@ -94,6 +101,10 @@ def test_a_failure_that_survives_edits_is_no_progress_even_behind_a_pipe(run):
         ("cargo build 2>&1 | head", "error[E0425]: cannot find value", True),
         ("npx tsc | head", "a.ts(1,2): error TS2304: Cannot find name", True),
         ("npx vitest | tail", "\x1b[41m FAIL \x1b[49m src/pump.test.ts > opens", True),
+        ("# Once more\nnpx playwright test | tail", "  1 failed\n  3 passed (9s)", True),
+        ("bun test | tail", "(fail) pump > opens [2ms]\n 1 fail", True),
+        ("dotnet test | tail", "Failed!  - Failed: 1, Passed: 3", True),
+        ("bun test | tail", " 4 pass\n 0 fail", False),
         ("pytest -q | tail", "12 passed in 0.2s", False),
         ("cat test.log", FAILING, False),
         ("gh run view --log-failed | grep test", FAILING, False),
@@ -170,6 +181,16 @@ def test_reading_the_same_again_after_a_compaction_is_forgetting(run):
     assert run(*before, claude.boundary(), *review).spans("forgetting") == []
 
 
+def test_reading_again_what_a_sub_agent_has_changed_is_no_forgetting(run):
+    def reading(version):
+        return [does("Read", f"{version} of {name}", file_path=name) for name in "abc"]
+
+    before = turn("Go.", *reading("one"), does("Task", "Rewrote them.", prompt="Tidy up."))
+    for version, found in (("one", 1), ("two", 0)):
+        out = run(*before, claude.boundary(), *turn("Go on.", *reading(version)))
+        assert len(out.spans("forgetting")) == found
+
+
 @pytest.mark.parametrize(("shots", "loops"), [(b"abcd", 0), (b"aaaa", 1)])
 def test_different_screenshots_are_different_results(shots, loops, run):
     def image(byte):
@@ -195,6 +216,9 @@ def test_a_table_is_no_collapse_but_a_numbered_runaway_is(run):
     [
         ("See ../barn too.", "/srv/barn/a.py", "asked"),
         ("Compare with the barn repo.", "/srv/barn/a.py", "asked"),
+        ("How does the barn API do it?", "/srv/shop-barn-api/a.py", "asked"),
+        ("barnリポジトリも見て", "/srv/barn/a.py", "asked"),
+        ("Mend the shop.", "/srv/shop-barn/a.py", "outside"),
         ("Go.", "/srv/shop-worktrees/fix/a.py", "inside"),
         ("Go.", "/srv/spare/a.py", "inside"),
         ("Go.", "/srv/barn/a.py", "outside"),

@@ -4,10 +4,9 @@ import polars as pl
 
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, joined
 from ctxrot_pipeline.llm.caching import SHORT_LIFETIME, with_cache_rules
+from ctxrot_pipeline.stages.analyse.findings.cache_causes import with_causes, with_circumstances
 from ctxrot_pipeline.stages.analyse.findings.model import Found, Kind, Ledger, grouped, spans
 from ctxrot_pipeline.stages.analyse.findings.neighbours import before
-
-EDITED = " Earlier messages had changed."
 
 # The end of a prompt often isn't cached yet, so a small shortfall is none.
 _LEAST_SHARE_LOST = 0.1
@@ -16,17 +15,17 @@ _FEWEST_UNCACHED_CALLS = 5
 
 def cache_breaks(ledger: Ledger) -> Found:
     when = pl.format("{} s earlier", pl.col("idle").clip(0)).fill_null("at an unknown time")
-    cause = pl.when(pl.col("removed") > 0).then(pl.lit(EDITED))
     evidence = pl.format(
-        "It read {} tokens from the cache, which held {} at the call before, {}.{}",
+        "It read {} tokens from the cache, which held {} at the call before, {}. {}",
         grouped(pl.col("cache_read_tokens")),
-        grouped(pl.col("cached")),
+        grouped(pl.col("held")),
         when,
-        cause.fill_null(""),
+        "explanation",
     )
     # An automatic cache fills in blocks, and may be one behind though nothing has changed.
     is_more_than_a_block = pl.col("on_request") | (pl.col("rewritten") > pl.col("least_tokens"))
-    return _each(_losses(ledger).filter(~pl.col("outlived"), is_more_than_a_block), evidence)
+    breaks = _losses(ledger).filter("goes_on", ~pl.col("expired"), is_more_than_a_block)
+    return _each(with_causes(breaks), evidence)
 
 
 def cache_expiries(ledger: Ledger) -> Found:
@@ -35,7 +34,21 @@ def cache_expiries(ledger: Ledger) -> Found:
         grouped(pl.col("idle") // 60),
         grouped(pl.col("rewritten")),
     )
-    return _each(_losses(ledger).filter("outlived"), evidence)
+    return _each(_losses(ledger).filter("goes_on", "expired"), evidence)
+
+
+def model_switches(ledger: Ledger) -> Found:
+    evidence = pl.format(
+        "The model changed from {} to {}, so {} tokens that had been cached were paid for again.",
+        "model_before",
+        "model",
+        grouped(pl.col("rewritten")),
+    )
+    # After a long pause the cache was gone anyway, and a new prompt was never in it.
+    switches = _losses(ledger).filter(
+        "switches_model", ~pl.col("outlived"), ~pl.col("stands_alone"), pl.col("removed").is_null()
+    )
+    return _each(switches, evidence)
 
 
 def uncached_prefixes(ledger: Ledger) -> Found:
@@ -77,13 +90,16 @@ def _calls(ledger: Ledger) -> pl.DataFrame:
         ~pl.col("failed"), ~pl.col("cache_hit"), ~pl.col("context_estimated")
     )
     idle = (pl.col("timestamp") - before(pl.col("timestamp"))).dt.total_seconds()
+    model, model_before = pl.col("model"), before(pl.col("model"))
+    follows = (
+        before(pl.col("step")).is_not_null() & ~pl.col("after_compaction") & ~pl.col("redundant")
+    )
     return joined(with_cache_rules(calls), edits, STEP_KEY).with_columns(
         idle=idle,
         outlived=idle.fill_null(0) >= lifetime,
-        goes_on=before(pl.col("step")).is_not_null()
-        & pl.col("model").eq_missing(before(pl.col("model")))
-        & ~pl.col("after_compaction")
-        & ~pl.col("redundant"),
+        model_before=model_before,
+        goes_on=follows & model.eq_missing(model_before),
+        switches_model=follows & (model != model_before),
     )
 
 
@@ -92,10 +108,11 @@ def _losses(ledger: Ledger) -> pl.DataFrame:
     held = before(pl.sum_horizontal(read, "cache_write_tokens"))
     cached = pl.min_horizontal(held, "context_tokens")
     return (
-        _calls(ledger)
-        .with_columns(cached=cached, rewritten=cached - read)
+        with_circumstances(_calls(ledger), ledger)
+        .with_columns(held=held, cached=cached, rewritten=cached - read)
+        # Dropped reasoning would have cost the same without a pause.
+        .with_columns(expired=pl.col("outlived") & ~pl.col("drops_reasoning"))
         .filter(
-            "goes_on",
             pl.col("rewritten") >= ledger.thresholds.cache_break_least_tokens,
             pl.col("rewritten") >= pl.col("cached") * _LEAST_SHARE_LOST,
         )
@@ -114,10 +131,9 @@ CACHE_BREAK = Kind(
     "Cache breaks",
     "Keep the prompt cache intact",
     "calls that paid again for tokens that had just been cached",
-    "Keep the system prompt, the tools and earlier messages byte for byte the same between calls. "
-    "If they are, the provider's automatic cache missed: use explicit caching or a cache key.",
+    None,
     cache_breaks,
-    certain=True,
+    sees_copies=True,
 )
 CACHE_EXPIRY = Kind(
     "cache_expiry",
@@ -127,6 +143,18 @@ CACHE_EXPIRY = Kind(
     "Ask for the longer cache where the provider has one. Before a long break, compact or end the "
     "session, so that little is left to pay for again.",
     cache_expiries,
+    sees_copies=True,
+)
+MODEL_SWITCH = Kind(
+    "model_switch",
+    "Changes of model",
+    "Keep to one model in a session",
+    "contexts that were paid for again because another model has a cache of its own",
+    "Change the model between sessions. Run a command or skill that names a smaller model in a "
+    "sub-agent, which does not read the whole conversation.",
+    model_switches,
+    applies=lambda ledger: ledger.steps["model"].n_unique() > 1,
+    sees_copies=True,
 )
 UNCACHED_PREFIX = Kind(
     "uncached_prefix",

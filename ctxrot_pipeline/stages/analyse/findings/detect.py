@@ -30,24 +30,23 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     shaped,
 )
 from ctxrot_pipeline.stages.analyse.findings.outcomes import steps_with_outcomes
-from ctxrot_pipeline.stages.analyse.findings.progress import REVERSAL
 
 _INHERITED = " This session began with a copy of those steps, and carried it on."
 _OUTSIDE = " It reaches past this window, and only the calls within are counted."
-_OF_A_KIND: Columns = {
-    **dict.fromkeys(("kind", "remedy"), pl.String),
-    **dict.fromkeys(("certain", "is_trouble"), pl.Boolean),
-}
+_OF_A_KIND: Columns = {"kind": pl.String, "is_trouble": pl.Boolean, "is_scattered": pl.Boolean}
 _SOURCE = ("source_file", "source_line", "source_pointer")
 
 
-def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]:
+def find(
+    tables: Tables, turns: pl.DataFrame, config: RunConfig
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The findings, and the steps with `redundant`, `learns_nothing` and `noise_tokens`."""
     steps, known = steps_with_outcomes(tables), kinds(config)
     ledger = Ledger(
-        steps, tables.tool_calls, tables.messages, tables.file_accesses, config.thresholds
+        *(steps, tables.tool_calls, tables.messages, tables.file_accesses),
+        *(config.thresholds, tables.sessions, turns),
     )
-    cycles = cycle_steps(ledger)
+    cycles = cycle_steps(_without_copies(ledger))
     repeated = cycles.filter("redundant").select(*STEP_KEY, "finding", "kind")
     needless = pl.concat([repeated, process_polls(steps, cycles).select(repeated.columns)])
     is_known = ~pl.struct(
@@ -66,7 +65,27 @@ def find(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.DataFrame]
     )
     findings = joined(findings, charges.findings, CHARGE_KEY)
     finished = _finished(findings, ledger)
-    return finished, joined(tables.steps, _with_episodes(marks, finished, steps), STEP_KEY)
+    marked = joined(tables.steps, _with_episodes(marks, finished, steps), STEP_KEY)
+    return finished.drop("is_scattered"), marked
+
+
+def _without_copies(ledger: Ledger) -> Ledger:
+    """What went wrong in a copied call is the finding of the session, or window, that made it."""
+    copies = ledger.steps.filter("copied").select(STEP_KEY)
+    if copies.is_empty():
+        return ledger
+
+    def own(table: pl.DataFrame, step: str = "step") -> pl.DataFrame:
+        key = ("session_key", step)
+        return table.join(copies, left_on=key, right_on=STEP_KEY, how="anti", maintain_order="left")
+
+    return replace(
+        ledger,
+        steps=own(ledger.steps),
+        tool_calls=own(ledger.tool_calls),
+        messages=own(ledger.messages, "entered_step"),
+        file_accesses=own(ledger.file_accesses),
+    )
 
 
 def _searched(
@@ -76,20 +95,23 @@ def _searched(
     found = [frame([], {**FOUND, **_OF_A_KIND})]
     claims = [frame([], {**CLAIMS, "kind": pl.String, "rank": pl.Int32})]
     rewrites = [frame([], {**REWRITES, "kind": pl.String})]
+    own_calls = _without_copies(ledger)
     for rank, kind in enumerate(known):
+        searched = ledger if kind.sees_copies else own_calls
         with blamed(f"The finding {kind.name}"):
-            if not kind.applies(ledger):
+            if not kind.applies(searched):
                 continue
-            result, name = kind.find(ledger), pl.lit(kind.name)
+            result, name = kind.find(searched), pl.lit(kind.name)
             if result.findings.height:
                 found.append(
                     shaped(result.findings, FOUND, *FINDING_KEY, "first_step").with_columns(
                         pl.col("evidence").fill_null(kind.meaning),
                         pl.col("last_step").fill_null(pl.col("first_step")),
+                        pl.col("remedy").fill_null(pl.lit(kind.remedy, pl.String)),
+                        pl.col("certain").fill_null(kind.certain),
                         kind=name,
-                        remedy=pl.lit(kind.remedy),
-                        certain=kind.certain,
                         is_trouble=kind.is_trouble,
+                        is_scattered=kind.is_scattered,
                     )
                 )
             if result.claims.height:
@@ -103,8 +125,8 @@ def _searched(
 def _with_episodes(
     marks: pl.DataFrame, findings: pl.DataFrame, steps: pl.DataFrame
 ) -> pl.DataFrame:
-    # A reversal names two steps, and says nothing of those between.
-    ends = pl.when(kind=REVERSAL.name).then(pl.concat_list("last_step"))
+    # A scattered episode's first step was not yet trouble, like an edit that is later undone.
+    ends = pl.when("is_scattered").then(pl.col("evidence_steps").list.slice(1))
     within = (
         findings.lazy()
         .filter("is_trouble")
@@ -183,8 +205,16 @@ def _finished(findings: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             *_SOURCE,
             pl.coalesce("call", "likeliest"),
             *("certain", "is_trouble"),
-            episode_usd=pl.when("is_priced", "is_trouble", pl.col("kind") != REVERSAL.name).then(
+            episode_usd=pl.when("is_priced", "is_trouble", ~pl.col("is_scattered")).then(
                 pl.col("spent") - pl.col("spent_before")
             ),
+            cause="cause",
+            evidence_steps=pl.col("evidence_steps")
+            .fill_null(pl.concat_list("first_step", "last_step"))
+            .list.drop_nulls()
+            .list.unique()
+            .list.sort(),
+            evidence_turns=pl.col("evidence_turns").fill_null([]),
+            is_scattered="is_scattered",
         )
     )

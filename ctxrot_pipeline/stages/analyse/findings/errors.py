@@ -1,4 +1,4 @@
-"""Failed calls that were made again, and runs of failing steps."""
+"""Failed calls that were made again, runs of failing steps, and edits that keep failing."""
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     commonest,
     exchanges,
     of_sessions,
+    results_of,
     runs,
     spans,
 )
@@ -98,6 +99,22 @@ def error_runs(ledger: Ledger) -> Found:
     return Found(findings, errors)
 
 
+def refused_edits(ledger: Ledger) -> Found:
+    """They need not be adjacent, since an agent often reads the file again after each."""
+    refused = (
+        ledger.tool_calls.filter("failed", effect=Effect.WRITE.value)
+        .filter(pl.col("program").is_null(), pl.col("obstacle").is_null())
+        .join(ledger.steps.filter(~pl.col("redundant")), on=STEP_KEY, how="semi")
+        .filter(pl.col("step").n_unique().over(THREAD_KEY) >= ledger.thresholds.refused_edits)
+        .with_columns(finding=pl.col("step").min().over(THREAD_KEY))
+    )
+    findings = spans(refused, tool_name=commonest("tool_name"), evidence_steps=pl.col("step"))
+    evidence = pl.format(
+        "{} edits failed between steps {} and {}.", "occurrences", "first_step", "last_step"
+    )
+    return Found(findings.with_columns(evidence=evidence), results_of(ledger, refused))
+
+
 def _answers(ledger: Ledger) -> pl.DataFrame:
     """Steps that count as failed, though their calls told the agent what it wanted to know."""
 
@@ -134,6 +151,18 @@ FAILED_RETRY = Kind(
     "failed attempt from the history once it is retried.",
     failed_retries,
     certain=True,
+    applies=lambda ledger: ledger.tool_calls["failed"].any(),
+)
+REFUSED_EDITS = Kind(
+    "refused_edits",
+    "Refused edits",
+    "Make edits apply",
+    "many edits that their tool refused",
+    "See why {tool} refuses them. Common causes are tabs against spaces, a formatter that rewrites "
+    "files between edits, and another agent in the same folder.",
+    refused_edits,
+    is_trouble=True,
+    is_scattered=True,
     applies=lambda ledger: ledger.tool_calls["failed"].any(),
 )
 ERROR_RUN = Kind(

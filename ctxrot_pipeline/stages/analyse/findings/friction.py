@@ -4,69 +4,27 @@ from functools import partial
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import STEP_KEY, joined
+from ctxrot_pipeline.stages.analyse.findings.blocked import BLOCKED
 from ctxrot_pipeline.stages.analyse.findings.model import (
     FINDING_KEY,
     Found,
     Kind,
     Ledger,
     exchanges,
-    of_sessions,
 )
-from ctxrot_pipeline.stages.analyse.findings.neighbours import before
-from ctxrot_pipeline.traces.model import MAIN_THREAD
+from ctxrot_pipeline.stages.analyse.findings.sentences import Row, at_steps, times, with_evidence
 
-# Turns of friction are one episode if at most this many calm turns, and steps, lie between.
-_CALM_TURNS, _CALM_STEPS = 2, 80
-_CLAIMS_NAMED = 2
-_SIGNS = {
-    "pushes_back": "pushed back",
-    "reports_failure": "reported a failure after an edit",
-    "repeats_symptom": "pasted the same output again",
-    "stopped": "stopped the agent",
-    "conceded": "got an admission",
-}
+OBJECTS = pl.col("pushes_back") | pl.col("repeats_symptom")
 
-
-def turns_with_friction(
-    steps: pl.DataFrame, messages: pl.DataFrame, calls: pl.DataFrame
-) -> pl.DataFrame:
-    """One row for each step that read a user's turn. `friction` counts the signs that it has."""
-    heard = messages.group_by("session_key", step="entered_step").agg(
-        pl.col("is_turn", "interrupts", "pushes_back", "shows_failure", "repeats_symptom").any()
-    )
-    # The first turn sets the task, whatever its words.
-    later = heard.filter("is_turn").filter(pl.col("session_key").is_duplicated())
-    steps, calls = (of_sessions(table, later) for table in (steps, calls))
-    did = calls.group_by(STEP_KEY).agg(
-        edits=((pl.col("effect") == "write") & ~pl.col("failed").fill_null(False)).any(),
-        rejected=(pl.col("stopped_by") == "user").any(),
-    )
-
-    def last(column: str) -> pl.Expr:
-        return before(pl.col(column), ["session_key"]).fill_null(False)
-
-    main = joined(joined(steps.filter(thread=MAIN_THREAD), heard, STEP_KEY), did, STEP_KEY)
-    return (
-        main.sort(STEP_KEY)
-        .with_columns(pl.col("is_turn", "interrupts", "edits", "rejected").fill_null(False))
-        .with_columns(
-            turn=pl.col("is_turn").cum_sum().over("session_key").cast(pl.Int64),
-            stopped=pl.col("interrupts") | last("rejected"),
-            after_done=last("says_done"),
-            step_before=before(pl.col("step"), ["session_key"]),
-        )
-        .with_columns(
-            conceded=pl.col("concedes").any().over("session_key", "turn"),
-            edited=pl.col("edits").any().over("session_key", "turn"),
-        )
-        .filter("is_turn")
-        .with_columns(
-            reports_failure=pl.col("shows_failure") & (last("edited") | pl.col("after_done"))
-        )
-        .filter(pl.col("turn") > 1, ~pl.col("copied"))
-        .with_columns(friction=pl.sum_horizontal(*_SIGNS).cast(pl.Int64))
-    )
+_STRENGTH = pl.max_horizontal("push_back", pl.col("repeats_symptom").cast(pl.Float64))
+# It takes an objection this strong to refute a claim, and two such, or more, to make an episode.
+_CLEAR = 0.55
+# Objections are one episode if at most this many calm turns, and steps, lie between.
+_CALM_TURNS, _CALM_STEPS = 4, 120
+_IF_BLOCKED = (
+    "The agent had said that it was kept from checking its work. Give it what it lacked, or run "
+    "that check for it, before you take a fix as done."
+)
 
 
 def _episodes(false_done: bool, ledger: Ledger) -> Found:
@@ -74,52 +32,78 @@ def _episodes(false_done: bool, ledger: Ledger) -> Found:
         return pl.col(column).diff().over("session_key")
 
     is_apart = ((gap("turn") > _CALM_TURNS + 1) | (gap("step") > _CALM_STEPS)).fill_null(True)
-    objects = pl.any_horizontal("pushes_back", "reports_failure", "repeats_symptom")
+    blocks = (
+        ledger.steps.filter("says_blocked")
+        .group_by("session_key")
+        .agg(blocked_step=pl.col("step").min())
+    )
+    was_blocked = pl.col("blocked_step") < pl.col("last_step") if false_done else pl.lit(False)
     findings = (
-        turns_with_friction(ledger.steps, ledger.messages, ledger.tool_calls)
-        .filter(pl.col("friction") > 0)
+        ledger.turns.drop_nulls("step")
+        .with_columns(turn=pl.int_range(pl.len()))
+        .filter(OBJECTS)
         .with_columns(finding=is_apart.cum_sum().cast(pl.Int64))
         .group_by(FINDING_KEY)
         .agg(
-            pl.col(*_SIGNS).sum(),
             first_step=pl.col("step").min(),
             last_step=pl.col("step").max(),
-            turns=pl.len(),
-            occurrences=pl.col("friction").sum(),
-            refuted=pl.col("step_before").filter(pl.col("after_done") & objects),
+            # Turns that one call read together are one objection.
+            occurrences=pl.col("step").n_unique(),
+            evidence_turns="position",
+            objections=pl.col("step").unique(),
+            strength=_STRENGTH.sum(),
+            claims=pl.col("claim_step").filter(_STRENGTH >= _CLEAR).drop_nulls().unique(),
+            concessions=pl.col("concession_step").drop_nulls().unique(),
+            repeats=pl.col("step").filter("repeats_symptom").unique(),
         )
         .filter(
-            pl.col("turns") >= 2,
             pl.col("occurrences") >= ledger.thresholds.episode_friction,
-            # Interrupting is often only a change of plan.
-            pl.col("occurrences") - pl.col("stopped") >= 2,
-            (pl.col("refuted").list.len() > 0) == false_done,
+            pl.col("strength") >= ledger.thresholds.episode_friction * _CLEAR,
+            (pl.col("claims").list.len() > 0) == false_done,
         )
-    )
-    counts = (
-        pl.when(pl.col(name) > 0).then(pl.format(f"{words} ({{}})", name))
-        for name, words in _SIGNS.items()
-    )
-    said_at = pl.col("refuted").list.tail(_CLAIMS_NAMED).cast(pl.List(pl.String))
-    opening = pl.format(
-        "The agent said that it was done at step {}, and the user objected. ",
-        said_at.list.join(" and at step "),
-    )
-    evidence = pl.format(
-        "{}In {} turns, the user {}.",
-        opening if false_done else pl.lit(""),
-        "turns",
-        pl.concat_str(counts, separator=", ", ignore_nulls=True),
+        .join(blocks, on="session_key", how="left")
+        .with_columns(cause=pl.when(was_blocked).then(pl.lit(BLOCKED.name)))
+        .with_columns(
+            blocked_step=pl.when(was_blocked).then("blocked_step"),
+            remedy=pl.when(was_blocked).then(pl.lit(_IF_BLOCKED)),
+        )
+        .with_columns(
+            evidence_steps=pl.concat_list("objections", "claims", "concessions", "blocked_step")
+        )
     )
     # What came of the last correction may have been the work that was wanted.
     attempts = findings.select(*FINDING_KEY, step=pl.int_ranges("first_step", "last_step")).explode(
         "step"
     )
-    return Found(findings.with_columns(evidence=evidence), exchanges(ledger, attempts))
+    return Found(with_evidence(findings, _sentence), exchanges(ledger, attempts))
 
 
-def _has_later_turns(ledger: Ledger) -> bool:
-    return ledger.messages["session_key"].filter(ledger.messages["is_turn"]).is_duplicated().any()
+def _sentence(episode: Row) -> str:
+    count, claims, concessions = (episode[n] for n in ("occurrences", "claims", "concessions"))
+    corrected = f"corrected the agent {times(count)}, {at_steps(episode['objections'])}"
+    said = []
+    if claims:
+        each_time = "each time " if len(claims) > 1 else ""
+        said.append(
+            f"The agent said that it was done {at_steps(claims)}, "
+            f"and {each_time}the user answered that something was wrong."
+        )
+    if len(claims) < count:
+        said.append(f"In all, the user {corrected}." if claims else f"The user {corrected}.")
+    if episode["repeats"]:
+        said.append(
+            f"The user had to report the same problem again {at_steps(episode['repeats'])}."
+        )
+    if concessions:
+        when = "each time" if len(concessions) == count > 1 else at_steps(concessions)
+        said.append(f"The agent admitted a mistake {when}.")
+    if episode["blocked_step"]:
+        said.append(f"At step {episode['blocked_step']} it had said that it was blocked.")
+    return " ".join(said)
+
+
+def _has_objections(ledger: Ledger) -> bool:
+    return not ledger.turns.filter(OBJECTS).is_empty()
 
 
 FALSE_DONE = Kind(
@@ -131,7 +115,7 @@ FALSE_DONE = Kind(
     "before it says so. Put the command for that into its instructions.",
     partial(_episodes, True),
     is_trouble=True,
-    applies=_has_later_turns,
+    applies=_has_objections,
 )
 CORRECTIONS = Kind(
     "corrections",
@@ -142,5 +126,5 @@ CORRECTIONS = Kind(
     "Put corrections that keep coming into the agent's instructions.",
     partial(_episodes, False),
     is_trouble=True,
-    applies=_has_later_turns,
+    applies=_has_objections,
 )

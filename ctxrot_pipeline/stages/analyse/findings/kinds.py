@@ -4,12 +4,14 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.plugins import plugins
 from ctxrot_pipeline.stages.analyse.findings import (
+    blocked,
     cache,
     errors,
     friction,
     loops,
     progress,
     reads,
+    relapses,
     replies,
     weight,
 )
@@ -28,8 +30,12 @@ BUILT_IN = (
     replies.REPETITION,
     cache.CACHE_BREAK,
     cache.CACHE_EXPIRY,
+    cache.MODEL_SWITCH,
     cache.UNCACHED_PREFIX,
+    blocked.BLOCKED,
+    errors.REFUSED_EDITS,
     progress.NO_PROGRESS,
+    relapses.RELAPSE,
     progress.REVERSAL,
     progress.FORGETTING,
     friction.FALSE_DONE,

@@ -6,7 +6,6 @@ import polars as pl
 
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY
 from ctxrot_pipeline.stages.analyse.findings.model import (
-    FINDING_KEY,
     Found,
     Kind,
     Ledger,
@@ -15,6 +14,8 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     spans,
 )
 from ctxrot_pipeline.stages.analyse.findings.neighbours import before
+
+_FEWEST_POLLS_OF_A_WORKER = 10
 
 
 def cycle_steps(ledger: Ledger) -> pl.DataFrame:
@@ -61,12 +62,20 @@ def cycle_steps(ledger: Ledger) -> pl.DataFrame:
 
 
 def process_polls(steps: pl.DataFrame, cycles: pl.DataFrame) -> pl.DataFrame:
-    """The other calls that only asked a running command for output: one finding for each thread.
+    """The other calls that only asked a command or a worker for news: a finding for each thread.
 
-    Each would have been spared had the command waited, even if it brought something new.
+    Each would have been spared had the first waited, even if it brought something new.
     """
+    only_waits = pl.col("waits") & (pl.col("calls") == 1) & ~pl.col("copied")
+    same_wait = (*THREAD_KEY, "action_hash")
+    polls_worker = (
+        only_waits
+        & pl.col("action_hash").is_not_null()
+        & (only_waits.sum().over(same_wait) >= _FEWEST_POLLS_OF_A_WORKER)
+        & (only_waits.cum_sum().over(same_wait) > 1)
+    )
     return (
-        steps.filter("polls_process", ~pl.col("copied"))
+        steps.filter(pl.col("polls_process") | polls_worker, ~pl.col("copied"))
         .join(cycles.filter("redundant"), on=STEP_KEY, how="anti", maintain_order="left")
         # Below 0, since a cycle's finding is named after its first step, which may be one of these.
         .with_columns(finding=-pl.col("step").min().over(THREAD_KEY), kind=pl.lit(POLLING.name))
@@ -76,7 +85,7 @@ def process_polls(steps: pl.DataFrame, cycles: pl.DataFrame) -> pl.DataFrame:
 def _polling(ledger: Ledger) -> Found:
     of_cycles = _of_cycles("polling", "while nothing changed", ledger)
     evidence = pl.format(
-        "Between these steps, calls that only asked a running command for more output: {}.",
+        "{} of the calls in these steps only asked a running command or a worker for news.",
         "occurrences",
     )
     polls = spans(process_polls(ledger.steps, ledger.cycles), tool_name=commonest("tool_name"))
@@ -93,8 +102,7 @@ def _of_cycles(kind: str, ending: str, ledger: Ledger) -> Found:
         .then(pl.lit("The same action"))
         .otherwise(pl.lit("The same reply"))
     )
-    # A fork's copy of a cycle made no calls.
-    own = ledger.cycles.filter(~pl.col("copied").all().over(FINDING_KEY), kind=kind)
+    own = ledger.cycles.filter(kind=kind)
     findings = spans(
         own,
         period=period.first(),
@@ -140,5 +148,5 @@ POLLING = Kind(
     "model calls.",
     _polling,
     certain=True,
-    applies=lambda ledger: ledger.cycles.height or ledger.steps["polls_process"].any(),
+    applies=lambda ledger: (ledger.steps["waits"] | ledger.steps["polls_process"]).any(),
 )

@@ -24,6 +24,13 @@ FOUND: Columns = {
     # Equal for one fault in different sessions.
     "signature": pl.UInt64,
     "evidence": pl.String,
+    # The steps that it rests on, by default its first and last, and the positions of its turns.
+    "evidence_steps": pl.List(pl.Int64),
+    "evidence_turns": pl.List(pl.Int64),
+    # Where a kind has several causes, each can have its own remedy and certainty.
+    "cause": pl.String,
+    "remedy": pl.String,
+    "certain": pl.Boolean,
 }
 # Tokens of a step that were paid for as fresh, though they could have been cached.
 REWRITES: Columns = {
@@ -51,6 +58,8 @@ class Ledger:
     messages: pl.DataFrame
     file_accesses: pl.DataFrame
     thresholds: Thresholds
+    sessions: pl.DataFrame
+    turns: pl.DataFrame
     # The steps of loops and of polling.
     cycles: pl.DataFrame = field(default_factory=pl.DataFrame)
 
@@ -69,8 +78,8 @@ class Kind:
     title: str
     advice: str
     meaning: str
-    # `{tool}` stands for the tool's name.
-    remedy: str
+    # `{tool}` stands for the tool's name. None if only some of its findings have one.
+    remedy: str | None
     find: Callable[[Ledger], Found]
     # Its figure is plain waste, and not merely the most that could be avoided.
     certain: bool = False
@@ -78,6 +87,10 @@ class Kind:
     is_trouble: bool = False
     # A quick test for whether a search could find anything.
     applies: Callable[[Ledger], object] = lambda ledger: True
+    # Its episode is the steps of its evidence, and not all those between them.
+    is_scattered: bool = False
+    # Its ledger holds copied calls too, since the session's own calls pay for what those left.
+    sees_copies: bool = False
     plugin_group: ClassVar = "findings"
 
 
@@ -116,6 +129,11 @@ def exchanges(ledger: Ledger, steps: pl.DataFrame, *carried: str) -> pl.DataFram
     """The replies of these steps and the results of their calls, each with its `finding`."""
     origins = steps.select(*FINDING_KEY, *carried, from_step="step")
     return ledger.messages.join(origins, on=("session_key", "from_step"))
+
+
+def results_of(ledger: Ledger, calls: pl.DataFrame) -> pl.DataFrame:
+    """The messages with the results of these calls, each with its `finding`."""
+    return exchanges(ledger, calls, "call").filter(pl.col("from_call") == pl.col("call"))
 
 
 def of_sessions(table: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:

@@ -12,11 +12,16 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     commonest,
     exchanges,
     of_sessions,
+    results_of,
     spans,
 )
+from ctxrot_pipeline.stages.analyse.findings.sentences import Row, at_steps, with_evidence
+from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # A failure that comes back after more steps than this is a new one.
 _LONGEST_GAP = 30
+_STEPS_OF_A_REVERSAL = 2
+_UNDONE = ("session_key", "undoes_step")
 
 
 def no_progress(ledger: Ledger) -> Found:
@@ -35,7 +40,8 @@ def no_progress(ledger: Ledger) -> Found:
         .drop_nulls("step")
         .with_columns(passes=passes, edits=(pl.col("effect") == Effect.WRITE.value) & ~failed)
         .with_columns(pl.col("passes", "edits").cum_sum().over(THREAD_KEY).cast(pl.Int64))
-        .drop_nulls("failure_hash")
+        # No edit can mend what the agent's surroundings do.
+        .filter(pl.col("failure_hash").is_not_null(), pl.col("obstacle").is_null())
         .join(causes, on=STEP_KEY, maintain_order="left")
         .with_columns(
             run=is_apart.fill_null(True).cum_sum().over(same),
@@ -52,6 +58,9 @@ def no_progress(ledger: Ledger) -> Found:
             tool_name=commonest("tool_name"),
             signature=pl.col("failure_hash").first(),
             call=pl.col("call").first(),
+            evidence_steps=pl.col("step").filter(
+                pl.col("survives") | (pl.col("index") == pl.col("finding"))
+            ),
         )
         .filter(pl.col("survived") >= ledger.thresholds.survived_edits)
         .with_columns(occurrences="survived")
@@ -67,29 +76,51 @@ def no_progress(ledger: Ledger) -> Found:
     repeats = failures.join(findings, on=FINDING_KEY, how="semi").filter(
         pl.col("index") > pl.col("finding")
     )
-    return Found(findings.with_columns(evidence=evidence), _results(ledger, repeats))
+    return Found(findings.with_columns(evidence=evidence), results_of(ledger, repeats))
 
 
 def reversals(ledger: Ledger) -> Found:
+    """Taking one change back often needs several edits in a row, which are one finding."""
     paths = ledger.file_accesses.group_by(CALL_KEY).agg(pl.col("path").first())
-    undoing = joined(ledger.tool_calls.drop_nulls("undoes_step"), paths, CALL_KEY).with_columns(
-        finding=pl.int_range(pl.len()), first_step="undoes_step", last_step="step"
+    is_apart = (pl.col("step").diff() > _STEPS_OF_A_REVERSAL).over(THREAD_KEY).fill_null(True)
+    undoing = (
+        joined(ledger.tool_calls.drop_nulls("undoes_step"), paths, CALL_KEY)
+        .join(ledger.steps.select("session_key", undoes_step="step"), on=_UNDONE, how="semi")
+        .sort(*THREAD_KEY, "step", "call")
+        .with_columns(finding=is_apart.cum_sum().cast(pl.Int64))
     )
-    evidence = pl.format("Step {} took back the edit of step {}.", "last_step", "first_step")
-    edits = pl.concat(undoing.select(*FINDING_KEY, step=end) for end in ("first_step", "last_step"))
-    findings = undoing.drop("call").with_columns(evidence=evidence)
-    return Found(findings, exchanges(ledger, edits).filter(role="assistant"))
+    findings = undoing.group_by(FINDING_KEY).agg(
+        pl.col("tool_name", "path").first(),
+        first_step=pl.col("undoes_step").min(),
+        last_step=pl.col("step").max(),
+        occurrences=pl.len(),
+        made=pl.col("undoes_step").unique(),
+        undone=pl.col("step").unique(),
+        with_git=(pl.col("program") == "git").any(),
+    )
+    findings = findings.with_columns(evidence_steps=pl.concat_list("made", "undone"))
+    edits = findings.select(*FINDING_KEY, step="evidence_steps").explode("step").unique()
+    claims = exchanges(ledger, edits).filter(role="assistant")
+    return Found(with_evidence(findings, _reversal_sentence), claims)
+
+
+def _reversal_sentence(reversal: Row) -> str:
+    how = " with git" if reversal["with_git"] else ""
+    return (
+        f"What the agent changed {at_steps(reversal['made'])}, "
+        f"it took back{how} {at_steps(reversal['undone'])}."
+    )
 
 
 def forgetting(ledger: Ledger) -> Found:
     limits, is_write = ledger.thresholds, pl.col("effect") == Effect.WRITE.value
     compactions = ledger.steps.filter("after_compaction")
-    # One short turn may only say "go on". A long one, or a second, is a new request.
+    # One short turn may only say "go on". A second, a long one or a command is a new request.
     asked = (
         of_sessions(ledger.messages, compactions)
-        .filter("is_turn")
+        .filter(pl.col("is_turn") | (pl.col("part") == "user"), thread=MAIN_THREAD)
         .group_by("session_key", step="entered_step")
-        .agg(asks=pl.len() + pl.col("folded_hash").count())
+        .agg(asks=pl.col("is_turn").sum() + pl.col("folded_hash").count())
     )
     steps = (
         joined(of_sessions(ledger.steps, compactions), asked, STEP_KEY)
@@ -105,7 +136,7 @@ def forgetting(ledger: Ledger) -> Found:
         )
         .with_columns(since=pl.int_range(pl.len()).over(*THREAD_KEY, "finding"))
     )
-    file = (*THREAD_KEY, "path")
+    file = ("session_key", "path")
     # A file must be read again to be edited, and may be after it was.
     files = (
         of_sessions(ledger.file_accesses, compactions)
@@ -128,6 +159,7 @@ def forgetting(ledger: Ledger) -> Found:
 
     again = (
         joined(of_sessions(ledger.tool_calls, compactions), files, CALL_KEY)
+        .with_columns(programs=pl.col("may_write").cum_sum())
         .filter(pl.col("effect").is_in([Effect.READ.value, Effect.SEARCH.value]), ~pl.col("failed"))
         .join(steps.drop("thread"), on=STEP_KEY, maintain_order="left")
         .with_columns(subject=subject)
@@ -135,6 +167,9 @@ def forgetting(ledger: Ledger) -> Found:
             pl.col("finding") > last_time("finding"),
             # For a later request, it is right to look again.
             pl.col("requests") - last_time("requests") <= 1,
+            # A program or a sub-agent may have changed a file, unless it reads the same.
+            (pl.col("result_hash") == last_time("result_hash"))
+            | (pl.col("programs") == last_time("programs")),
             pl.col("since") < limits.forgetting_steps,
             ~pl.col("is_edited_later").fill_null(False),
         )
@@ -145,12 +180,10 @@ def forgetting(ledger: Ledger) -> Found:
         "finding",
         "occurrences",
     )
-    findings = spans(again, tool_name=commonest("tool_name")).with_columns(evidence=evidence)
-    return Found(findings, _results(ledger, again))
-
-
-def _results(ledger: Ledger, calls: pl.DataFrame) -> pl.DataFrame:
-    return exchanges(ledger, calls, "call").filter(pl.col("from_call") == pl.col("call"))
+    findings = spans(
+        again, tool_name=commonest("tool_name"), evidence_steps=pl.col("step")
+    ).with_columns(evidence=evidence)
+    return Found(findings, results_of(ledger, again))
 
 
 NO_PROGRESS = Kind(
@@ -172,6 +205,7 @@ REVERSAL = Kind(
     "Have the agent read a function's callers and state its plan before it changes them.",
     reversals,
     is_trouble=True,
+    is_scattered=True,
     applies=lambda ledger: ledger.tool_calls["undoes_step"].count(),
 )
 FORGETTING = Kind(

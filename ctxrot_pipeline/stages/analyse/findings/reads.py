@@ -98,5 +98,6 @@ STALE_READ = Kind(
     "note that points back to them.",
     stale_reads,
     certain=True,
+    sees_copies=True,
     applies=lambda ledger: ledger.file_accesses.height,
 )

@@ -108,6 +108,7 @@ LARGE_OUTPUT = Kind(
     "Cap the output of {tool}, keeping its start and end, and offer line ranges or a filter for "
     "the rest.",
     large_outputs,
+    sees_copies=True,
 )
 IMAGE = Kind(
     "image",
@@ -116,6 +117,7 @@ IMAGE = Kind(
     "an image carried on after the call that looked at it",
     "Replace an image with a line of text once the model has seen it, or send it smaller.",
     images,
+    sees_copies=True,
     applies=lambda ledger: ledger.messages["images"].sum(),
 )
 TANGENT = Kind(
@@ -125,5 +127,6 @@ TANGENT = Kind(
     "work outside the working directory, carried on after it ended",
     "Hand work in other folders to a sub-agent or a session of its own, and keep only the answer.",
     tangents,
+    sees_copies=True,
     applies=lambda ledger: (ledger.steps["scope"] == "outside").any(),
 )

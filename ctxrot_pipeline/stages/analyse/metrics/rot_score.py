@@ -3,41 +3,54 @@
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, joined
-from ctxrot_pipeline.stages.analyse.findings.errors import ERROR_RUN
-from ctxrot_pipeline.stages.analyse.findings.friction import (
-    CORRECTIONS,
-    FALSE_DONE,
-    turns_with_friction,
-)
+from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Tables, joined
+from ctxrot_pipeline.stages.analyse.findings.blocked import BLOCKED
+from ctxrot_pipeline.stages.analyse.findings.errors import ERROR_RUN, REFUSED_EDITS
+from ctxrot_pipeline.stages.analyse.findings.friction import CORRECTIONS, FALSE_DONE
 from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
 from ctxrot_pipeline.stages.analyse.findings.model import Kind
 from ctxrot_pipeline.stages.analyse.findings.progress import FORGETTING, NO_PROGRESS, REVERSAL
+from ctxrot_pipeline.stages.analyse.findings.relapses import RELAPSE
 from ctxrot_pipeline.stages.analyse.findings.replies import COLLAPSE, REPETITION
 from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
+from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # Added to a session's length, so that one bad step out of two doesn't outrank a long run of them.
 _STEPS_OF_DOUBT = 5
-# The signs of trouble that each occurrence in a finding counts for. Other friction counts half.
+# A turn's `push_back` counts for no sign of trouble up to the first, and for one at the second.
+_USUAL_PUSH_BACK, _CLEAR_PUSH_BACK = 0.15, 0.75
+# The signs that each of these counts for. docs/accuracy.md says how they were chosen.
 _SIGNS = {
-    FALSE_DONE.name: 1,
-    CORRECTIONS.name: 1,
-    NO_PROGRESS.name: 0.75,
-    REVERSAL.name: 0.5,
-    FORGETTING.name: 0.25,
+    "objections": 1,
+    RELAPSE.name: 0.75,
+    NO_PROGRESS.name: 0.4,
+    "interrupts": 0.1,
+    "rejections": 0.1,
+    "failed_calls": 0.05,
 }
-_FLAGGING = (*_SIGNS, LOOP.name, POLLING.name, ERROR_RUN.name, REPETITION.name, COLLAPSE.name)
 # With this many signs, a session has half of the points for trouble.
-_HALF_TROUBLE = 8
+_HALF_TROUBLE = 4
+_TROUBLE = (
+    FALSE_DONE,
+    CORRECTIONS,
+    NO_PROGRESS,
+    RELAPSE,
+    BLOCKED,
+    REFUSED_EDITS,
+    REVERSAL,
+    FORGETTING,
+)
+_FLAGGING = [kind.name for kind in (*_TROUBLE, LOOP, POLLING, ERROR_RUN, REPETITION, COLLAPSE)]
 
 
-def with_rot_score(tables: Tables, findings: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
-    figures = joined(tables.sessions, _of_the_user(tables), "session_key")
-    sessions = figures.drop("friction")
-    for more in (_of_steps(tables.steps, thresholds), _of_findings(findings)):
+def with_rot_score(
+    tables: Tables, turns: pl.DataFrame, findings: pl.DataFrame, thresholds: Thresholds
+) -> pl.DataFrame:
+    figures = joined(tables.sessions, _of_the_user(tables, turns), "session_key")
+    sessions = figures.drop("objections")
+    for more in (_of_steps(tables.steps, thresholds), _of_findings(findings), _of_calls(tables)):
         figures = joined(figures, more, "session_key")
-    loose = pl.col("friction").fill_null(0) - pl.sum_horizontal(FALSE_DONE.name, CORRECTIONS.name)
-    signs = pl.sum_horizontal(loose / 2, *(pl.col(kind) * worth for kind, worth in _SIGNS.items()))
+    signs = pl.sum_horizontal(pl.col(name) * worth for name, worth in _SIGNS.items())
     length = pl.col("length") + _STEPS_OF_DOUBT
     shares = {
         "trouble": pl.when(pl.col("stuck").is_not_null()).then(signs / (signs + _HALF_TROUBLE)),
@@ -74,8 +87,10 @@ def with_rot_score(tables: Tables, findings: pl.DataFrame, thresholds: Threshold
         FALSE_DONE.name: trouble(FALSE_DONE, thresholds.flagged_friction),
         CORRECTIONS.name: trouble(CORRECTIONS, thresholds.flagged_friction),
         NO_PROGRESS.name: trouble(NO_PROGRESS, thresholds.flagged_survived_edits),
-        REVERSAL.name: trouble(REVERSAL),
-        FORGETTING.name: trouble(FORGETTING),
+        **{
+            kind.name: trouble(kind)
+            for kind in (RELAPSE, BLOCKED, REFUSED_EDITS, REVERSAL, FORGETTING)
+        },
         LOOP.name: largest(LOOP, 1),
         POLLING.name: marking(POLLING, pl.col(POLLING.name) >= thresholds.flagged_polls),
         ERROR_RUN.name: marking(ERROR_RUN, largest(ERROR_RUN, thresholds.flagged_errors)),
@@ -127,6 +142,13 @@ def _of_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
     )
 
 
+def _of_calls(tables: Tables) -> pl.DataFrame:
+    """A loop of failures has points of its own, and a sub-agent's misses never reach the user."""
+    counted = tables.steps.filter(~pl.col("copied"), ~pl.col("redundant"), thread=MAIN_THREAD)
+    failed = tables.tool_calls.filter("failed").join(counted, on=STEP_KEY, how="semi")
+    return failed.group_by("session_key").agg(failed_calls=pl.len())
+
+
 def _of_findings(findings: pl.DataFrame) -> pl.DataFrame:
     """For each kind, the occurrences in all its findings and in the largest."""
     own = {kind: pl.col("occurrences").filter(kind=kind) for kind in _FLAGGING}
@@ -136,24 +158,23 @@ def _of_findings(findings: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _of_the_user(tables: Tables) -> pl.DataFrame:
+def _of_the_user(tables: Tables, turns: pl.DataFrame) -> pl.DataFrame:
     """Null for a session whose trace doesn't hold what the user said."""
     copies = tables.steps.filter("copied").select("session_key", "step")
     messages = tables.messages.join(
         copies, left_on=("session_key", "entered_step"), right_on=copies.columns, how="anti"
     )
-    said = (
-        messages.filter(role="user")
-        .group_by("session_key")
-        .agg(user_turns=pl.col("is_turn").sum(), interrupts=pl.col("interrupts").sum())
-    )
+    said = messages.filter(role="user").group_by("session_key").agg(pl.col("interrupts").sum())
     refused = (
         tables.tool_calls.join(copies, on=copies.columns, how="anti")
         .group_by("session_key")
         .agg(rejections=(pl.col("stopped_by") == "user").sum())
     )
-    turns = turns_with_friction(tables.steps, tables.messages, tables.tool_calls)
-    friction = turns.group_by("session_key").agg(pl.col("friction").sum())
-    return joined(joined(said, refused, "session_key"), friction, "session_key").with_columns(
-        pl.exclude("session_key").fill_null(0).cast(pl.Int64)
+    strength = (pl.col("push_back") - _USUAL_PUSH_BACK) / (_CLEAR_PUSH_BACK - _USUAL_PUSH_BACK)
+    # A symptom that comes again is an objection in any language.
+    objection = pl.max_horizontal(strength, pl.col("repeats_symptom").cast(pl.Float64))
+    typed = turns.group_by("session_key").agg(user_turns=pl.len(), objections=objection.sum())
+    counts = pl.col("user_turns", "interrupts", "rejections").fill_null(0).cast(pl.Int64)
+    return joined(joined(said, typed, "session_key"), refused, "session_key").select(
+        "session_key", counts, "objections"
     )

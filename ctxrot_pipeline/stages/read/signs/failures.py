@@ -7,10 +7,14 @@ _CHECKS = re.compile(
     r"(?:tests?|lint|check|(?<![a-z])(?:jest|rspec|tox|build|compile|make|vet|tsc|cargo|mvnw?"
     r"|gradlew?|mypy|ruff|ci))(?![a-z])"
 )
-# The runners of Go, pytest, unittest, Rust, Jest and Vitest, each with the test's name.
+# The runners of Go, pytest, unittest, Rust, Jest, Vitest, Playwright, Bun, RSpec, .NET and Gradle,
+# each with the test's name.
 _FAILED_TEST = re.compile(
     r"^[^\S\n]*+(?:--- FAIL: (\S+)|FAILED (\S+::\S+)|(?:FAIL|ERROR): (\w+ \(\S+\))"
-    r"|test (\S+) \.\.\. FAILED|FAIL +(\S+\.(?:test|spec)\.\w+.*))",
+    r"|test (\S+) \.\.\. FAILED|FAIL +(\S+\.(?:test|spec)\.\w+.*)"
+    r"|\d++\) \[[\w -]++\] \u203a \S++ \u203a (.{1,200})"
+    r"|\(fail\) ([^\[\n]{1,200})|rspec \S++ # (.{1,200})"
+    r"|Failed (\w++\.\S++) \[|(\w++ > .{1,200}) FAILED$)",
     re.MULTILINE,
 )
 _FAILED_RUN = re.compile(
@@ -18,7 +22,9 @@ _FAILED_RUN = re.compile(
     r"|[^\S\n]*+Tests?(?: Files| Suites)?:? +[1-9]\d* failed"
     r"|test result: FAILED|error(?:\[E\d+\]:|: could not compile)|\S+:? (?:- )?error TS\d+"
     r"|(?:vet: )?\S+\.go:\d+:\d+: |.{0,8}BUILD FAIL|make.{0,4}: \*\*\* |npm (?:ERR!|error)"
-    r"|panic: |Found [1-9]\d* errors?|[^\S\n]*+[1-9]\d* failing)",
+    r"|panic: |Found [1-9]\d* errors?|[^\S\n]*+[1-9]\d* (?:failing|fail(?:ed)?$)"
+    r"|\u2716 \d++ problems? \([1-9]|FAILURES!|Failed! |Build FAILED|\*\* (?:BUILD|TEST) FAILED"
+    r"|\d++ (?:examples|tests|runs), (?:\d++ assertions, )?[1-9]\d*+ failures?|Failed to compile)",
     re.MULTILINE,
 )
 _ERROR_LINE = re.compile(
@@ -26,16 +32,22 @@ _ERROR_LINE = re.compile(
     r"|\.go:\d+:\d+:).{8,}",
     re.MULTILINE | re.IGNORECASE,
 )
+_CLOSING_LINE = re.compile(
+    r"exit(?:ed)?(?: with)? (?:code|status)|(?:task|command|script|build|tests?) failed"
+    r"|make.{0,4}: |could not compile|failed to push|npm err",
+    re.IGNORECASE,
+)
 _ERROR_WORDS = ("error", "fatal", "panic", "fail", "exception", ".go:")
 _VARYING = re.compile(r"\b[0-9a-f]{7,}\b|\d+")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mAK]")
 # A runner's verdict is near one end of its output.
 _END = 6000
 
 
 def hides_a_failure(command: str, output: str) -> bool:
     """Whether a check failed though its status says not, as with `go test | tail`."""
-    if not _CHECKS.search(command.partition("\n")[0]):
+    first_line = next((line for line in command.split("\n") if not line.startswith("#")), "")
+    if not _CHECKS.search(first_line):
         return False
     return bool(_FAILED_RUN.search(ends := _ends(output)) or _FAILED_TEST.search(ends))
 
@@ -47,6 +59,11 @@ def failure_signature(output: str) -> str | None:
     if named := " ".join(sorted(tests)) or next(reversed(error_lines(ends)), None):
         return named
     return _VARYING.sub("0", ends) if _FAILED_RUN.search(ends) else None
+
+
+def is_specific(signature: str) -> bool:
+    """A runner's closing line is the same whatever went wrong."""
+    return not _CLOSING_LINE.search(signature[:200])
 
 
 def failure_start(output: str) -> int:

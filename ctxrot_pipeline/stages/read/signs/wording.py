@@ -15,18 +15,21 @@ class Wording:
 
     def __init__(self, phrases: Phrases) -> None:
         self._listed = {
-            name: "|".join(pl.escape_regex(_plain(each)) for each in phrases.with_built_in(name))
+            name: "|".join(pl.escape_regex(_plain(each)) for each in listed)
             for name in vars(phrases)
+            if (listed := phrases.with_built_in(name))
         }
         self._patterns = {
             name: re.compile(f"(?<![a-z])(?:{listed})") for name, listed in self._listed.items()
         }
 
     def says(self, name: str, text: str | None) -> bool:
-        return bool(text and self._patterns[name].search(opening(text)))
+        return bool(text and name in self._patterns and self._patterns[name].search(opening(text)))
 
     def each_says(self, name: str, openings: pl.Expr) -> pl.Expr:
-        """Does what `says` does, much faster, for a column of texts made by `opening`."""
+        """The same for a column that `opening` filled, in a small part of the time."""
+        if name not in self._listed:
+            return pl.lit(False)
         return openings.str.contains(f"(?:^|[^a-z])(?:{self._listed[name]})").fill_null(False)
 
     def opens_with(self, name: str, text: str | None) -> bool:

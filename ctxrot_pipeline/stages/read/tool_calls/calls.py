@@ -9,7 +9,12 @@ from typing import Any
 import msgspec
 
 from ctxrot_pipeline.config.tool_map import TOOL_ROLES, Effect, ToolMap
-from ctxrot_pipeline.stages.read.signs.failures import failure_signature, hides_a_failure
+from ctxrot_pipeline.stages.read.signs.failures import (
+    failure_signature,
+    hides_a_failure,
+    is_specific,
+)
+from ctxrot_pipeline.stages.read.signs.obstacles import obstacle_in
 from ctxrot_pipeline.stages.read.signs.wording import Wording
 from ctxrot_pipeline.stages.read.tool_calls import results, shell, shell_syntax
 from ctxrot_pipeline.stages.read.tool_calls.files import Access, resolved
@@ -48,6 +53,11 @@ class Action(msgspec.Struct):
     # Of a shell command: its first program, and what failed in it.
     program: str | None = None
     failure: str | None = None
+    # Whether `failure` tells one fault from another, as "lint failed" does not.
+    failure_is_specific: bool = False
+    command: str | None = None
+    # What stopped it, if that lay in the agent's surroundings.
+    obstacle: str | None = None
 
     def spelling(self) -> str | None:
         if self.arguments is None:
@@ -91,6 +101,9 @@ class Interpreter:
             action.stopped_by = "user"
         elif self._wording.opens_with("cancellation", output):
             action.stopped_by = "harness"
+        if action.failed and output and not action.stopped_by:
+            action.obstacle = obstacle_in(output)
+            action.failure_is_specific = bool(action.failure and is_specific(action.failure))
         if action.stopped_by:
             action.failed, action.may_write, action.failure = False, False, None
             action.effect, action.accesses = Effect.OTHER, []
@@ -128,7 +141,7 @@ class Interpreter:
             arguments.pop(name, None)
         action.effect = next(filter(run.effects.__contains__, _STRONGEST_FIRST), Effect.SEARCH)
         action.accesses, action.may_write = list(run.accesses), run.may_write
-        action.program = run.program
+        action.program, action.command = run.program, text
         if not action.failed and output and run.runs_a_program and hides_a_failure(text, output):
             action.failed = True
         elif action.failed and run.answers_by_status and results.is_a_plain_no(output or ""):
@@ -195,6 +208,8 @@ def _read_result(action: Action, output: str, is_shell: bool) -> None:
         # A log may begin with an error, but a failed read has nothing more to say.
         may_be_error = not is_read or (is_notice and "\n" not in output.strip())
         action.failed = may_be_error and results.opens_with_an_error(output)
+    if is_read and is_shell and results.is_a_readers_complaint(output):
+        action.failed = True
     if action.effect is Effect.WAIT and action.failed:
         is_early = results.says_to_wait(output) or results.is_not_up_yet(output)
         action.effect = Effect.WAIT if is_early else Effect.OTHER

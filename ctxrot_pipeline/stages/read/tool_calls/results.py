@@ -54,6 +54,7 @@ _STATUS_ONE = re.compile(
 _COMPLAINT = re.compile(
     r"No such file|not found|[Uu]sage:|denied|Traceback|rror:(?! \(none\))|grep: "
 )
+_READERS_COMPLAINT = re.compile(r"(?:[Uu]sage: )?(?:cat|sed|nl|head|tail|bat)(?:: | \[)")
 _WAITING = re.compile(
     r"(?<!\d )\b(?:pending|queued|in[ _-]progress|still running"
     r"|not (?:yet )?(?:ready|done|finished))\b"
@@ -116,6 +117,12 @@ def bare_start(result: str) -> str:
 def opens_with_an_error(result: str) -> bool:
     """Looks only at the start, so that the word "error" in a file is no failure."""
     return bool(_ERROR_START.match(result[:200]))
+
+
+def is_a_readers_complaint(result: str) -> bool:
+    """A program that should have shown a file said why it can't, though a pipe hid its status."""
+    start = bare_start(result).rpartition("Output:\n")[2]
+    return len(result) < _STATUS_CHARACTERS and bool(_READERS_COMPLAINT.match(start))
 
 
 def is_a_plain_no(result: str) -> bool:

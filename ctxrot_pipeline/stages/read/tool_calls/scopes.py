@@ -10,7 +10,8 @@ from ctxrot_pipeline.stages.read.tool_calls.files import is_absolute, resolved
 from ctxrot_pipeline.traces.model import Session
 
 _PATH = re.compile(r"(?<![\w:/.~-])(?:~|\.\.|[A-Za-z]:)?(?:[/\\][\w.-]+)+")
-_WORD = re.compile(r"[\w.-]{3,}")
+# Latin letters apart from others, since Chinese and Japanese put no space around a name.
+_NAME_PART = re.compile(r"[a-z0-9]{2,}|[^\W_a-z0-9]{2,}")
 _MOST_PATHS = 200
 
 
@@ -42,8 +43,14 @@ class PathScopes:
         """Whether the user gave the path, or named a folder in which it leaves the project."""
         shared = posixpath.commonprefix([f"{path}/", f"{self._directory}/"]).rfind("/") + 1
         names = path[shared:].split("/")[:-1][:2] or [path[shared:]]
-        is_named = any(name.lower() in self._users_words for name in names)
+        is_named = any(map(self._was_named, names))
         return is_named or f"{path}/".startswith(self._users_paths)
+
+    def _was_named(self, folder: str) -> bool:
+        """Working in `farm-shop`, people say "the barn API" for a folder `farm-barn-api`."""
+        parts = set(_NAME_PART.findall(folder.lower()))
+        telling = parts - set(_NAME_PART.findall((self._directory or "").lower())) or parts
+        return bool(telling) and telling <= self._users_words
 
     @cached_property
     def _users_texts(self) -> list[str]:
@@ -51,8 +58,7 @@ class PathScopes:
 
     @cached_property
     def _users_words(self) -> set[str]:
-        words = (word for text in self._users_texts for word in _WORD.findall(text))
-        return {word.lower().strip(".") for word in words}
+        return {word for text in self._users_texts for word in _NAME_PART.findall(text.lower())}
 
     @cached_property
     def _users_paths(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from ctxrot_pipeline.traces import standing
+from ctxrot_pipeline.traces.formats.claude_code.authors import was_typed
 from ctxrot_pipeline.traces.model import Message
 from ctxrot_pipeline.traces.parsing.chat_content import parse_content
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_record
@@ -39,7 +40,7 @@ class Attachments:
         if kind == "queued_command":
             # What the user types while a tool runs reaches the model in this form alone.
             queued = parse_content("user", attachment, "prompt")
-            self._history.add_text("user", queued.text, thread, queued.images)
+            self._history.add_prompt(queued, line, thread, was_typed(attachment))
         elif kind == "prompt_snapshot":
             self._set_prompt(attachment, thread)
         elif kind in _CHANGES:

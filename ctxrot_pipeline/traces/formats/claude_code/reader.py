@@ -15,6 +15,7 @@ from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Location
 from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.claude_code.attachments import Attachments
+from ctxrot_pipeline.traces.formats.claude_code.authors import was_typed
 from ctxrot_pipeline.traces.formats.claude_code.own_totals import OwnTotals
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
@@ -352,7 +353,7 @@ class _Transcript:
         if not parsed.results:
             self._give_up_on_early_results(thread)
         if parsed.text is not None:
-            self._history.add_text("user", parsed.text, thread, parsed.images)
+            self._history.add_prompt(parsed, line, thread, was_typed(line))
 
     def _add_result(self, result: ToolResult, line: Fields, thread: str) -> None:
         call, _ = self._calls.pop(result.call_id)
@@ -366,7 +367,7 @@ class _Transcript:
         elif first_of(details, "totalToolUseCount") is not None and not self._parents:
             # Before sub-agents had ids they were written into this file, which has none.
             call.started_thread = call.call_id
-        self._history.add_result(call, thread, result.images)
+        self._history.add_result(call, thread, result.images).line = line.location.line
 
     def _take_results(self, results: Iterable[tuple[ToolResult, Fields]], thread: str) -> None:
         for result, line in results:

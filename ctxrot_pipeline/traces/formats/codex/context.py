@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ctxrot_pipeline.traces.formats.codex.scripts import Scripts, shares_of
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Step, ToolCall, reply_text
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, ToolResult
+from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.parsing.history import History
 
 # What Codex itself tells the model in a user's message.
@@ -29,7 +30,16 @@ class Rollback:
     turns: int
 
 
-Event = Step | ChatMessage | Compaction | Rollback
+@dataclass
+class Prompt:
+    """A message in the user's role, with the line that holds it."""
+
+    message: ChatMessage
+    source: Fields
+    typed: bool | None = None
+
+
+Event = Step | ChatMessage | Prompt | Compaction | Rollback
 
 
 def play(events: list[Event], scripts: Scripts, history: History) -> None:
@@ -51,11 +61,21 @@ def play(events: list[Event], scripts: Scripts, history: History) -> None:
             turn_marks.clear()
             for message in event.kept:
                 if message.role != "system" and not _is_own_context(message):
-                    history.add_text(message.role, message.text, images=message.images)
+                    # Turns that a compaction keeps were typed once, and not again.
+                    history.add_text(
+                        message.role, message.text, images=message.images
+                    ).typed = False
         elif isinstance(event, Rollback):
             if event.turns and turn_marks:
                 history.rewind(turn_marks[-event.turns :][0])
                 del turn_marks[-event.turns :]
+        elif isinstance(event, Prompt):
+            if _is_own_context(event.message):
+                history.add_text("system", event.message.text, images=event.message.images)
+                continue
+            if not (event.message.text or "").startswith(_NO_TURN):
+                turn_marks.append(history.mark())
+            history.add_prompt(event.message, event.source, typed=event.typed)
         elif event.results:
             result = event.results[0]
             if result.call_id in unanswered:
@@ -64,8 +84,6 @@ def play(events: list[Event], scripts: Scripts, history: History) -> None:
                 history.add_text("tool", result.text, images=result.images)
         else:
             role = "system" if _is_own_context(event) else event.role
-            if role == "user" and not (event.text or "").startswith(_NO_TURN):
-                turn_marks.append(history.mark())
             history.add_text(role, event.text, images=event.images)
 
 

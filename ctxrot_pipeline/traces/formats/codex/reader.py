@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxrot_pipeline.core.problems import Code, Severity
 from ctxrot_pipeline.inputs.json_values import parse_embedded
-from ctxrot_pipeline.traces.formats.codex.context import Compaction, Event, Rollback, play
+from ctxrot_pipeline.traces.formats.codex.context import Compaction, Event, Prompt, Rollback, play
 from ctxrot_pipeline.traces.formats.codex.copies import CopiedHistory
 from ctxrot_pipeline.traces.formats.codex.scripts import Scripts
 from ctxrot_pipeline.traces.model import Session, Step, ToolCall, Usage, session_key
@@ -71,6 +71,9 @@ class _Rollout(Transcript):
         rules = first_of(header.raw("base_instructions"), "text") or header.raw("instructions")
         self._rules = ChatMessage("system", str(rules)) if rules else None
         self._events: list[Event] = [self._rules] if self._rules else []
+        # A sub-agent's prompts, a reviewer's among them, come from its parent.
+        self._is_sub_agent = first_of(header.raw("source"), "subagent") is not None
+        self._prompt: Prompt | None = None
         self._scripts = Scripts()
         self._calls: dict[str | None, ToolCall] = {}
         self._open: Step | None = None
@@ -134,6 +137,10 @@ class _Rollout(Transcript):
             is_the_users = event.raw("source") in ("user_shell", "unified_exec_interaction")
             if event.name("call_id", "id") not in self._calls and not is_the_users:
                 self._scripts.add_run(event, started_at)
+        elif kind in ("user_message", "UserMessage"):
+            # This event follows a message that a person sent, and none of Codex's own.
+            if self._prompt and self._prompt.typed is None and self._events[-1] is self._prompt:
+                self._prompt.typed, self._prompt.source = True, event
         elif kind == "thread_settings_applied":
             self._tier = _tier(event.child("thread_settings"))
         elif kind == "thread_rolled_back":
@@ -167,7 +174,10 @@ class _Rollout(Transcript):
                 started = item.quietly(parse_embedded(message.results[0].text or ""))
                 answered.started_thread = answered.started_thread or started.name("agent_id")
         # Newer versions write the instructions both in the header and as a message.
-        if message != self._rules:
+        if message.role == "user":
+            self._prompt = Prompt(message, item, typed=False if self._is_sub_agent else None)
+            self._events.append(self._prompt)
+        elif message != self._rules:
             self._events.append(message)
         # Some versions write a call's count after its tools' results, and the first wrote none.
         if not message.results or is_bare:

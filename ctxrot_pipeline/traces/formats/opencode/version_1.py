@@ -18,7 +18,7 @@ from ctxrot_pipeline.traces.formats.opencode.sessions import (
     stored_info,
 )
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
-from ctxrot_pipeline.traces.parsing.chat_content import images_in
+from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, images_in
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
@@ -54,7 +54,9 @@ class _Messages:
         elif info.raw("tokens"):
             warn_of_unknown_record(info, info.raw("role"))
         elif (text := _text(parts)) is not None or any(p.raw("type") == "file" for p in parts):
-            self.history.add_text("user", text or "", images=images_in([p.value for p in parts]))
+            prompt = ChatMessage("user", text or "", images=images_in([p.value for p in parts]))
+            is_synthetic = all(p.raw("synthetic") for p in parts if p.raw("type") == "text")
+            self.history.add_prompt(prompt, info, typed=False if text and is_synthetic else None)
 
     def _add_call(self, info: Fields, parts: list[Fields]) -> None:
         finish = parts[-1] if parts and parts[-1].raw("type") == "step-finish" else info

@@ -9,7 +9,12 @@ from typing import Any
 import xxhash
 
 from ctxrot_pipeline.privacy.redaction import Redactor
-from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK, CACHE_EXPIRY, UNCACHED_PREFIX
+from ctxrot_pipeline.stages.analyse.findings.cache import (
+    CACHE_BREAK,
+    CACHE_EXPIRY,
+    MODEL_SWITCH,
+    UNCACHED_PREFIX,
+)
 from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
 from ctxrot_pipeline.stages.analyse.findings.replies import REPETITION
 from ctxrot_pipeline.stages.analyse.findings.weight import IMAGE, LARGE_OUTPUT
@@ -25,8 +30,14 @@ Row = dict[str, Any]
 _USERS_WORDS, _WORDS, _ARGUMENTS, _RESULT = 600, 400, 200, 400
 _NEARBY_WORDS, _NEARBY_ARGUMENTS = 200, 110
 _LONGEST_SEARCHED = 50_000
-_CALLS, _TURNS, _FINDINGS_IN_FULL = 4, 3, 6
-_WITHOUT_TEXT = (CACHE_BREAK.name, CACHE_EXPIRY.name, UNCACHED_PREFIX.name, IMAGE.name)
+_CALLS, _STEPS_OF_AN_EPISODE, _FINDINGS_IN_FULL = 4, 7, 6
+_WITHOUT_TEXT = (
+    CACHE_BREAK.name,
+    CACHE_EXPIRY.name,
+    MODEL_SWITCH.name,
+    UNCACHED_PREFIX.name,
+    IMAGE.name,
+)
 
 
 @dataclass(frozen=True)
@@ -52,9 +63,9 @@ class Excerpts:
             return [*self._before(first), first]
         if kind in (LOOP.name, POLLING.name):
             last = max(e["step"] for e in within if e["action_hash"] == within[0]["action_hash"])
-        if finding["is_trouble"] and (turns := [e["step"] for e in within if e["turn"]]):
-            turns = [*turns[: _TURNS - 1], turns[-1]]
-            return sorted({first, last, *turns, *(n for turn in turns for n in self._before(turn))})
+        if finding["is_trouble"]:
+            steps = finding["evidence_steps"]
+            return sorted({*steps[: _STEPS_OF_AN_EPISODE - 2], *steps[-2:]})
         return [first] if kind == LARGE_OUTPUT.name else sorted({first, last})
 
     def around(

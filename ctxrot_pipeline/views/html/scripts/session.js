@@ -10,7 +10,7 @@ function findingItem(key, page, finding, number) {
     html("summary", {}, html("b", {}, finding.title), `, ${finding.steps} `, finding.flags && html("span", { class: "badge" }, "flagged this session"), " ", html("span", { class: "muted" }, finding.cost)),
     html("p", {}, finding.evidence, " ", stepLink(key, finding.first, `Go to step ${whole(finding.first)}`)),
     quoted.length && html("ol", { class: "steps" }, quoted),
-    html("p", {}, html("b", {}, "What to change: "), finding.remedy),
+    finding.remedy && html("p", {}, html("b", {}, "What to change: "), finding.remedy),
     html("p", { class: "name muted" }, finding.source),
   );
 }

@@ -1,0 +1,1 @@
+"""Fitting the classifiers of turns and replies, and measuring them."""
