@@ -17,7 +17,8 @@ from ctxrot_pipeline import run_pipeline
 from ctxrot_pipeline.policies import levers
 
 DEFAULT, _OTHER_TASK = "default", "other-task"
-_SEED, _OTHER_SEED = 1, 2
+# The levers were modelled on the seeds 1 and 2.
+_SEED, _OTHER_SEED = 3, 4
 # Two runs without a setting differ by far less.
 _LEAST_EFFECT = 0.01
 
