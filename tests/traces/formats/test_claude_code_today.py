@@ -118,6 +118,15 @@ def test_a_compaction_keeps_the_messages_that_it_preserves(read):
     ]
 
 
+def test_a_forks_copy_of_a_preserved_reply_is_no_call_whatever_counts_it_keeps(read):
+    copy, cut = reply("m1", output=0), boundary()
+    lifetimes = {"ephemeral_5m_input_tokens": 3000}
+    copy["message"]["usage"] = {"input_tokens": 0, "output_tokens": 0, "cache_creation": lifetimes}
+    cut["compactMetadata"]["preservedMessages"] = {"uuids": [copy["uuid"]]}
+    out = read([cut, said("So far."), copy, said("Go on."), reply("m2")])
+    assert out.steps.filter(copied=False)["context_tokens"].to_list() == [1000]
+
+
 def totals(first_line, **by_model):
     """Each model has its context and its output. Three tokens of each context are fresh."""
     usage = {

@@ -304,8 +304,10 @@ class _Transcript:
             scored=thread not in self._warmups,
             location=line.location,
         )
-        # A fork writes the replies that a compaction preserved again, with their usage set to 0.
-        part.copied = line.name("uuid") in self._preserved_uuids and not part.usage.context_tokens
+        # A fork writes the replies that a compaction preserved again. It sets their counts to 0,
+        # except for those of the cache's lifetimes.
+        if line.name("uuid") in self._preserved_uuids and not part.usage.output_tokens:
+            part.copied, part.usage = True, Usage()
         step, first_request = self._replies.get((thread, call_id or ""), (None, None))
         # Some gateways give every reply one id; the request's id then tells them apart.
         if (
