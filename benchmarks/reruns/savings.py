@@ -62,7 +62,7 @@ def outcomes(agent: str, folder: Path) -> Iterator[Outcome]:
             yield Outcome(setting, asking == {"main" if is_main else "sub-agent"})
         else:
             measured = _input_tokens(recording)
-            took_effect = measured < default * (1 - _LEAST_EFFECT)
+            took_effect = abs(measured / default - 1) > _LEAST_EFFECT
             yield Outcome(setting, took_effect, default, measured, predictions.get(setting))
 
 
