@@ -55,7 +55,7 @@ def _cells(outcome: Outcome) -> tuple[str, ...]:
     if default is None or measured is None or predicted is None:
         return ("It took effect" if outcome.took_effect else "No effect", "n/a", "n/a", "n/a")
     saved = (f"{1 - tokens / default:.1%}" for tokens in (measured, predicted))
-    return (f"{measured:,}", *saved, f"{predicted / measured - 1:+.1%}")
+    return (f"{measured:,}", *saved, f"{predicted / measured - 1:+z.1%}")
 
 
 def try_agent(agent: str, options: argparse.Namespace, results: Results) -> None:

@@ -52,7 +52,7 @@ def _of_the_session(agent: str, recording: Recording, run: PipelineResult) -> It
     yield Check(
         "Warnings", [], run.problems.filter(pl.col("severity") != "note")["message"].to_list()
     )
-    yield Check("Typed prompts", recording.prompts, run.messages["is_turn"].sum())
+    yield Check("Typed prompts", recording.prompts, run.turns.height)
 
 
 def _of_the_counts(agent: str, calls: list[Call], steps: pl.DataFrame) -> Iterator[Check]:

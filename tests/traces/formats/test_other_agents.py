@@ -176,6 +176,8 @@ def test_opencode_2_sub_agents_of_any_depth_are_threads(traces):
         1,
         [("ses_child", 7000), ("ses_grandchild", 8000)],
     )
+    # A sub-agent's task comes from its parent, and not from a person.
+    assert out.messages.filter("is_turn")["thread"].to_list() == ["main"]
 
 
 def test_opencode_2_compacts_and_fails_a_command_by_its_status(read):

@@ -60,8 +60,10 @@ class Typing:
         return words if words and not self._wording.opens_with("harness", words) else None
 
     def _is_a_programs(self, step: int) -> bool:
-        """DSPy's adapters speak in the user's role too, as do complaints about a format."""
-        return self._session.dspy or (step > 1 and self._session.steps[step - 2].malformed)
+        """A parent agent, DSPy's adapters and complaints about a format use the user's role too."""
+        session = self._session
+        is_sub_agent = bool(session.piece and session.piece.thread)
+        return is_sub_agent or session.dspy or (step > 1 and session.steps[step - 2].malformed)
 
     def _is_sent_again(self, words: str, step: int) -> bool:
         """The last turn once more, before the agent did anything, or a piece of a long prompt."""

@@ -34,7 +34,7 @@ _CODEX_HEADER = re.compile(
     r"(?:Command: (?s:.{0,4000}?)\n)?Chunk ID: \w+\nWall time: .*\n|Script \w+\nWall time .*\n"
 )
 # Copilot CLI, Gemini CLI and Qwen Code end a result with the number of its shell or process.
-_PROCESS_NUMBER = re.compile(r"(?<=<shellId: )\S+(?=.*>$)|(?<=Process Group PGID: )\d+$")
+_PROCESS_NUMBER = re.compile(r"(?<=^<shellId: )[^\s>]++|(?<=^Process Group PGID: )\d++$")
 _SHELL_WRAPPING = re.compile(
     r"<returncode>-?\d+</returncode>|</?output>|Original token count: \d+\nOutput:"
 )
