@@ -14,7 +14,8 @@ from ctxrot_pipeline.config import ReportSettings, RunConfig
 from ctxrot_pipeline.pipeline import pipeline
 from ctxrot_pipeline.runtime.executors import LocalExecutor
 from ctxrot_pipeline.stages.analyse.metrics.spend import CONTEXT_PARTS
-from ctxrot_pipeline.views.html.pages import making, story
+from ctxrot_pipeline.views.html.pages import making
+from ctxrot_pipeline.views.session.view import SessionViews
 from tests.builders import looping, record, simple, step
 from tests.stages.analyse.test_trouble import FAILING, does, edits, turn
 from tests.support import SAMPLES, Output, run_fleet, write_jsonl
@@ -79,9 +80,9 @@ def test_an_excerpt_of_a_long_test_run_shows_what_failed(run):
 
 
 def test_only_the_page_of_a_changed_session_is_made_again(run, traces, monkeypatch):
-    made, make = [], story.Stories.of
+    made, make = [], SessionViews.of
     monkeypatch.setattr(
-        story.Stories, "of", lambda self, row: made.append(row["session_id"]) or make(self, row)
+        SessionViews, "of", lambda self, row: made.append(row["session_id"]) or make(self, row)
     )
     write_jsonl(traces / "kept.jsonl", [looping("kept")])
     before = pages_of(run(simple("grows")))
