@@ -123,3 +123,14 @@ def test_a_split_at_a_date_shows_whether_the_advice_worked(is_obeyed, verdict, c
     )
     for wrong in (["--at", "2027-01-01"], ["--at", "soon"], []):
         assert cli("compare", out.folder, *wrong).exit_code == 2
+
+
+def test_only_a_setting_that_was_rerun_is_said_to_work(run):
+    heavy = agents_run("claude-code", 200, 2_000)
+    for row in heavy["lm_calls"]:
+        row["prompt_tokens"] += 45_000
+        row["cache_read_tokens"] += 45_000
+    said = {
+        each["setting"]: "Known to work" in each["where"] for each in run(heavy).summary["advice"]
+    }
+    assert said == {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": True, "standing_tokens": False}
