@@ -11,7 +11,7 @@ from ctxrot_pipeline.cli.inputs import loaded, with_input
 from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.times import parse_bound, time_zone
+from ctxrot_pipeline.core.times import as_utc, parse_bound, time_zone
 from ctxrot_pipeline.views.terminal.printing import print_json, say
 
 if TYPE_CHECKING:
@@ -89,6 +89,6 @@ def _within(
     if by is not None:
         (print_json if as_json else print_groups)(by_tag(scan, by, config))
         return
-    moment = parse_bound(at, "--at", zone=time_zone(config.timezone)) or halfway(scan)
+    moment = as_utc(parse_bound(at, "--at", zone=time_zone(config.timezone)) or halfway(scan))
     split = before_and_after(scan, moment, last_run_before(output, moment), config)
     (print_json if as_json else print_split)(split)

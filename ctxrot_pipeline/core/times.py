@@ -82,6 +82,9 @@ def parse_bound(
             f"{option} takes a date such as 2026-10-31 or a time such as 2026-10-31T14:30Z, "
             f"not {text!r}."
         ) from None
+    if day in (date.min, date.max):
+        # In another zone, these days would reach past the ends of the calendar in UTC.
+        zone = UTC
     return datetime.combine(day, time.max if end_of_day else time.min, zone)
 
 

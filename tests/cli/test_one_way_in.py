@@ -74,6 +74,27 @@ def test_without_an_input_all_commands_agree_on_a_resumed_session(home):
     assert snapshot.sessions.drop("title").equals(sessions)
 
 
+def test_compare_says_where_it_split_the_sessions(home):
+    (home / "in").mkdir()
+    starts = {"a": "2026-11-01T09:00:00Z", "b": "2026-12-01T08:30:00Z"}
+    for name, start in starts.items():
+        write_jsonl(home / f"in/{name}.jsonl", [reply(name, session=name) | {"timestamp": start}])
+    for options, moment in (
+        ((), "2026-12-01 08:30"),
+        (("--at", "2026-11-15", "--timezone", "Asia/Tokyo"), "2026-11-14 15:00"),
+    ):
+        shown = cli("compare", *CHARS, "--input", "in", *options).stdout
+        assert shown.startswith(f"Sessions that started before {moment} UTC")
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
+def test_a_window_may_reach_the_ends_of_the_calendar_in_any_zone(home, zone):
+    write_jsonl(home / "a.jsonl", [reply("a") | {"timestamp": "2026-11-01T09:00:00Z"}])
+    window = ("--since", "0001-01-01", "--until", "9999-12-31", "--timezone", zone)
+    assert cli("run", *CHARS, "--input", "a.jsonl", *window).exit_code == 0
+    assert Output(home / "ctxrot-report").sessions["steps"].to_list() == [1]
+
+
 def test_the_flags_come_first_then_the_config_file_then_the_usual_places(home):
     write_store(home / "ctxrot.db", native(lm_call("a"), id="usual"))
     write_store(home / "named.db", native(lm_call("a"), id="flag"))

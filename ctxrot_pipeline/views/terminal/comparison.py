@@ -22,6 +22,8 @@ def print_runs(comparison: Comparison) -> None:
 
 
 def print_split(split: BeforeAfter) -> None:
+    moment = f"{split.at:%Y-%m-%d %H:%M} UTC"
+    say((f"Sessions that started before {moment}, against the later ones.", "bold"))
     sides = (split.before, split.after)
     totals = [
         ["Sessions", *(whole(side.sessions) for side in sides)],
