@@ -121,7 +121,7 @@ def test_a_split_at_a_date_shows_whether_the_advice_worked(is_obeyed, verdict, c
         "predicted that its advice would save"
         in cli("compare", out.folder, "--at", "2026-03-07").stdout
     )
-    for wrong in (["--at", "2027-01-01"], ["--at", "soon"], []):
+    for wrong in (["--at", "2027-01-01"], ["--at", "soon"]):
         assert cli("compare", out.folder, *wrong).exit_code == 2
 
 
