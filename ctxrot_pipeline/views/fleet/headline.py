@@ -49,6 +49,9 @@ def verdict(run: Run) -> str:
     if totals.wasted_usd and totals.cost_usd:
         if totals.wasted_usd - (totals.certain_usd or 0) < 1e-9:
             return f"{flagged}, and {dollars(totals.wasted_usd)} was waste: {share} of the spend."
+        if not totals.certain_usd:
+            most = dollars(totals.wasted_usd)
+            return f"{flagged}, and up to {most} was avoidable: {share} of the spend."
         plain, more = _certain_and_not(totals)
         return (
             f"{flagged}. {plain} was plain waste, and up to {more} more "

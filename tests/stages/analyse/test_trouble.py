@@ -259,6 +259,14 @@ def test_the_two_sums_are_shown_apart(run):
     assert "was plain waste, and up to" in out.markdown
 
 
+@pytest.mark.whole_run
+def test_the_headline_names_no_plain_waste_where_there_is_none(run):
+    out = run(worked(call("fetch", {}, "x" * 60_000), shell("make"), "Done."))
+    assert out.totals["certain_usd"] == 0 < out.totals["wasted_usd"]
+    assert "need a look, and up to $" in out.markdown
+    assert "was plain waste" not in out.markdown
+
+
 @pytest.mark.parametrize(
     ("minutes", "lifetime", "kind"),
     [
