@@ -211,6 +211,17 @@ def test_a_table_is_no_collapse_but_a_numbered_runaway_is(run):
     assert run(worked(table, "So.", runaway)).spans("collapse") == [("collapse", 3, 3)]
 
 
+def test_dividers_between_different_lines_are_no_collapse_but_endless_ones_are(run):
+    dashes, stars = "- " * 40 + "\n", "* " * 40 + "\n"
+    tags = [f"Row {n} of the seedlings\n" for n in range(30)]
+    divided = dashes.join(tags)
+    framed = "".join(stars + tag + stars for tag in tags)
+    endless = "".join(tags) + dashes * 60
+    same_between = dashes.join(tags[:1] * 30)
+    out = run(worked(divided, framed, endless, same_between))
+    assert out.spans("collapse") == [("collapse", 3, 3), ("collapse", 4, 4)]
+
+
 @pytest.mark.parametrize(
     ("prompt", "path", "scope"),
     [
