@@ -161,10 +161,9 @@ def test_the_config_file_maps_tools_and_sets_thresholds(traces, tmp_path):
         return cli("analyze", "-i", traces, "--config", config, "--tokenizer", "chars")
 
     assert "stale_read" not in analyzed("").stdout
-    assert (
-        "stale_read at 1 to 3" in analyzed("[tools]\nread=['peek']\npath_arguments=['doc']").stdout
-    )
-    assert "loop at 1 to 3" in analyzed("[thresholds]\nloop_repeats = 2").stdout
+    mapped = analyzed("[tools]\nread=['peek']\npath_arguments=['doc']")
+    assert "(stale_read), steps 1 to 3" in mapped.stdout
+    assert "(loop), steps 1 to 3" in analyzed("[thresholds]\nloop_repeats = 2").stdout
     for text, message in (
         ("[thresholds]\nloop_repeat = 2", "did you mean loop_repeats?"),
         ("[thresholds]\nloop_repeats = 1", "a whole number from 2"),
