@@ -78,7 +78,7 @@ def _figures(fleet: Fleet, files: TableFiles, last_run: LastRun, executor: Execu
         run("assemble", partial(write_tables, fleet, files))
         tables = Overview.read(files.workspace.tables, fleet.sessions.drop("title"))
         figures = run("summarise", partial(summarise, fleet, tables, files.workspace.run_id))
-        figures = run("advise", partial(with_advice, figures, tables, fleet.ledger, config))
+        figures = run("advise", partial(with_advice, figures, tables, fleet))
         figures = with_windows(figures, fleet)
     last_run.remember(figures)
     return replace(figures, batches=BatchCounts(**fleet.batches))

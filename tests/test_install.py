@@ -46,7 +46,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_schemas(installed):
 def test_the_wheel_runs_and_validates(installed, tmp_path):
     program = "site/bin/ctxrot-pipeline"
     installed(program, "run", "-i", SAMPLES, "-o", tmp_path / "out", "--tokenizer", "chars")
-    assert Output(tmp_path / "out").totals["sessions"] == 62
+    assert Output(tmp_path / "out").totals["sessions"] == 74
     assert installed(program, "validate", SAMPLES / "opentraces").startswith("Passed")
 
 

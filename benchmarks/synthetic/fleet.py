@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .model import Run
-from .roster import ROSTER, Destination, Plan, assign
+from .roster import LESSON, ROSTER, Destination, Plan, assign
 from .simulation import simulate
 from .writers import Format
 from .writers.files import write_text
 
 DEFAULT_SEED = 1
-DEFAULT_SESSIONS = sum(len(destination.plans) for destination in ROSTER)
+DEFAULT_SESSIONS = sum(len(destination.plans) for destination in (*ROSTER, LESSON))
 
 
 @dataclass(frozen=True)

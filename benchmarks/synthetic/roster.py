@@ -13,6 +13,7 @@ from .scenarios.coding import Coding
 from .scenarios.feedback import Feedback
 from .scenarios.research import Research
 from .scenarios.support import Support
+from .scenarios.tidying import StumblingTidying, Tidying
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Plan:
     behaviour: does.Behaviour = does.HEALTHY
     quirk: Quirk | None = None
     harness: Harness | None = None  # Where it is not the format's usual one.
+    day: int | None = None  # Counted from the fleet's first, where it is not left to chance.
 
 
 @dataclass(frozen=True)
@@ -171,11 +173,21 @@ ROSTER = (
     ),
 )
 
+# A lesson that stops. These come last in the deck, since they only mean something together.
+LESSON = _file(
+    writers.CLAUDE_CODE,
+    f"{writers.claude_code.PROJECT}/*.jsonl",
+    300,
+    *(Plan(StumblingTidying, HAIKU, 1, day=day) for day in (0, 2, 3, 7, 9)),
+    *(Plan(Tidying, HAIKU, 1, day=day) for day in (10, 11, 14, 16, 18, 21, 23)),
+)
+
 
 def assign(sessions: int) -> dict[Destination, list[tuple[int, Plan]]]:
     """Numbered plans for each file, dealt in rounds so that small fleets have every format too."""
     columns = [[(destination, plan) for plan in destination.plans] for destination in ROSTER]
     deck = [entry for row in zip_longest(*columns) for entry in row if entry]
+    deck += [(LESSON, plan) for plan in LESSON.plans]
     assigned: dict[Destination, list[tuple[int, Plan]]] = {}
     for number, (destination, plan) in enumerate(islice(cycle(deck), sessions), start=1):
         assigned.setdefault(destination, []).append((number, plan))

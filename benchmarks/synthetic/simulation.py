@@ -18,6 +18,8 @@ def simulate(plan: Plan, destination: Destination, number: int, seed: int) -> Ru
     # Dice of its own keep a session the same whatever the size of the fleet.
     dice = Dice(f"{seed}/{number}")
     session_id, started_at = dice.hex(12), _working_hour(dice)
+    if plan.day is not None:
+        started_at = FIRST_MONDAY + timedelta(days=plan.day, hours=started_at.hour)
     success = dice.chance(SUCCESS_RATE_ROTTING if plan.behaviour.rotting else SUCCESS_RATE_HEALTHY)
     harness = plan.harness or destination.format.harness
     scenario = plan.scenario(dice, destination.result_size)

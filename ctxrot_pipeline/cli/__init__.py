@@ -15,6 +15,7 @@ from ctxrot_pipeline.cli.doctor import doctor
 from ctxrot_pipeline.cli.exits import exits_on_usage_error
 from ctxrot_pipeline.cli.export import export
 from ctxrot_pipeline.cli.help import HOW_TO_START, GroupedHelp
+from ctxrot_pipeline.cli.lessons import lessons
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
 from ctxrot_pipeline.cli.replay import replay
 from ctxrot_pipeline.cli.reset import reset
@@ -40,6 +41,7 @@ _COMMANDS: list[Callable[..., None]] = [
     serve,
     compare,
     replay,
+    lessons,
     validate,
     analyze,
     deep_analyze,

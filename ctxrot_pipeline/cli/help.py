@@ -10,6 +10,7 @@ Find context rot in the traces of LLM agents.
   ctxrot-pipeline run               report on the traces in the usual places
   ctxrot-pipeline run --input PATH  report on other traces
   ctxrot-pipeline analyze           look at the latest session
+  ctxrot-pipeline lessons           see what keeps going wrong, and what stops it
   ctxrot-pipeline tui               browse all sessions in the terminal
 
 ctxrot-pipeline --help lists every command."""

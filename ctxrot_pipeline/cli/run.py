@@ -14,6 +14,7 @@ from ctxrot_pipeline.cli.flags import every_flag, with_settings
 from ctxrot_pipeline.cli.inputs import with_input
 from ctxrot_pipeline.cli.options import NotifyOption
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.views.terminal.printing import say
@@ -123,6 +124,12 @@ def print_summary(result: "RunResult", output: Path) -> None:
     for number, item in enumerate(report.advice[:_TOP_ADVICE], start=1):
         say(f"  {number}. ", (item.title, "bold"), f" ({item.saves})")
     say(report.outlook)
+    if going_on := [lesson for lesson in report.lessons if not lesson.stopped]:
+        first = going_on[0]
+        say(
+            (f"{counted(len(going_on), 'lesson')}", "bold"),
+            f", first for {first.scope}: {first.title}. See `ctxrot-pipeline lessons`.",
+        )
     say()
     for sentence in filter(None, (report.window, report.change)):
         say(sentence)

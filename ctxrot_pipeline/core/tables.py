@@ -73,8 +73,8 @@ STEPS: Columns = {
     **dict.fromkeys(("after_rewind", "usage_is_shared"), pl.Boolean),
     "text": pl.String,
 }
-MESSAGES: Columns = {**declared("messages", ["read"]), "text": pl.String}
-TOOL_CALLS = declared("tool_calls")
+MESSAGES: Columns = {**declared("messages", ["read"]), "text": pl.String, "stumbles": pl.String}
+TOOL_CALLS: Columns = {**declared("tool_calls"), "stumbles": pl.String}
 FILE_ACCESSES = declared("file_accesses")
 REUSES = declared("reuses")
 TURNS = declared("turns")

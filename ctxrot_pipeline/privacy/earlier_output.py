@@ -78,6 +78,9 @@ def _without_text(summary: dict[str, Any]) -> Any:
         # Advice from findings names programs and files in its own words.
         replayed = (item for item in advice if item["basis"] != "findings")
         screened["advice"] = [item | {"example": None} for item in replayed]
+    if lessons := summary.get("lessons"):
+        hidden = dict.fromkeys(("repository", "example", "worked", "rule"))
+        screened["lessons"] = [each | hidden | {"places": []} for each in lessons]
     if windows := summary.get("windows"):
         drivers = [each for each in windows["drivers"] if each["kind"] == "part"]
         screened["windows"] = windows | {"drivers": drivers}

@@ -76,6 +76,7 @@ def uses(traces, output):
         "validate": [[traces], [traces, "--json"]],
         "analyze": [*one, *([*each, "--json"] for each in one), [*reading, "-s", "loop"]],
         "summary": [*one, *([*each, "--json"] for each in one)],
+        "lessons": [reading, [*reading, "--json"]],
         "tail": [ended],
         "deep-analyze": [[*ended, *elsewhere, "--dry-run"]],
         "export": [[*reading, "--all", "-f", form] for form in ("ctxrot", "opentraces")],

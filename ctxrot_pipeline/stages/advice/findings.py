@@ -1,4 +1,4 @@
-"""Advice that no replay can price: from findings, trouble, and calls that keep failing."""
+"""Advice that no replay can price: from findings of waste, and from trouble."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, joined, known_sum
+from ctxrot_pipeline.core.tables import STEP_KEY, joined, known_sum
 from ctxrot_pipeline.policies.levers import agent_named, agents, habits
 from ctxrot_pipeline.stages.advice.savings import Spending, dearest_first
 from ctxrot_pipeline.stages.analyse.findings.blocked import BLOCKED
@@ -23,7 +23,6 @@ from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 TROUBLE = "trouble"
 
-_FAILING_CALL = "failing_call"
 _RECURS_FROM = 3
 _ABOUT_ONE_CALL = (LOOP.name, POLLING.name, FAILED_RETRY.name)
 # Their remedies are things for the user to do, which no lever covers.
@@ -44,7 +43,6 @@ class FindingsAdvice:
         )
         yield from self._of_waste(findings.filter(~pl.col("is_trouble")))
         yield from map(self._of_trouble, _dearest_groups(findings.filter("is_trouble"), "agent"))
-        yield from self._of_failing_calls()
 
     def _of_waste(self, findings: pl.DataFrame) -> Iterator[Advice]:
         signature, kind = pl.col("signature"), pl.col("kind")
@@ -130,47 +128,6 @@ class FindingsAdvice:
             top = pairs(*source).filter(pl.col("name") == commonest("name"))
             if top.height >= 2:
                 yield f"{verb.format(top['name'][0])} in {top.height:,} of them."
-
-    def _of_failing_calls(self) -> Iterator[Advice]:
-        """One failure is no finding within a session, but the same in many is a broken set-up."""
-        tables, same = self.tables, ("agent", "action_hash", "result_hash")
-        is_found = pl.col("action_hash").is_in(tables.findings["signature"].drop_nulls().implode())
-
-        def failures(scan: Scan) -> pl.LazyFrame:
-            steps = scan("steps").filter(~pl.col("copied"))
-            return (
-                scan("tool_calls")
-                .with_columns(in_step=pl.len().over(STEP_KEY))
-                .filter(pl.col("failed"), ~is_found, pl.col("result_hash").is_not_null())
-                .select(*CALL_KEY, "tool_name", "action_hash", "result_hash", "in_step")
-                .join(
-                    steps.select(*STEP_KEY, "context_tokens", "cost_usd"),
-                    on=STEP_KEY,
-                    maintain_order="left",
-                )
-            )
-
-        calls = (
-            tables.gathered(failures)
-            .pipe(self._with_agents)
-            .filter(pl.col("session_key").n_unique().over(same) >= _RECURS_FROM)
-            .with_columns(
-                saved_usd=pl.col("cost_usd") / pl.col("in_step"),
-                saved_tokens=pl.col("context_tokens") // pl.col("in_step"),
-                evidence=pl.lit("It failed."),
-                path=None,
-            )
-        )
-        for group in _dearest_groups(calls, *same):
-            yield self._item(
-                group,
-                _FAILING_CALL,
-                [_FAILING_CALL],
-                f"Mend a call that keeps failing: {group['tool_name'][0]}",
-                f"The same call got the same error in {_sessions(group)}. "
-                "The figure is what the steps that made it cost, and is not counted as waste.",
-                "Make it work in the agent's environment, or say what to use in its place.",
-            )
 
     def _item(
         self,

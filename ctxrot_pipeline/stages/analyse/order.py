@@ -36,6 +36,9 @@ def ledger_of(records: Tables, config: RunConfig, window: Window | None = None) 
 
 def with_findings(ledger: Tables, config: RunConfig) -> AnalysedTables:
     """And all that follows from them within a session."""
+    # The stumbles quote the trace, so they go no further than their own table.
+    calls, messages = (each.drop("stumbles") for each in (ledger.tool_calls, ledger.messages))
+    ledger = replace(ledger, tool_calls=calls, messages=messages)
     steps = with_activity(ledger.steps, ledger.tool_calls, ledger.file_accesses)
     turns = turns_of(ledger)
     findings, steps = find(replace(ledger, steps=steps), turns, config)

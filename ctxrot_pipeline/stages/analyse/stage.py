@@ -89,8 +89,9 @@ def _analyse(
     batch: pl.DataFrame, read: Cached, config: RunConfig, cache: Path, window: Window | None
 ) -> Segment:
     # Imported here, since a run that finds all in its cache need not load the price list.
-    from ctxrot_pipeline.stages.analyse.metrics.continuity import lessons
+    from ctxrot_pipeline.stages.analyse.metrics.continuity import things_learned
     from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
+    from ctxrot_pipeline.stages.analyse.stumbles import stumbles_of
 
     # The ledger settles ties by key, which must therefore follow the reading order.
     batch = batch.with_columns(number=pl.int_range(pl.len()).cast(pl.String).str.zfill(12))
@@ -109,7 +110,8 @@ def _analyse(
         return rows if is_sorted else rows.sort("session_key", maintain_order=True)
 
     records = Tables(*(loaded(each.name) for each in fields(Tables)))
-    tables = with_findings(ledger_of(records, config, window), config)
+    ledger = ledger_of(records, config, window)
+    tables = with_findings(ledger, config)
     owners = records.sessions.join(
         batch.select(session_key="number", unit="group"), on="session_key"
     )
@@ -118,7 +120,8 @@ def _analyse(
         UNIT, file="source_file", line="source_line", pointer="source_pointer"
     )
     writer = SegmentWriter(cache)
-    for name, table in {**vars(tables), "lessons": lessons(tables)}.items():
+    private = {"learned": things_learned(tables), "stumbles": stumbles_of(ledger)}
+    for name, table in (vars(tables) | private).items():
         if name != "problems":
             writer.add(name, joined(table, by_key, "session_key"))
     writer.add("problems", _owned(tables.problems, by_place))

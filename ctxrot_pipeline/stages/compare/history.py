@@ -14,6 +14,11 @@ from ctxrot_pipeline.stages.fleet.summary import Advice, Day, Saving, Totals, We
 _LATEST = 90
 
 
+class EarlierLesson(msgspec.Struct):
+    id: str
+    stopped: bool
+
+
 class EarlierRun(msgspec.Struct):
     created_at: datetime
     totals: Totals
@@ -22,6 +27,7 @@ class EarlierRun(msgspec.Struct):
     advice: list[Advice] = []
     advice_together: Saving | None = None
     windows: Windows | None = None
+    lessons: list[EarlierLesson] = []
 
 
 def earlier_runs(output: Path) -> list[EarlierRun]:

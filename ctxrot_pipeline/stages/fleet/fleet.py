@@ -76,7 +76,7 @@ class Fleet:
 
     @cached_property
     def projects(self) -> pl.DataFrame:
-        table = projects(self._choice.sessions, collected(self.chosen_rows(self.ledger, "lessons")))
+        table = projects(self._choice.sessions, collected(self.chosen_rows(self.ledger, "learned")))
         return collected(self.redacted("projects", table.lazy()))
 
     def titles(self) -> pl.DataFrame:

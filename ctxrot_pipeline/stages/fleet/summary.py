@@ -230,6 +230,36 @@ class Advice(Saving):
     curve: list[Trial] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """One cause that recurs in a repository. Under --no-content, its texts are null."""
+
+    id: str
+    # Null where the sessions have none, and are grouped by their agent.
+    repository: str | None
+    agents: list[str]
+    kind: Literal["failure", "block", "instruction"]
+    cause: str
+    example: str | None
+    worked: str | None
+    # The line to paste, which is also null if the file already has it, and where it goes.
+    rule: str | None
+    where: str
+    in_the_file: bool
+    ignored: bool
+    sessions: int
+    # The sessions that could have had it, until it was last seen and since.
+    sessions_until: int
+    sessions_since: int
+    occurrences: int
+    usd: float | None
+    tokens: int
+    last_seen: datetime | None
+    stopped: bool
+    # Its first occurrence in each of the latest sessions.
+    places: list[Example]
+
+
 @dataclass(frozen=True)
 class DeepRun:
     model: str
@@ -362,3 +392,5 @@ class Summary:
     # What the replayed items of `advice` save together.
     advice_together: Saving | None = None
     windows: Windows | None = None
+
+    lessons: list[Lesson] = field(default_factory=list)

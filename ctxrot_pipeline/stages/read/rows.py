@@ -25,6 +25,9 @@ from ctxrot_pipeline.stages.read.signs.structure import is_structured
 from ctxrot_pipeline.stages.read.signs.titles import title_of
 from ctxrot_pipeline.stages.read.signs.wording import Wording, opening
 from ctxrot_pipeline.stages.read.standing_use import StandingUse
+from ctxrot_pipeline.stages.read.stumbles.instructions import in_the_file, typed_instructions
+from ctxrot_pipeline.stages.read.stumbles.model import as_cell
+from ctxrot_pipeline.stages.read.stumbles.session import stumbles_by_call
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import Access
 from ctxrot_pipeline.stages.read.tool_calls.scopes import PathScopes
@@ -148,6 +151,7 @@ class RowBuffer:
     ) -> dict[int, _Origin]:
         origins = {}
         scopes = PathScopes(session, self._interpreter.tools.system_paths)
+        stumbles = stumbles_by_call(session, actions[1:], self._interpreter.tools)
         edits: dict[str, Edits] = defaultdict(lambda: Edits(session))
         for step, own in enumerate(actions):
             thread = session.steps[step - 1].thread if step else MAIN_THREAD
@@ -168,6 +172,7 @@ class RowBuffer:
                     "failure_hash": _digest(action.failure),
                     "undoes_step": _undone_step(known, step, edits[thread]),
                     "action_hash": _digest(known.spelling),
+                    "stumbles": as_cell(stumbles.get(id(known), [])),
                     "stable_result_hash": origin.hash
                     if known.result is call.output
                     else _digest(known.result),
@@ -200,9 +205,14 @@ class RowBuffer:
                 answered = answered or _previous_steps(session)
                 if message.entered_step in answered:
                     origin = _Origin(answered[message.entered_step])
+            piece = label.piece if label else signs.piece
+            stumbles = typed_instructions(signs.words) if signs.words else []
+            if piece == "memory files" and text:
+                stumbles = in_the_file(text)
             row = {
                 "session_key": key,
                 "position": position,
+                "stumbles": as_cell(stumbles),
                 "source_line": message.line,
                 "tokens": recorded_tokens,
                 "characters": None if text is None else len(text),
@@ -211,7 +221,7 @@ class RowBuffer:
                 "call_id": call.call_id if call else None,
                 "tool_name": call.name if call else None,
                 "text": text,
-                "piece": label.piece if label else signs.piece,
+                "piece": piece,
                 "item": label.item if label else None,
                 "used": standing_use.was_used(label, text or "") if label else None,
                 "from_step": origin.step,

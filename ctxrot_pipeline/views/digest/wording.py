@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from ctxrot_pipeline.views.fleet.model import RunResult
 from ctxrot_pipeline.views.fleet.sections.window import earlier_in_words
 from ctxrot_pipeline.views.numbers import dollars
 
-_SESSIONS_NAMED = 3
+_SESSIONS_NAMED = _LESSONS_NAMED = 3
 _LONGEST_NAME, _LONGEST_LINE = 40, 300
 _FLAGGED = {"session_key": pl.String, "session_id": pl.String, "flag_reasons": pl.String}
 # Each service has its own markup and its own escapes, so these are swapped for their wide forms.
@@ -75,6 +75,7 @@ def digest_of(result: RunResult, known: Collection[str], config: RunConfig) -> D
             f"Top advice: {quoted(item.title)} ({quoted(item.saves)})."
             for item in report.advice[:1]
         ),
+        *map(quoted, _news_of_lessons(result)),
         *(f"Gate failed. {quoted(failure)}" for failure in summary.gate_failures),
     ]
     if errors := summary.problems.errors:
@@ -91,6 +92,18 @@ def failure_digest(error: Exception, config: RunConfig) -> Digest:
     is_shown = isinstance(error, UsageError) and config.shows_text
     reason = config.redaction.redactor().text(str(error)) if is_shown else "Its log says why."
     return Digest(_title(config), [f"The run failed. {inert(reason)}"], "failure")
+
+
+def _news_of_lessons(result: RunResult) -> Iterator[str]:
+    """Names no command or error, since a chat is read by more people than the report."""
+    earlier = earlier_runs(result.output)[1:]
+    had_stopped = {each.id: each.stopped for run in reversed(earlier) for each in run.lessons}
+    changed = [each for each in result.report.lessons if had_stopped.get(each.id) != each.stopped]
+    for lesson in changed[:_LESSONS_NAMED]:
+        news = "Lesson" if lesson.stopped else "New lesson"
+        yield f"{news} in {lesson.scope}: {lesson.title}. {lesson.extent}"
+    if len(changed) > _LESSONS_NAMED:
+        yield f"The report has {len(changed) - _LESSONS_NAMED} more that are new or have stopped."
 
 
 def _earlier(result: RunResult) -> tuple[Period | Totals | None, str]:

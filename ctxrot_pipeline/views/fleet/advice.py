@@ -64,7 +64,8 @@ def _why_no_advice(summary: Summary, least_share: float, has_drifted: bool) -> s
     is_complete = totals.scored_sessions and not (
         summary.records.rejected or summary.left_out.unreadable_files or has_drifted
     )
-    if is_complete and not totals.flagged and summary.rot_curve.verdict != "rot":
+    has_lessons = any(not lesson.stopped for lesson in summary.lessons)
+    if is_complete and not (totals.flagged or has_lessons) and summary.rot_curve.verdict != "rot":
         return f"All is well: no change that we know would save {least_share:.0%}."
     return f"No change that we know would save {least_share:.0%} on the sessions that were read."
 

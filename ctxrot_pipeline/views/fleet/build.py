@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from ctxrot_pipeline.stages.fleet.summary import Example
 from ctxrot_pipeline.views.fleet import changes, headline
 from ctxrot_pipeline.views.fleet.advice import advice_items, outlook
+from ctxrot_pipeline.views.fleet.lessons import shown_lessons
 from ctxrot_pipeline.views.fleet.model import Chapter, Report, Run, Section
 from ctxrot_pipeline.views.fleet.sections import (
     costs,
@@ -84,6 +85,7 @@ def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
         what_went_wrong(run),
         spend.picture(run.bill),
         window.sentence(run.summary.windows) if run.summary.windows else None,
+        shown_lessons(run.summary.lessons, run.config.timezone),
     )
 
 

@@ -13,7 +13,7 @@ from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.stages.compare.history import EarlierRun
 from ctxrot_pipeline.stages.fleet.overview import Overview
-from ctxrot_pipeline.stages.fleet.summary import Advice, Summary
+from ctxrot_pipeline.stages.fleet.summary import Advice, Lesson, Summary
 from ctxrot_pipeline.views.fleet.bill import Bill
 from ctxrot_pipeline.views.numbers import Figure
 
@@ -110,6 +110,16 @@ class ShownAdvice(Advice):
     chart: Chart | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShownLesson(Lesson):
+    title: str
+    # The repository or the agent, as the trace names it.
+    scope: str
+    costs: str
+    extent: str
+    action: str
+
+
 @dataclass(frozen=True)
 class Link:
     """Its text may come from a trace."""
@@ -161,6 +171,7 @@ class Report:
     bill: list[Bar]
     # The window beside the one before it, in a sentence.
     window: str | None
+    lessons: list[ShownLesson]
 
     @property
     def charts(self) -> list[Chart]:

@@ -15,7 +15,7 @@ import msgspec
 from ctxrot_pipeline.config import MEGABYTE
 from ctxrot_pipeline.core.display import printable, printable_lines
 from ctxrot_pipeline.runtime.workspace import CHARTS_FOLDER, SESSIONS_FOLDER, SUMMARY_FILE
-from ctxrot_pipeline.views.fleet.model import Explorer, Report, session_anchor
+from ctxrot_pipeline.views.fleet.model import Explorer, Report, ShownLesson, session_anchor
 from ctxrot_pipeline.views.session.spend import PART_TITLES
 
 # What report.html holds of the sessions' pages, so that it can still be sent by mail.
@@ -101,6 +101,10 @@ def _markdown(templates: jinja2.Environment, report: Report) -> str:
         if len(text.encode()) <= _LONGEST_COMMENT:
             break
     return text
+
+
+def lessons_markdown(lessons: list[ShownLesson]) -> str:
+    return _templates().get_template("lessons.md.jinja").render(lessons=lessons)
 
 
 def shown(text: str) -> str:

@@ -15,7 +15,7 @@ from ctxrot_pipeline.core.tables import (
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 
-def lessons(tables: Tables) -> pl.DataFrame:
+def things_learned(tables: Tables) -> pl.DataFrame:
     """Each file that a session read and each briefing that it got, once."""
     sessions = tables.sessions.lazy().drop_nulls("project")
     # A resumed session's copied history was not learnt again.
@@ -56,7 +56,7 @@ def lessons(tables: Tables) -> pl.DataFrame:
     return pl.concat(map(collected, firsts))
 
 
-def projects(sessions: pl.DataFrame, lessons: pl.DataFrame) -> pl.DataFrame:
+def projects(sessions: pl.DataFrame, learned: pl.DataFrame) -> pl.DataFrame:
     table = (
         sessions.lazy()
         .drop_nulls("project")
@@ -64,7 +64,7 @@ def projects(sessions: pl.DataFrame, lessons: pl.DataFrame) -> pl.DataFrame:
         .agg(sessions=pl.len().cast(pl.Int64))
     )
     for name in ("files", "texts"):
-        table = joined(table, _repeats(lessons.lazy().filter(kind=name), name), "project")
+        table = joined(table, _repeats(learned.lazy().filter(kind=name), name), "project")
 
     def of_several(value: pl.Expr) -> pl.Expr:
         return pl.when(pl.col("sessions") > 1).then(value)

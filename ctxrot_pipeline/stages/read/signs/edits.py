@@ -30,7 +30,7 @@ _CHANGES_REMEMBERED = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Replacement:
     removed: frozenset[str]
     added: frozenset[str]
     # The unchanged lines that the edit quotes, which tell where in the file it is.
@@ -38,20 +38,20 @@ class Change:
     # Set where the edit names it, as a patch does.
     file: str | None = field(compare=False, default=None)
 
-    def inverse(self) -> "Change":
-        return Change(self.added, self.removed, self.around)
+    def inverse(self) -> "Replacement":
+        return Replacement(self.added, self.removed, self.around)
 
     def size(self) -> int:
         return sum(map(len, self.removed | self.added))
 
-    def undoes(self, other: "Change") -> bool:
+    def undoes(self, other: "Replacement") -> bool:
         """Exactly or, where the other replaced lines, along with a little else."""
         if self == other.inverse():
             return True
         covers = other.added <= self.removed and other.removed <= self.added
         return covers and bool(other.added and other.removed) and 2 * other.size() > self.size()
 
-    def is_elsewhere(self, other: "Change") -> bool:
+    def is_elsewhere(self, other: "Replacement") -> bool:
         return bool(self.around and other.around and self.around.isdisjoint(other.around))
 
     def is_cleanup(self) -> bool:
@@ -64,7 +64,7 @@ class Edits:
     """Give it a thread's edits and commands in order."""
 
     def __init__(self, session: Session) -> None:
-        self._made: dict[str, deque[tuple[int, Change]]] = defaultdict(
+        self._made: dict[str, deque[tuple[int, Replacement]]] = defaultdict(
             lambda: deque(maxlen=_CHANGES_REMEMBERED)
         )
         self._turns = sorted(m.entered_step or 0 for m in session.messages if m.role == "user")
@@ -127,7 +127,9 @@ class Edits:
         is_quick = step - earlier <= _STEPS_OF_A_TRIAL and self._is_one_turn(earlier, step)
         return is_quick and self._last_command > earlier
 
-    def _is_ordinary(self, earlier: int, first: Change, step: int, change: Change) -> bool:
+    def _is_ordinary(
+        self, earlier: int, first: Replacement, step: int, change: Replacement
+    ) -> bool:
         """A clean-up, a trial, a move, or a change that is set aside to be committed by itself."""
         return (
             change.is_cleanup()
@@ -137,7 +139,7 @@ class Edits:
             or self._lives_on(earlier, step, change)
         )
 
-    def _lives_on(self, earlier: int, step: int, change: Change) -> bool:
+    def _lives_on(self, earlier: int, step: int, change: Replacement) -> bool:
         """Whether edits nearby put in most of what this one takes out."""
         put_in: set[str] = set()
         has_run_something = False
@@ -161,7 +163,7 @@ class Edits:
         return bisect(self._turns, one) == bisect(self._turns, other)
 
 
-def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[Change]:
+def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[Replacement]:
     if isinstance(arguments, str) and _PATCH_START in arguments:
         yield from _hunks(arguments)
     elif isinstance(arguments, dict):
@@ -176,7 +178,7 @@ def _changes(arguments: Any, with_new_files: bool = False) -> Iterator[Change]:
                 yield from _changes(each)
 
 
-def _hunks(patch: str) -> Iterator[Change]:
+def _hunks(patch: str) -> Iterator[Replacement]:
     """One patch changes many places, of which a later one may take back a single one."""
     parts = _FILE_OF_A_PATCH.split(patch)
     for file, body in zip(parts[1::2], parts[2::2], strict=True):
@@ -187,6 +189,6 @@ def _hunks(patch: str) -> Iterator[Change]:
             yield _change(old, new, file.strip())
 
 
-def _change(old: list[str], new: list[str], file: str | None = None) -> Change:
+def _change(old: list[str], new: list[str], file: str | None = None) -> Replacement:
     before, after = (frozenset(map(str.strip, lines)) - {""} for lines in (old, new))
-    return Change(before - after, after - before, before & after, file)
+    return Replacement(before - after, after - before, before & after, file)

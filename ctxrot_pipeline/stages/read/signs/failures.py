@@ -49,12 +49,12 @@ def hides_a_failure(command: str, output: str) -> bool:
     first_line = next((line for line in command.split("\n") if not line.startswith("#")), "")
     if not _CHECKS.search(first_line):
         return False
-    return bool(_FAILED_RUN.search(ends := _ends(output)) or _FAILED_TEST.search(ends))
+    return bool(_FAILED_RUN.search(ends := plain_ends(output)) or _FAILED_TEST.search(ends))
 
 
 def failure_signature(output: str) -> str | None:
     """The failing tests, the last error, or all that a failed check said; without numbers."""
-    ends = _ends(output)
+    ends = plain_ends(output)
     tests = {test[test.lastindex or 0] for test in _FAILED_TEST.finditer(ends)}
     if named := " ".join(sorted(tests)) or next(reversed(error_lines(ends)), None):
         return named
@@ -74,7 +74,7 @@ def failure_start(output: str) -> int:
 
 
 def error_lines(text: str) -> list[str]:
-    return [plain_line(line[0]) for line in _errors_in(_ends(text))]
+    return [plain_line(line[0]) for line in _errors_in(plain_ends(text))]
 
 
 def _errors_in(text: str) -> Iterator[re.Match[str]]:
@@ -94,6 +94,7 @@ def plain_line(line: str) -> str:
     return " ".join(_VARYING.sub("0", line[:200]).split())
 
 
-def _ends(text: str) -> str:
+def plain_ends(text: str) -> str:
+    """The start and the end of a long output, without colours."""
     ends = text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}"
     return _COLOUR.sub("", ends)

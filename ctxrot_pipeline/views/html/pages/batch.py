@@ -32,8 +32,9 @@ class Made(NamedTuple):
 
 
 def examples_of(summary: Summary, key: str) -> list[Example]:
-    """The advice's examples of calls in this session."""
-    examples = (item.example for item in summary.advice)
+    """The calls in this session that the advice and the lessons point to."""
+    examples = [item.example for item in summary.advice]
+    examples += (place for lesson in summary.lessons for place in lesson.places)
     return [each for each in examples if each and each.call and each.session_key == key]
 
 

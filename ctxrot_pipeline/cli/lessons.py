@@ -1,0 +1,26 @@
+"""`ctxrot-pipeline lessons`."""
+
+import typer
+
+from ctxrot_pipeline.cli.flags import with_settings
+from ctxrot_pipeline.cli.inputs import loaded, with_input
+from ctxrot_pipeline.cli.options import FOR_A_SESSION, JsonOption, ReportOption
+from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.views.terminal.printing import print_json
+
+_FILTERS = ("filters.since", "filters.until", "filters.projects", "filters.agents")
+
+
+@with_settings(*FOR_A_SESSION, *_FILTERS)
+def lessons(config: RunConfig, as_json: JsonOption = False, report: ReportOption = None) -> None:
+    """Print what keeps going wrong in each repository, with the line that stops it."""
+    with loaded(with_input(config, report)) as fleet:
+        from ctxrot_pipeline.stages.advice.lessons.choosing import lessons_of
+        from ctxrot_pipeline.views.fleet.lessons import shown_lessons
+        from ctxrot_pipeline.views.html.rendering import lessons_markdown
+
+        found = lessons_of(fleet)
+    if as_json:
+        print_json(found)
+    else:
+        typer.echo(lessons_markdown(shown_lessons(found, config.timezone)), nl=False)

@@ -1,0 +1,1 @@
+"""Stumbles: single failures, blocks and typed instructions. One that recurs is a lesson."""

@@ -1,0 +1,47 @@
+"""Calls that had to ask for leave, or that a sandbox or a hook refused."""
+
+import re
+
+from ctxrot_pipeline.stages.read.signs import obstacles
+from ctxrot_pipeline.stages.read.stumbles.commands import head, safe_prefix, working_commands
+from ctxrot_pipeline.stages.read.stumbles.failures import lines_of, masked
+from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
+from ctxrot_pipeline.stages.read.tool_calls.steps import Call
+
+_ASKED = re.compile(
+    r"requested permissions to|requires? approval|Permission to use .{1,300} denied"
+)
+
+
+def asks_to_leave_sandbox(known: Call) -> bool:
+    arguments = known.call.arguments
+    return isinstance(arguments, dict) and (
+        arguments.get("sandbox_permissions") == "require_escalated"
+        or arguments.get("with_escalated_permissions") is True
+    )
+
+
+def is_blocked(known: Call) -> bool:
+    return known.action.obstacle in (obstacles.HOOK, obstacles.SANDBOX) or bool(
+        _ASKED.search((known.call.output or "")[:500])
+    )
+
+
+def blocks_of(known: Call) -> list[Stumble]:
+    """Leave for a command that is not safe to allow gives none: asking for it is right."""
+    commands = working_commands(known.action.command or "")
+    subject = head(commands[0]) if commands else known.call.name
+    lines, obstacle = lines_of(known.call.output or ""), known.action.obstacle
+    line = next((each for each in lines if obstacles.obstacle_in(each) == obstacle), None)
+    if obstacle == obstacles.HOOK:
+        return [Stumble(Cause.HOOK, f"{subject} {masked(line or '')}", subject, line)]
+    prefixes = list(map(safe_prefix, commands))
+    if obstacle == obstacles.SANDBOX and not asks_to_leave_sandbox(known):
+        subject = next(filter(None, prefixes), subject)
+        return [Stumble(Cause.SANDBOX, subject, subject, line)]
+    if not all(prefixes):
+        return []
+    return [
+        Stumble(Cause.APPROVAL, prefix, prefix, f"It asked for leave to run {prefix}.")
+        for prefix in dict.fromkeys(filter(None, prefixes))
+    ]

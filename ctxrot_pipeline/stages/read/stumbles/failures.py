@@ -1,0 +1,152 @@
+"""Naming the cause of a failed call, where a line of instructions could have prevented it."""
+
+import re
+from collections.abc import Iterator
+
+from ctxrot_pipeline.config.tool_map import Effect
+from ctxrot_pipeline.stages.read.signs.failures import error_lines, is_specific, plain_ends
+from ctxrot_pipeline.stages.read.stumbles.commands import Words, head, working_commands
+from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
+from ctxrot_pipeline.stages.read.tool_calls.results import bare_start
+from ctxrot_pipeline.stages.read.tool_calls.steps import Call
+
+_LONGEST_LINE = 1000
+_MOST_RULES = 10
+# The shell says these whatever the exit status, which a pipe or `|| true` may have hidden.
+_SHELL_COMPLAINTS = ("not found", "no matches found", "unrecognized subcommand", "bad pattern")
+_NAME = r"[\w.+/-]{1,60}"
+_MISSING_PROGRAM = re.compile(
+    rf"command not found: ({_NAME})|(?<![^\s'])({_NAME})"
+    r"(?:: (?:command )?not found$|' is not recognized as (?:an internal|the name))"
+)
+_MISSING_MODULE = re.compile(r"No module named '?(\w{1,40})'?$")
+_MISSING_SKILL = re.compile(r"Unknown skill: ([\w:-]{1,40})")
+_MISSING_PATH = re.compile(r"No such file or directory|(?:File|Path) does not exist|File not found")
+_UNKNOWN_WORD = re.compile(
+    r"(?i:(?:unrecognized|unknown|invalid|illegal|unexpected|no such) "
+    r"(?:subcommand|command|option|flag|arguments?)|missing script|script not found)"
+    r""":? ["'`]?([\w:-]{2,40})"""
+)
+_PATTERN = re.compile(r"(?:no matches found|bad pattern): (\S{1,500})")
+_BARE_BRACKET = re.compile(r"syntax error near unexpected token `\('")
+_PATH_WITH_BRACKET = re.compile(r"/\(\w{1,40}\)/")
+_UNCOMMITTED = re.compile(r"You have unstaged changes|local changes .{0,40}would be overwritten")
+_UNREACHABLE = re.compile(
+    r"ssh: connect to host|Could not read from remote|(?<=denied \()publickey"
+    r"|Authentication failed for|gh auth login|Cannot connect to the Docker daemon"
+)
+# Biome, markdownlint, Ruff and Flake8, ESLint, golangci-lint, Clippy and ShellCheck.
+_LINT_RULE = re.compile(
+    r" (lint/[a-z0-9]{1,15}/[a-zA-Z]{1,40})\b| (MD\d{3})/|\.pyi?:\d++:\d++: ([A-Z]{1,5}\d{3,4}) "
+    r"|^([A-Z]{1,5}\d{3,4}) (?:\[\*\] )?[A-Z`]"
+    r"|^ ++\d++:\d++ ++error .{1,300}?  ((?:@?[a-z-]{1,20}/)?[a-z]++(?:-[a-z]++){0,4})$"
+    r"|\.go:\d++:\d++: .{1,300} \(([a-z]{3,16})\)$|-D (clippy::[a-z_-]{1,40})`|\^-* (SC\d{4})\b"
+)
+_COMPILER_RULE = re.compile(r"\berror(?: (TS\d{4,5}|CS\d{4}):|\[(E\d{4})\])")
+_FORMATTING = re.compile(
+    r"Formatter would have printed|File content differs from formatting|Code style issues found"
+    r"|[Ww]ould reformat|File is not (?:properly formatted|`?gofu?mp?t)|^Diff in \S"
+)
+_CHECKS = re.compile(r"test|spec|lint|check|build|\b(?:tsc|vet|make|commit|python3?|node|bash)\b")
+_VARYING = re.compile(r"""\S*[/\\]\S*|'[^']*+'|"[^"]*+"|\b[0-9a-f]{7,}\b|\d++""")
+
+
+def may_have_failed(known: Call) -> bool:
+    if known.action.failed:
+        return True
+    output = known.call.output if known.action.command else None
+    return bool(output and any(map(output[:_LONGEST_LINE].__contains__, _SHELL_COMPLAINTS)))
+
+
+def lines_of(output: str) -> list[str]:
+    """A longer line is left out, since cutting it could leave half a secret unrecognised."""
+    return [line.rstrip() for line in plain_ends(output).split("\n") if len(line) < _LONGEST_LINE]
+
+
+def masked(line: str) -> str:
+    return " ".join(_VARYING.sub("_", line).split())[:200]
+
+
+def failures_of(known: Call, directory: str | None) -> list[Stumble]:
+    """Failing tests and edits that miss are the normal course of work, and give none."""
+    lines, text = lines_of(known.call.output or ""), known.action.command
+    if text is None:
+        return list(_of_a_tool(known, lines, directory))
+    commands = working_commands(text)
+    found = list(_of_the_shell(text, commands, lines))
+    if known.action.failed and commands and not found:
+        found = list(_of_a_program(known, commands, lines, directory))
+    first_of_each = {(each.cause, each.key): each for each in reversed(found)}
+    return list(first_of_each.values())[-_MOST_RULES:]
+
+
+def _of_the_shell(text: str, commands: list[Words], lines: list[str]) -> Iterator[Stumble]:
+    """What an error names counts only if the command has it, as output may quote anything."""
+    for line in lines:
+        if "not " in line and (found := _MISSING_PROGRAM.search(line)):
+            program = found[1] or found[2]
+            if any(words[0] == program for words in commands):
+                yield Stumble(Cause.MISSING_PROGRAM, program, program, line)
+        elif (found := _PATTERN.search(line)) and found[1][-8:] in text:
+            is_meant = "*" in found[1] and not found[1].startswith("-")
+            yield Stumble(Cause.EMPTY_PATTERN if is_meant else Cause.UNQUOTED, "", found[1], line)
+        elif _BARE_BRACKET.search(line) and (found := _PATH_WITH_BRACKET.search(text)):
+            yield Stumble(Cause.UNQUOTED, "", found[0], line)
+        elif found := _UNKNOWN_WORD.search(line):
+            for words in (each for each in commands if found[1] in each[1:]):
+                subject = f"{head(words[: words.index(found[1], 1)])} {found[1]}"
+                yield Stumble(Cause.UNKNOWN_COMMAND, subject, subject, line)
+
+
+def _of_a_program(
+    known: Call, commands: list[Words], lines: list[str], directory: str | None
+) -> Iterator[Stumble]:
+    only_looks = known.action.effect in (Effect.READ, Effect.SEARCH)
+    for line in lines:
+        if _MISSING_PATH.search(line):
+            named = [each.path for each in known.action.accesses]
+            named = [path for path in named if path.rpartition("/")[2] in line]
+            yield from _missing(named, line, directory)
+        elif only_looks:
+            continue
+        elif found := _LINT_RULE.search(line):
+            code = found[found.lastindex or 0]
+            is_layout = code in ("gofmt", "gofumpt", "goimports", "prettier/prettier")
+            cause, key = (Cause.FORMATTING, "") if is_layout else (Cause.LINT_RULE, code)
+            yield Stumble(cause, key, code, line)
+        elif found := _COMPILER_RULE.search(line):
+            code = found[1] or found[2]
+            yield Stumble(Cause.COMPILER_RULE, code, code, line)
+        elif _FORMATTING.search(line):
+            yield Stumble(Cause.FORMATTING, "", None, line)
+        elif found := _MISSING_MODULE.search(line):
+            yield Stumble(Cause.MISSING_MODULE, found[1], found[1], line)
+        elif _UNCOMMITTED.search(line):
+            yield Stumble(Cause.UNCOMMITTED, "", None, line)
+            return
+        elif found := _UNREACHABLE.search(line):
+            yield Stumble(Cause.UNREACHABLE, found[0], found[0], line)
+            return
+    subject = head(commands[0])
+    if not only_looks and not any(_CHECKS.search(head(words)) for words in commands):
+        errors = (line for line in lines if error_lines(line) and is_specific(line))
+        if error := next(errors, None):
+            yield Stumble(Cause.OTHER_ERROR, f"{subject} {masked(error)}", subject, error)
+
+
+def _of_a_tool(known: Call, lines: list[str], directory: str | None) -> Iterator[Stumble]:
+    action, name = known.action, known.call.name
+    line = next(filter(bare_start, lines), "")
+    if found := _MISSING_SKILL.search(line):
+        if found[1] in (known.arguments or ""):
+            yield Stumble(Cause.MISSING_SKILL, found[1], found[1], line)
+    elif _MISSING_PATH.search(line):
+        yield from _missing([each.path for each in action.accesses], line, directory)
+    elif line and action.effect is Effect.OTHER:
+        yield Stumble(Cause.OTHER_ERROR, f"{name} {masked(line)}", name, line)
+
+
+def _missing(paths: list[str], line: str, directory: str | None) -> Iterator[Stumble]:
+    if len(set(paths)) == 1:
+        path = paths[0].removeprefix(f"{directory}/")
+        yield Stumble(Cause.MISSING_PATH, path, path, line)
