@@ -69,19 +69,22 @@ def test_charts_are_inline_in_the_page_and_beside_the_markdown_and_never_stale(r
     assert "(charts/growth-fleet.svg)" in out.markdown
 
 
-def test_actions_are_ranked_by_dollars_and_one_fault_in_many_sessions_is_one_item(run):
+def test_actions_are_ranked_by_dollars_and_one_fault_in_many_sessions_is_one_lesson(run):
     broken = shell("make docs", "make: no rule for docs", error=True)
     fleet = [worked(broken, shell(f"cat {n}"), "done", id=f"s{n}") for n in range(40)]
-    out = run(*fleet, worked(*[call("search", {"q": "x"}, "nothing " * 200)] * 6, id="stuck"))
-    items = re.findall(
-        r"^\d\. \*\*(.*)\*\* \((?:up to )?\$([\d.]+)\)\. (.*)", out.markdown, re.MULTILINE
-    )
-    assert [title for title, *_ in items] == [
-        "Mend a call that keeps failing: Bash",
-        "Stop loops: search",
+    stuck = [
+        worked(*[call(tool, {"q": "x"}, "nothing " * 200)] * times, id=tool)
+        for tool, times in (("search", 6), ("lookup", 9))
     ]
+    out = run(*fleet, *stuck)
+    items = re.findall(
+        r"^\d\. \*\*(Stop.*)\*\* \((?:up to )?\$([\d.]+)\)", out.markdown, re.MULTILINE
+    )
+    assert [title for title, _ in items] == ["Stop loops: lookup", "Stop loops: search"]
     assert float(items[0][1]) > float(items[1][1]) > 0
-    assert "in 40 sessions" in items[0][2]
+    (lesson,) = out.summary["lessons"]
+    assert (lesson["sessions"], lesson["example"]) == (40, "make: no rule for docs")
+    assert "40 times in 40 of 40 sessions" in out.markdown
 
 
 def test_the_markdown_of_a_wide_fleet_fits_in_a_comment(run):

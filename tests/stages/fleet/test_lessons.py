@@ -246,7 +246,7 @@ def test_the_digest_names_a_lesson_when_it_is_new_and_when_it_has_stopped(traces
     for clean in (0, 0, 7):
         write(traces, "shop", *[MENDED] * 5, *[MENDED[2:]] * clean)
         digest = digest_of(pipeline(config, LocalExecutor(workers=1)), [], config)
-        news.append([line for line in digest.lines if "esson" in line])
+        news.append([line for line in digest.lines if " in shop" in line])
     subject = "in shop: A program is not on the PATH."
     assert news == [
         [f"New lesson {subject} 5 times in 5 of 5 sessions, last on 2026-03-05."],

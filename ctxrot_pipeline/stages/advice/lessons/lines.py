@@ -60,8 +60,8 @@ def line_for(cause: Cause, subject: str, fix: str | None, agents: list[str | Non
         sentence, span = _WITH_A_FIX[cause], fix
         if _SETS_THE_PATH.match(fix):
             sentence = "Start shell commands with `{}`: some tools are not found without it."
-        elif cause is Cause.MISSING_PROGRAM and subject not in fix:
-            sentence = "Use `{}` in place of the usual program for its job, which is missing here."
+        elif cause is Cause.MISSING_PROGRAM and subject not in fix and subject.isalnum():
+            sentence = f"Use `{{}}` in place of {subject}, which is not on the PATH here."
     if "{}" in sentence and not _SAFE_SPAN.fullmatch(span):
         return None
     files = dict.fromkeys(agent_named(each).instructions for each in agents)

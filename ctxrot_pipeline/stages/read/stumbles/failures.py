@@ -24,7 +24,8 @@ _MISSING_SKILL = re.compile(r"Unknown skill: ([\w:-]{1,40})")
 _MISSING_PATH = re.compile(r"No such file or directory|(?:File|Path) does not exist|File not found")
 _UNKNOWN_WORD = re.compile(
     r"(?i:(?:unrecognized|unknown|invalid|illegal|unexpected|no such) "
-    r"(?:subcommand|command|option|flag|arguments?)|missing script|script not found)"
+    r"(?:subcommand|command|option|flag|arguments?)|missing script|script not found"
+    r"|no rule to make target)"
     r""":? ["'`]?([\w:-]{2,40})"""
 )
 _PATTERN = re.compile(r"(?:no matches found|bad pattern): (\S{1,500})")
@@ -47,7 +48,8 @@ _FORMATTING = re.compile(
     r"Formatter would have printed|File content differs from formatting|Code style issues found"
     r"|[Ww]ould reformat|File is not (?:properly formatted|`?gofu?mp?t)|^Diff in \S"
 )
-_CHECKS = re.compile(r"test|spec|lint|check|build|\b(?:tsc|vet|make|commit|python3?|node|bash)\b")
+_CHECKS = re.compile(r"test|spec|lint|check|build|\b(?:tsc|vet|make$|commit|python3?|node|bash)\b")
+_STATUS = re.compile(r"(?i)exit(?:ed)?(?: with)? (?:code|status)|^(?:Chunk ID|Wall time|Output):")
 _VARYING = re.compile(r"""\S*[/\\]\S*|'[^']*+'|"[^"]*+"|\b[0-9a-f]{7,}\b|\d++""")
 
 
@@ -130,7 +132,8 @@ def _of_a_program(
     subject = head(commands[0])
     if not only_looks and not any(_CHECKS.search(head(words)) for words in commands):
         errors = (line for line in lines if error_lines(line) and is_specific(line))
-        if error := next(errors, None):
+        said = [line for line in lines if bare_start(line) and not _STATUS.search(line)]
+        if error := next(errors, said[0] if len(said) == 1 else None):
             yield Stumble(Cause.OTHER_ERROR, f"{subject} {masked(error)}", subject, error)
 
 

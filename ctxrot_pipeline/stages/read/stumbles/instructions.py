@@ -19,6 +19,7 @@ _NO_INSTRUCTION = re.compile(
     r"^(?:(?:but|and|so) )?(?:why|what|how|which|is|are|does|did|should|if|it|this|that|there)\b"
     r"|\b(?:i|we|they) (?:\w{1,10} )?(?:don'?t|do not|never|always)\b|don'?t (?:we|you|worry)\b"
 )
+_COURTESY = re.compile(r"(?i)^(?:(?:can|could|would) you |please |also |and )+| (?:please|pls)$")
 _WORD = re.compile(r"[^\W\d_]++(?:'\w++)?")
 _FILLER = re.compile(
     r"an?|the|this|that|these|those|its?|them|all|any|some|y?our|my|me|you|we|i|to|of|in|into|on"
@@ -40,7 +41,9 @@ def typed_instructions(turn: str) -> list[Stumble]:
         words = _WORD.findall(plain)
         stems = sorted({word[:_STEM_LETTERS] for word in words if not _FILLER.fullmatch(word)})
         if len(stems) >= 2 and len(words) <= _MOST_WORDS:
-            found.append(Stumble(Cause.INSTRUCTION, " ".join(stems), clause, clause))
+            found.append(
+                Stumble(Cause.INSTRUCTION, " ".join(stems), _COURTESY.sub("", clause), clause)
+            )
     return found
 
 

@@ -1,5 +1,6 @@
 """The stumbles of one session's tool calls."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
@@ -16,6 +17,7 @@ from ctxrot_pipeline.traces.model import Session
 
 # How far after a failure its repair is looked for.
 _REPAIR_STEPS, _REPAIR_CALLS = 10, 30
+_QUOTED_NAME = re.compile(r"""["'](\w{1,40})\\?["']""")
 _INSTRUCTION_FILES = ("/AGENTS.md", "/CLAUDE.md", "/GEMINI.md")
 
 
@@ -55,10 +57,13 @@ def _failures(known: Call, directory: str | None, tools: ToolMap) -> list[Stumbl
 
 
 def _names_written(actions: list[StepActions]) -> set[str]:
-    accesses = (each for own in actions for known in own.calls for each in known.action.accesses)
-    return {
-        name for each in accesses if each.effect is Effect.WRITE for name in each.path.split("/")
-    }
+    """The parts of each path that the session wrote, and the quoted names in what it wrote."""
+    names: set[str] = set()
+    for known in (known for own in actions for known in own.calls):
+        for access in known.action.accesses:
+            if access.effect is Effect.WRITE:
+                names.update(access.path.split("/"), _QUOTED_NAME.findall(known.arguments or ""))
+    return names
 
 
 def _is_own(stumble: Stumble, written: Callable[[], set[str]]) -> bool:
