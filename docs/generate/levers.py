@@ -15,7 +15,8 @@ your own loop are our names; the others are the agent's own."""
 
 def page() -> str:
     everyone = {**agents(), "DSPy and your own loop": own_loop()}
-    return "\n\n".join([INTRODUCTION, *(_section(*each) for each in everyone.items())])
+    sections = (_section(name, agent) for name, agent in everyone.items() if agent.levers)
+    return "\n\n".join([INTRODUCTION, *sections])
 
 
 def _section(name: str, agent: Agent) -> str:

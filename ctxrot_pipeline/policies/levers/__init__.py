@@ -184,7 +184,7 @@ def require_known(texts: tuple[str, ...], names: list[str | None] | None = None)
         }
         if not present.keys() & owners:
             choices = "; ".join(
-                f"for {name}, {', '.join(each.setting for each in agent.levers)}"
+                f"for {name}, {', '.join(each.setting for each in agent.levers) or 'none'}"
                 for name, agent in present.items()
             )
             fault = (

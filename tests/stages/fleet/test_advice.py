@@ -6,6 +6,8 @@ import pytest
 
 from ctxrot_pipeline.config import Filters, ReplaySettings
 from ctxrot_pipeline.core.times import parse_time
+from ctxrot_pipeline.policies.levers import agent_named, agents
+from ctxrot_pipeline.traces.agents import AGENTS
 from tests.builders import agents_run, simple
 from tests.stages.analyse.test_trouble import FAILING, PASTED, does, edits, says, turn
 from tests.support import cli
@@ -80,6 +82,12 @@ def test_if_nothing_saves_two_percent_all_is_well(run):
     ):
         assert "All is well" not in run(**settings).markdown
     assert "All is well" not in run(agents_run("codex", 10), {"messages": 1}).markdown
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_no_coding_agents_user_is_told_to_change_its_code(agent):
+    assert agent_named(agent).instructions.endswith(".md")
+    assert agent in agents()
 
 
 def test_trouble_names_the_command_and_the_file_that_keep_causing_it(run):
