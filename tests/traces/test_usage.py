@@ -274,7 +274,7 @@ def test_an_image_counts_by_its_providers_rule(model, size, tokens):
     assert image_tokens(0, *size, model) == tokens
 
 
-def test_an_images_size_comes_from_its_header(traces):
+def test_an_images_size_comes_from_its_header_and_counts_in_a_call_without_usage(traces):
     png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 600, 500) + bytes(900_000)
     image = {
         "type": "image_url",
@@ -287,6 +287,7 @@ def test_an_images_size_comes_from_its_header(traces):
         )
     )
     assert out.messages["image_tokens"].to_list() == [400, 0]
+    assert out.steps.select("context_tokens", "context_estimated").rows() == [(400, True)]
 
 
 @pytest.mark.parametrize(("lifetime", "price"), [("5m", 3.75), ("1h", 6)])

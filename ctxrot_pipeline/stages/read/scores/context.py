@@ -8,12 +8,13 @@ from ctxrot_pipeline.traces.model import CLAUDE_CODE
 
 
 def with_estimates(steps: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:
-    """Where the provider gave no count, stand in the tokens of the text, and say so."""
+    """Where the provider gave no count, stand in the tokens of text and images, and say so."""
+    size = pl.col("tokens") + pl.col("image_tokens")
     changes = (
         pl.concat(
             [
-                messages.select("session_key", step="entered_step", change=pl.col("tokens")),
-                messages.select("session_key", step="left_step", change=-pl.col("tokens")),
+                messages.select("session_key", step="entered_step", change=size),
+                messages.select("session_key", step="left_step", change=-size),
             ]
         )
         .group_by(STEP_KEY)
