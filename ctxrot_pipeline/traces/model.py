@@ -18,6 +18,8 @@ MAIN_THREAD = "main"
 # A side call is one that an agent makes beside its conversation. Each is a thread of its own,
 # whose name starts with one of these.
 SIDE_THREAD, SUMMARY_THREAD = "side call", "side call for a summary"
+# A workflow starts sub-agents that it doesn't name. Its `started_thread` starts with this.
+WORKFLOW = "workflow "
 CLAUDE_CODE = "claude-code"
 
 Purpose = Literal["run", "evaluation", "judge", "optimisation"]

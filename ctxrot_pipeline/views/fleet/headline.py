@@ -263,6 +263,12 @@ def caveats(run: Run) -> Iterator[str]:
         share = f" with {tokens:,} context tokens" if tokens else " (output only)"
         calls = counted(totals.estimated_calls, "call")
         yield f"Estimated from text, for lack of usage: {calls}{share}."
+    if shared := int(run.tables.usage["shared_side_calls"].sum()):
+        yield (
+            "Billed from the agent's own totals, since its transcript omits them: "
+            f"{counted(shared, 'side call')}. The sum of their tokens is exact, and its split "
+            "into calls an estimate."
+        )
     if totals.output_floor_calls:
         calls = counted(totals.output_floor_calls, "call")
         yield f"Output tokens and cost are a floor: Claude Code logged a placeholder for {calls}."

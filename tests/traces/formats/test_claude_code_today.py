@@ -177,6 +177,16 @@ def test_the_calls_that_only_the_totals_count_are_billed_once_across_a_resume(ru
     assert (out.session["peak_context_tokens"], out.problems.height) == (50_000, 0)
 
 
+def test_side_calls_leave_the_totals_exact_and_the_report_says_where_they_come_from(run):
+    lines = compacting()
+    out = run(*lines, totals(lines[0], opus=(3, 110_000, 910)))
+    assert out.column("context_estimated") == [False, False, True]
+    assert set(out.column("cost_source")) == {"computed"}
+    assert (out.totals["estimated_calls"], out.totals["estimated_context_tokens"]) == (0, 0)
+    assert "its transcript omits them: 1 side call." in out.markdown
+    assert "Estimated" not in out.markdown
+
+
 def test_totals_that_start_again_count_only_the_calls_since(read):
     first, second = compacting(), [said("More."), reply("m3", context=9500)]
     out = read([*first, *second, totals(second[0], opus=(1, 9500, 5), haiku=(1, 400, 12))])
@@ -241,6 +251,22 @@ def test_a_missing_sub_agent_makes_the_cost_a_floor_wherever_it_is_said(run):
         each in out.markdown for each in ("At least $", "1 sub-agent not in the input", "≥ $")
     )
     assert "At least $" not in run(*parent, *inner).markdown
+
+
+@pytest.mark.parametrize(
+    ("ran_at", "is_named", "missing"),
+    [(None, False, 1), ("08:00", False, 1), ("09:05", True, 1), ("09:05", False, 0)],
+)
+def test_a_workflow_is_missing_unless_an_unnamed_sub_agent_ran_after_it(
+    read, ran_at, is_named, missing
+):
+    launch = reply("m1", use("t1", "Workflow"), timestamp="2026-02-10T09:00:00Z")
+    lines = [said("Go."), launch, result("t1", toolUseResult={"runId": "wf_1"})]
+    if is_named:
+        lines += [reply("m2", use("t2", "Agent")), result("t2", toolUseResult={"agentId": "a1"})]
+    if ran_at:
+        lines += side([said("Look."), reply("s1", timestamp=f"2026-02-10T{ran_at}:00Z")])
+    assert read(lines).steps["missing_sub_agents"].sum() == missing
 
 
 @pytest.mark.figures_only

@@ -10,6 +10,7 @@ from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity, des
 from ctxrot_pipeline.core.tables import STEP_KEY, ratio
 from ctxrot_pipeline.llm import catalog
 from ctxrot_pipeline.llm.prices import PRICES, listed_prices
+from ctxrot_pipeline.stages.analyse.ledger.estimates import ADDS_AN_ESTIMATE
 
 _COUNTS = (
     "context_tokens",
@@ -114,7 +115,7 @@ def with_costs(steps: pl.DataFrame, sessions: pl.DataFrame, config: RunConfig) -
         .then(pl.lit("failed"))
         .when(computed.is_null())
         .then(pl.lit("unpriced"))
-        .when(pl.col("context_estimated") | pl.col("output_estimated") | is_resold)
+        .when(ADDS_AN_ESTIMATE | is_resold)
         .then(pl.lit("estimated"))
         .otherwise(pl.lit("computed")),
     )

@@ -4,12 +4,13 @@ import polars as pl
 
 from ctxrot_pipeline.core.model_names import plain_model
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, joined
-from ctxrot_pipeline.traces.model import MAIN_THREAD, SIDE_THREAD
+from ctxrot_pipeline.traces.model import MAIN_THREAD, SIDE_THREAD, WORKFLOW
 from ctxrot_pipeline.traces.parsing.usage import COUNTS
 
 _SINCE, _UNTIL = "includes_sub_agents_since", "includes_sub_agents_until"
 _PERIOD = ("key", _SINCE, _UNTIL)
 _GROUP = (*_PERIOD, "plain_model")
+_IS_SUB_AGENT = (pl.col("thread") != MAIN_THREAD) & ~pl.col("thread").str.starts_with(SIDE_THREAD)
 IS_FROM_TOTALS = pl.col(_UNTIL).is_not_null()
 
 
@@ -23,11 +24,8 @@ def without_sub_agents_counted_twice(steps: pl.DataFrame) -> pl.DataFrame:
     side = rows.filter(IS_FROM_TOTALS)
     if side.is_empty():
         return steps
-    is_sub_agent = (pl.col("thread") != MAIN_THREAD) & ~pl.col("thread").str.starts_with(
-        SIDE_THREAD
-    )
     logged = (
-        rows.filter(is_sub_agent)
+        rows.filter(_IS_SUB_AGENT)
         .drop(_SINCE, _UNTIL)
         .join(side.select(_PERIOD).unique(), on="key")
         .filter(pl.col("timestamp").is_between(_SINCE, _UNTIL, closed="right"))
@@ -59,16 +57,31 @@ def without_sub_agents_counted_twice(steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_missing_sub_agents(steps: pl.DataFrame, tool_calls: pl.DataFrame) -> pl.DataFrame:
-    """For each step, how many of the sub-agents that it started are in no total."""
+    """For each step, how many of the sub-agents that it started are in no total.
+
+    A workflow counts as one, unless a sub-agent that no tool call names ran after its start.
+    """
     billed_until = steps.group_by("session_key").agg(pl.col(_UNTIL).max())
-    missing = (
+    started = (
         tool_calls.drop_nulls("started_thread")
         .select(*STEP_KEY, thread="started_thread")
         .unique(THREAD_KEY, keep="first", maintain_order=True)
-        .join(steps, on=THREAD_KEY, how="anti")
+    )
+    unnamed = (
+        steps.filter(_IS_SUB_AGENT)
+        .join(started, on=THREAD_KEY, how="anti")
+        .group_by("session_key")
+        .agg(last_unnamed=pl.col("timestamp").max())
+    )
+    is_billed = pl.col("timestamp") <= pl.col(_UNTIL)
+    is_workflow = pl.col("thread").str.starts_with(WORKFLOW)
+    has_its_sub_agents = is_workflow & (pl.col("timestamp") <= pl.col("last_unnamed"))
+    missing = (
+        started.join(steps, on=THREAD_KEY, how="anti")
         .join(steps.select(*STEP_KEY, "timestamp"), on=STEP_KEY)
         .join(billed_until, on="session_key")
-        .filter(~(pl.col("timestamp") <= pl.col(_UNTIL)).fill_null(False))
+        .join(unnamed, on="session_key", how="left")
+        .filter(~(is_billed | has_its_sub_agents).fill_null(False))
         .group_by(STEP_KEY)
         .agg(missing_sub_agents=pl.len().cast(pl.Int64))
     )

@@ -6,6 +6,7 @@ from functools import cache
 import polars as pl
 
 from ctxrot_pipeline.core.tables import known_sum, ratio
+from ctxrot_pipeline.stages.analyse.ledger.estimates import ADDS_AN_ESTIMATE, IS_SHARED_SIDE_CALL
 
 _OWN, _CONTEXT = ~pl.col("copied"), pl.col("context_tokens")
 _REPORTS_CACHE = pl.col("cache_read_tokens").is_not_null() & ~pl.col("context_estimated")
@@ -15,7 +16,8 @@ _COUNTS = {
     "calls": _OWN,
     "priced_calls": pl.col("cost_usd").is_not_null(),
     "unpriced_calls": pl.col("cost_source") == "unpriced",
-    "estimated_calls": pl.col("context_estimated") | pl.col("output_estimated"),
+    "estimated_calls": ADDS_AN_ESTIMATE,
+    "shared_side_calls": IS_SHARED_SIDE_CALL,
     "estimated_costs": pl.col("cost_source") == "estimated",
     "output_floor_calls": pl.col("output_is_floor"),
     "missing_sub_agents": pl.col("missing_sub_agents"),
@@ -23,7 +25,7 @@ _COUNTS = {
     "floor_calls": pl.col("output_is_floor") | (pl.col("missing_sub_agents") > 0),
     "failed_calls": pl.col("failed"),
     "uncounted_calls": ~pl.col("failed") & _CONTEXT.is_null(),
-    "estimated_context_tokens": _CONTEXT * pl.col("context_estimated"),
+    "estimated_context_tokens": _CONTEXT * (pl.col("context_estimated") & ADDS_AN_ESTIMATE),
     "cached_tokens": pl.col("cache_read_tokens") * _REPORTS_CACHE,
     "cacheable_tokens": _CONTEXT * _REPORTS_CACHE,
 }

@@ -21,6 +21,7 @@ from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
     CLAUDE_CODE,
     MAIN_THREAD,
+    WORKFLOW,
     Message,
     Session,
     Step,
@@ -366,6 +367,8 @@ class _Transcript:
         elif call.name in ("Task", "Agent") and (named := _AGENT_ID.search(result.text or "")):
             # Within a sub-agent, results come without their details.
             call.started_thread = named[1]
+        elif call.name == "Workflow" and isinstance(run := first_of(details, "runId"), str):
+            call.started_thread = WORKFLOW + run
         elif first_of(details, "totalToolUseCount") is not None and not self._parents:
             # Before sub-agents had ids they were written into this file, which has none.
             call.started_thread = call.call_id
