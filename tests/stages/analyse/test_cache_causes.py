@@ -52,6 +52,14 @@ def test_a_break_has_a_cause_and_is_plain_waste_only_if_the_user_can_help_it(
     assert "which held 40,000 at the call before" in found["evidence"]
 
 
+def test_openai_looks_back_over_any_number_of_blocks(run):
+    lines = session(calls=11)
+    for line in lines:
+        if line["type"] == "assistant":
+            line["message"]["model"] = "gpt-5.6"
+    assert run(*lines).finding("cache_break")["cause"] == "provider"
+
+
 def test_a_miss_after_a_change_of_model_is_reported_apart(run):
     out = run(*session(model="claude-haiku-4-5"))
     assert out.findings.select("kind", "wasted_tokens", "certain").rows() == [
