@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from ctxrot_pipeline.config import Phrases
+from ctxrot_pipeline.stages.read.signs.failures import failure_signature
 from tests.builders import assistant, call, record, shell, step, user, worked
 from tests.support import measured, write_jsonl
 from tests.traces.formats import test_claude_code as claude
@@ -113,6 +114,14 @@ def test_a_failure_that_survives_edits_is_no_progress_even_behind_a_pipe(run):
 def test_only_a_run_that_fails_now_is_a_hidden_failure(command, output, failed, traces):
     lines = turn("Go.", does("Bash", output, command=command))
     assert measured(write_jsonl(traces / "a.jsonl", lines)).tool_calls["failed"].item() is failed
+
+
+def test_mochas_failures_are_told_apart_by_their_tests_and_not_by_the_noise_after_them():
+    def output(test):
+        return f"  1 failing\n  1) Pump\n       {test}:\n\n  x\nERROR: Failed parsing extensions"
+
+    tests = ["opens", "closes at night"]
+    assert [failure_signature(output(test)) for test in tests] == tests
 
 
 def test_taking_back_an_edit_is_a_reversal_but_removing_debug_output_is_not(run):

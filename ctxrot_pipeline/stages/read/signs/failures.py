@@ -7,12 +7,13 @@ _CHECKS = re.compile(
     r"(?:tests?|lint|check|(?<![a-z])(?:jest|rspec|tox|build|compile|make|vet|tsc|cargo|mvnw?"
     r"|gradlew?|mypy|ruff|ci))(?![a-z])"
 )
-# The runners of Go, pytest, unittest, Rust, Jest, Vitest, Playwright, Bun, RSpec, .NET and Gradle,
-# each with the test's name.
+# The runners of Go, pytest, unittest, Rust, Jest, Vitest, Playwright, Bun, RSpec, Mocha, .NET and
+# Gradle, each with the test's name.
 _FAILED_TEST = re.compile(
     r"^[^\S\n]*+(?:--- FAIL: (\S+)|FAILED (\S+::\S+)|(?:FAIL|ERROR): (\w+ \(\S+\))"
     r"|test (\S+) \.\.\. FAILED|FAIL +(\S+\.(?:test|spec)\.\w+.*)"
     r"|\d++\) \[[\w -]++\] \u203a \S++ \u203a (.{1,200})"
+    r"|\d++\) (?:[^\n]{1,200}\n {5,40}+){1,8}?([^\n]{1,200}):$"
     r"|\(fail\) ([^\[\n]{1,200})|rspec \S++ # (.{1,200})"
     r"|Failed (\w++\.\S++) \[|(\w++ > .{1,200}) FAILED$)",
     re.MULTILINE,
