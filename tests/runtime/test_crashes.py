@@ -125,7 +125,7 @@ def test_a_crash_at_any_step_of_publishing_is_mended_by_the_next_run(run, monkey
 @pytest.mark.parametrize("stop", ["kill", "ctrl-c"])
 def test_a_stopped_run_leaves_no_process_and_its_finished_batches_count(stop, traces, tmp_path):
     output = tmp_path / "out"
-    options = [*batched_fleet(traces, batches=6), "-o", output]
+    options = [*batched_fleet(traces, batches=12), "-o", output]
     process = start(*options, "--workers", 2, start_new_session=True)
     wait_for(lambda: finished_batches(traces) >= 2, pause=0.01)
     children = process.children(recursive=True)
@@ -136,12 +136,12 @@ def test_a_stopped_run_leaves_no_process_and_its_finished_batches_count(stop, tr
     assert_all_end(children)
     done = finished_batches(traces)
     assert cli("run", *options, "--workers", 1).exit_code == 0
-    assert Output(output).summary["batches"]["read"] == 6 - done
+    assert Output(output).summary["batches"]["read"] == 12 - done
 
 
 def test_a_worker_that_dies_costs_only_a_retry(traces, tmp_path):
     output = tmp_path / "out"
-    process = start(*batched_fleet(traces, batches=6), "-o", output, "--workers", 2)
+    process = start(*batched_fleet(traces, batches=12), "-o", output, "--workers", 2)
     wait_for(lambda: finished_batches(traces), pause=0.01)
     next(each for each in process.children() if "LokyProcess" in " ".join(each.cmdline())).kill()
     assert process.communicate()[1] == ""

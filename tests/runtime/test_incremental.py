@@ -106,7 +106,7 @@ class Editor:
                 db.execute("DELETE FROM sessions WHERE rowid = (SELECT min(rowid) FROM sessions)")
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_sequence_of_changes_gives_the_tables_of_a_run_from_scratch(
     seed, run, traces, tmp_path
 ):
@@ -229,7 +229,7 @@ def test_new_code_redoes_just_the_stages_that_it_affects(changed, redone, tmp_pa
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
 def test_a_damaged_cache_is_rebuilt(damage, run, traces, tmp_path):
-    out = run(*(looping(f"s{n}") for n in range(4)), limits=SMALL)
+    out = run(*(looping(f"s{n}") for n in range(8)), limits=SMALL)
     cache = input_cache(traces, out.folder)
     files = sorted(path for path in cache.glob("*/**/*") if path.is_file())
     for path in [*random.Random(damage).sample(files, 6), cache / "report.memo"]:
