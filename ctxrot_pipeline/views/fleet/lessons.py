@@ -26,6 +26,8 @@ _TITLES = {
     Cause.OTHER_ERROR: "A call fails in the same way",
     Cause.APPROVAL: "A safe command waits for leave",
     Cause.SANDBOX: "The sandbox stops a command",
+    Cause.NO_NETWORK: "A command can't reach the network",
+    Cause.DENIED: "A permission rule denies a call",
     Cause.HOOK: "A hook refuses a call",
     Cause.INSTRUCTION: "Users keep typing an instruction",
 }

@@ -14,13 +14,13 @@ from ctxrot_pipeline.stages.advice.lessons.recurring import Recurring
 from ctxrot_pipeline.stages.advice.lessons.stopping import has_stopped
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.stages.fleet.summary import Example, Lesson
-from ctxrot_pipeline.stages.read.stumbles.instructions import stances
+from ctxrot_pipeline.stages.read.stumbles.instructions import sayings, stances
 from ctxrot_pipeline.stages.read.stumbles.model import Cause
 
 _MOST_LESSONS, _MOST_PLACES, _LONGEST_QUOTE = 5, 20, 200
 # One failed check names many rules, which would otherwise crowd out all else.
 _MOST_OF_A_CAUSE = {Cause.LINT_RULE: 2, Cause.COMPILER_RULE: 1}
-_BLOCKS = (Cause.APPROVAL, Cause.SANDBOX, Cause.HOOK)
+_BLOCKS = (Cause.APPROVAL, Cause.SANDBOX, Cause.NO_NETWORK, Cause.DENIED, Cause.HOOK)
 
 
 def lessons_of(fleet: Fleet) -> list[Lesson]:
@@ -29,12 +29,16 @@ def lessons_of(fleet: Fleet) -> list[Lesson]:
     lessons: list[Lesson] = []
     of_scope: Counter[str] = Counter()
     of_cause: Counter[tuple[str, Cause]] = Counter()
+    offered: set[tuple[str, str | None]] = set()
     for group in recurring.groups:
         scope, cause = group["scope"][0], Cause(group["cause"][0])
         is_full = of_cause[scope, cause] >= _MOST_OF_A_CAUSE.get(cause, _MOST_LESSONS)
         if is_full or of_scope[scope] >= _MOST_LESSONS:
             continue
-        if lesson := _lesson(group, recurring, redactor):
+        lesson = _lesson(group, recurring, redactor)
+        # A refusal by the sandbox and the request that follows it have one cure.
+        if lesson and not (lesson.rule and (scope, lesson.rule) in offered):
+            offered.add((scope, lesson.rule))
             lessons.append(lesson if fleet.config.shows_text else _without_text(lesson))
             of_scope[scope] += 1
             of_cause[scope, cause] += 1
@@ -53,7 +57,10 @@ def _lesson(group: pl.DataFrame, recurring: Recurring, redactor: Redactor) -> Le
     agents = group["agent"].unique().sort().to_list()
     if not (line := line_for(cause, subject, fix, agents)):
         return None
-    told = [key for stance in stances(line.rule) for key in recurring.having(scope, stance)]
+    said = stances(line.rule) + (sayings(subject) if cause is Cause.INSTRUCTION else [])
+    # A file that gives the whole command also gives the start of it that worked.
+    start = f"for {fix} " if fix and f"for {fix}" in said and " " in fix else None
+    told = recurring.having(scope, said, start)
     sessions, others = group["family"].n_unique(), recurring.exposed(group)
     since = int((others > last["time"]).sum()) if last["time"] else 0
     until = sessions + others.len() - since

@@ -5,8 +5,9 @@ import re
 from typing import NamedTuple
 
 from ctxrot_pipeline.policies.levers import agent_named
-from ctxrot_pipeline.stages.read.stumbles.commands import safe_prefix
-from ctxrot_pipeline.stages.read.stumbles.fixes import NO_WRAPPER
+from ctxrot_pipeline.stages.read.stumbles.commands import TASK_RUNNER, is_risky, safe_prefix
+from ctxrot_pipeline.stages.read.stumbles.fixes import NO_WRAPPER, SETS_THE_PATH
+from ctxrot_pipeline.stages.read.stumbles.instructions import is_prohibition
 from ctxrot_pipeline.stages.read.stumbles.model import Cause
 from ctxrot_pipeline.traces.model import CLAUDE_CODE
 
@@ -28,8 +29,10 @@ _SENTENCES = {
     Cause.UNCOMMITTED: "Commit or stash your changes before `git pull`, or a switch of branch.",
     Cause.UNREACHABLE: "Don't retry a command that fails with `{}`: tell me, and go on.",
     Cause.OTHER_ERROR: "Don't rely on `{}`: it keeps failing here in the same way.",
-    Cause.APPROVAL: "Ask once for lasting leave to run `{}`.",
+    Cause.APPROVAL: "`{}` needs leave here: gather your changes, and ask to run it once.",
     Cause.SANDBOX: "The sandbox stops `{}`: ask at once to run it outside.",
+    Cause.NO_NETWORK: "`{}` can't reach the network here: ask me, and don't retry it.",
+    Cause.DENIED: "Don't try `{}`: a permission rule here denies it.",
     Cause.HOOK: "A hook often refuses `{}` here: do as it says, and don't try another way round.",
     Cause.INSTRUCTION: "Do this without being asked: `{}`.",
 }
@@ -38,7 +41,8 @@ _WITH_A_FIX = {
     Cause.FORMATTING: "Run `{}` on what you changed before you lint or commit.",
     Cause.OTHER_ERROR: "Use `{}`: without these options it fails here.",
 }
-_SETS_THE_PATH = re.compile(r"(?:export )?PATH=|source |\. ")
+# The lines of these causes urge the agent to do what their span says.
+_URGING = (Cause.SANDBOX, Cause.NO_NETWORK, Cause.INSTRUCTION)
 
 
 class Line(NamedTuple):
@@ -53,12 +57,19 @@ def line_for(cause: Cause, subject: str, fix: str | None, agents: list[str | Non
     if cause is Cause.FORMATTING and fix and _is_safe(fix) and agents == [CLAUDE_CODE]:
         hook = {"matcher": "Edit|Write", "hooks": [{"type": "command", "command": fix}]}
         return Line(json.dumps(hook), "hooks.PostToolUse in .claude/settings.json")
+    if cause in _URGING and is_risky(subject) and not is_prohibition(subject):
+        return None
+    if fix and (is_risky(fix) or not _SAFE_SPAN.fullmatch(fix)):
+        # The other lines would say that nothing works, which is not so.
+        if cause in (Cause.OTHER_ERROR, Cause.MISSING_PROGRAM):
+            return None
+        fix = None
     sentence, span = _SENTENCES[cause], subject
     if fix == NO_WRAPPER:
         sentence = "Don't run `{}`, which fails here: leave out its first word."
-    elif fix and cause in _WITH_A_FIX and _SAFE_SPAN.fullmatch(fix):
+    elif fix and cause in _WITH_A_FIX:
         sentence, span = _WITH_A_FIX[cause], fix
-        if _SETS_THE_PATH.match(fix):
+        if SETS_THE_PATH.match(fix):
             sentence = "Start shell commands with `{}`: some tools are not found without it."
         elif cause is Cause.MISSING_PROGRAM and subject not in fix and subject.isalnum():
             sentence = f"Use `{{}}` in place of {subject}, which is not on the PATH here."
@@ -75,9 +86,11 @@ def _is_safe(command: str) -> bool:
 def _allowing(cause: Cause, command: str, agents: list[str | None]) -> Line | None:
     if not _is_safe(command):
         return None
-    if agents == [_CODEX]:
+    must_be_exact = TASK_RUNNER.match(command)
+    if agents == [_CODEX] and not must_be_exact:
         rule = f'prefix_rule(pattern={json.dumps(command.split())}, decision="allow")'
         return Line(rule, "~/.codex/rules/default.rules")
     if agents == [CLAUDE_CODE] and cause is Cause.APPROVAL:
-        return Line(f'"Bash({command}:*)"', "permissions.allow in .claude/settings.json")
+        pattern = command if must_be_exact else f"{command}:*"
+        return Line(f'"Bash({pattern})"', "permissions.allow in .claude/settings.json")
     return None

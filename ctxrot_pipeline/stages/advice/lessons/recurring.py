@@ -66,11 +66,13 @@ class Recurring:
             sessions = sessions.join(used, on="session_key", how="semi")
         return sessions.group_by("family").agg(pl.col("started_at").min())["started_at"]
 
-    def having(self, scope: str, stance: str) -> pl.Series:
-        """The keys of the sessions whose instruction file takes this stance."""
+    def having(self, scope: str, stances: list[str], start: str | None) -> list[str]:
+        """The sessions whose instruction file takes one of the stances, or one with this start."""
         if (rows := self._in_the_files.get((scope,))) is None:
-            return pl.Series(dtype=pl.String)
-        return rows.filter(key=stance)["session_key"]
+            return []
+        key = pl.col("key")
+        is_taken = key.is_in(stances) | (key.str.starts_with(start) if start else False)
+        return rows.filter(is_taken)["session_key"].to_list()
 
     @cached_property
     def _stumbles(self) -> pl.LazyFrame:

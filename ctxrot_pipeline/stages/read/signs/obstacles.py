@@ -7,7 +7,7 @@ SANDBOX, PERMISSION, HOOK, SERVICE, PROGRAM = "sandbox", "permission", "hook", "
 # For each obstacle, what it says in lower case. The first that matches is taken.
 _PATTERNS = {
     HOOK: r"pretooluse:\S{1,80} hook (?:blocking )?error|blocked by (?:a |the )?(?:\S{1,40} )?hook"
-    r"|hook (?:blocked|denied|declined)|operation stopped by hook",
+    r"|hook (?:blocked|denied|declined)|operation stopped by hook|hook pretooluse:\S{1,80} denied",
     SANDBOX: r"operation not permitted|read-only file system|failed in sandbox|sandbox\(denied"
     r"|sandbox (?:denied|error|violation)|<sandbox_violations>|blocked by (?:the )?sandbox"
     r"|could not resolve host|temporary failure in name resolution|network is unreachable"

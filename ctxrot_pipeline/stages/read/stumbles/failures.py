@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.stages.read.signs.failures import error_lines, is_specific, plain_ends
-from ctxrot_pipeline.stages.read.stumbles.commands import Words, head, working_commands
+from ctxrot_pipeline.stages.read.stumbles.commands import Words, head, safe_prefix, working_commands
 from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
 from ctxrot_pipeline.stages.read.tool_calls.results import bare_start
 from ctxrot_pipeline.stages.read.tool_calls.steps import Call
@@ -19,7 +19,17 @@ _MISSING_PROGRAM = re.compile(
     rf"command not found: ({_NAME})|(?<![^\s'])({_NAME})"
     r"(?:: (?:command )?not found$|' is not recognized as (?:an internal|the name))"
 )
-_MISSING_MODULE = re.compile(r"No module named '?(\w{1,40})'?$")
+# A build starts these itself, so no command names them. Output can name no others.
+_BUILD_TOOL = (
+    r"(cc|gcc|[cg]\+\+|clang(?:\+\+)?|ld|cmake|make|ninja|rustc|cargo|go|javac?|tsc|node|protoc)"
+)
+_MISSING_BUILD_TOOL = re.compile(
+    rf"(?:: {_BUILD_TOOL}: (?:[Cc]ommand )?not found|command not found: {_BUILD_TOOL}"
+    rf"|^make\S{{0,5}}: {_BUILD_TOOL}: No such file or directory|linker `{_BUILD_TOOL}` not found"
+    rf'|exec: "{_BUILD_TOOL}": executable file not found in .PATH.?)$'
+)
+# A name of more words than three could spell an instruction.
+_MISSING_MODULE = re.compile(r"No module named '?((?:_?[a-zA-Z0-9]{1,15}+){1,3})'?$")
 _MISSING_SKILL = re.compile(r"Unknown skill: ([\w:-]{1,40})")
 _MISSING_PATH = re.compile(r"No such file or directory|(?:File|Path) does not exist|File not found")
 _UNKNOWN_WORD = re.compile(
@@ -30,7 +40,7 @@ _UNKNOWN_WORD = re.compile(
 )
 _PATTERN = re.compile(r"(?:no matches found|bad pattern): (\S{1,500})")
 _BARE_BRACKET = re.compile(r"syntax error near unexpected token `\('")
-_PATH_WITH_BRACKET = re.compile(r"/\(\w{1,40}\)/")
+_PATH_WITH_BRACKET = re.compile(r"/\([\w.-]{1,40}\)")
 _UNCOMMITTED = re.compile(r"You have unstaged changes|local changes .{0,40}would be overwritten")
 _UNREACHABLE = re.compile(
     r"ssh: connect to host|Could not read from remote|(?<=denied \()publickey"
@@ -54,10 +64,19 @@ _VARYING = re.compile(r"""\S*[/\\]\S*|'[^']*+'|"[^"]*+"|\b[0-9a-f]{7,}\b|\d++"""
 
 
 def may_have_failed(known: Call) -> bool:
-    if known.action.failed:
+    if known.action.failed or _is_piped_check_with_errors(known):
         return True
     output = known.call.output if known.action.command else None
     return bool(output and any(map(output[:_LONGEST_LINE].__contains__, _SHELL_COMPLAINTS)))
+
+
+def _is_piped_check_with_errors(known: Call) -> bool:
+    """A pipe hides the exit status, so only a rule's code or the like shows that it failed."""
+    text, output = known.action.command or "", known.call.output or ""
+    if "|" not in text or ("error" not in output and "No module named" not in output):
+        return False
+    commands = working_commands(text)
+    return bool(commands) and all(map(safe_prefix, commands)) and "git " not in text
 
 
 def lines_of(output: str) -> list[str]:
@@ -76,7 +95,7 @@ def failures_of(known: Call, directory: str | None) -> list[Stumble]:
         return list(_of_a_tool(known, lines, directory))
     commands = working_commands(text)
     found = list(_of_the_shell(text, commands, lines))
-    if known.action.failed and commands and not found:
+    if commands and not found and (known.action.failed or _is_piped_check_with_errors(known)):
         found = list(_of_a_program(known, commands, lines, directory))
     first_of_each = {(each.cause, each.key): each for each in reversed(found)}
     return list(first_of_each.values())[-_MOST_RULES:]
@@ -105,7 +124,11 @@ def _of_a_program(
 ) -> Iterator[Stumble]:
     only_looks = known.action.effect in (Effect.READ, Effect.SEARCH)
     for line in lines:
-        if _MISSING_PATH.search(line):
+        if not only_looks and (found := _MISSING_BUILD_TOOL.search(line)):
+            tool = found[found.lastindex or 0]
+            yield Stumble(Cause.MISSING_PROGRAM, tool, tool, line)
+            return
+        elif _MISSING_PATH.search(line):
             named = [each.path for each in known.action.accesses]
             named = [path for path in named if path.rpartition("/")[2] in line]
             yield from _missing(named, line, directory)
@@ -130,7 +153,8 @@ def _of_a_program(
             yield Stumble(Cause.UNREACHABLE, found[0], found[0], line)
             return
     subject = head(commands[0])
-    if not only_looks and not any(_CHECKS.search(head(words)) for words in commands):
+    is_check = any(_CHECKS.search(head(words)) for words in commands)
+    if known.action.failed and not only_looks and not is_check:
         errors = (line for line in lines if error_lines(line) and is_specific(line))
         said = [line for line in lines if bare_start(line) and not _STATUS.search(line)]
         if error := next(errors, said[0] if len(said) == 1 else None):
@@ -152,4 +176,6 @@ def _of_a_tool(known: Call, lines: list[str], directory: str | None) -> Iterator
 def _missing(paths: list[str], line: str, directory: str | None) -> Iterator[Stumble]:
     if len(set(paths)) == 1:
         path = paths[0].removeprefix(f"{directory}/")
-        yield Stumble(Cause.MISSING_PATH, path, path, line)
+        # A path of many words could be a sentence.
+        if path.count(" ") <= 1:
+            yield Stumble(Cause.MISSING_PATH, path, path, line)

@@ -1,7 +1,6 @@
 """What worked: the like call that passed soon after a stumble, and how it differed."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from ctxrot_pipeline.stages.read.stumbles.commands import (
@@ -15,10 +14,13 @@ from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
 from ctxrot_pipeline.stages.read.tool_calls.steps import Call
 
 QUOTES, NO_WRAPPER = "quotes", "no wrapper"
+SETS_THE_PATH = re.compile(r"(?:export )?PATH=|source |\. ")
 
 _LONGEST_COMMAND = 1000
 _FORMATS = re.compile(r"\b(?:fmt|format|gofmt|black)\b|[:-](?:fix|write)\b")
-_ONLY_CHECKS = re.compile(r"--check|:check|gofmt -[ld]")
+_ONLY_CHECKS = re.compile(r"--check|:check|gofmt -[ld]|^git |--format")
+# These take the same arguments as many a program, and do other work.
+_NO_STAND_INS = {"cat", "ls", "head", "tail", "wc", "file", "stat", "touch", "rm", "which", "echo"}
 _MAY_BE_REPAIRED = (Cause.LINT_RULE, Cause.COMPILER_RULE, Cause.FORMATTING)
 
 
@@ -58,14 +60,19 @@ def _fix(stumble: Stumble, before: list[Words], text: str) -> str | None:
     subject, after = stumble.subject or "", working_commands(text)
     match stumble.cause:
         case Cause.MISSING_PROGRAM:
-            missed = next(words for words in before if words[0] == subject)
+            # Where a build missed the program, the build is what must be started otherwise.
+            missed = next((words for words in before if words[0] == subject), None)
+            if missed is None:
+                setting = _other_way_to_start(before[0], text)
+                return setting if setting and SETS_THE_PATH.match(setting) else None
             return _other_way_to_start(missed, text)
         case Cause.UNKNOWN_COMMAND:
             is_direct = any(words[0] == subject.split()[-1] for words in after)
             return NO_WRAPPER if is_direct else None
         case Cause.UNQUOTED:
             quoted = re.search(rf"""["'][^\s"']{{0,500}}{re.escape(subject)}""", text)
-            return QUOTES if quoted else None
+            is_escaped = subject not in text and subject in text.replace("\\", "")
+            return QUOTES if quoted or is_escaped else None
         case Cause.FORMATTING:
             return next(filter(_is_formatter, map(_with_options, after)), None)
         case Cause.OTHER_ERROR:
@@ -85,13 +92,20 @@ def _other_way_to_start(missed: Words, text: str) -> str | None:
         names = [word.rpartition("/")[2] for word in command]
         if command[:1] == [program]:
             return setting
+        if not command or command[0] in _NO_STAND_INS:
+            continue
         if names[:1] == [f"{program}3"] or (missed[1:] and command[1:] == missed[1:]):
-            return command[0]
-        if program in names[:4] and command[0] not in ("which", "ls", "type", "command", "find"):
+            return _written(command[:1])
+        if program in names[:4] and command[0] not in ("type", "command", "find"):
             start = command[: names.index(program) + 1]
             if not {"install", "add", "show", "grep"} & set(start):
-                return shlex.join(start).replace("'", "")
+                return _written(start)
     return None
+
+
+def _written(words: Words) -> str:
+    """Only a word with a space is quoted, so that `~` and `$HOME` still expand."""
+    return " ".join(f'"{word}"' if " " in word else word for word in words)
 
 
 def _options(words: Words) -> Words:

@@ -27,8 +27,12 @@ _FILLER = re.compile(
     r"|let'?s|make|sure|remember|do|so|up|yet|but|when"
 )
 _NEGATION = re.compile(r"\b(?:don'?t|do not|never|avoid)\b", re.IGNORECASE)
-_SPAN = re.compile(r"`([^`\n]{1,100})`|\b(MD\d{3}|TS\d{4,5}|[A-Z]{1,4}\d{3})\b")
-_MOST_SPANS = 300
+# A code span, a rule's code, or the subject of our one line that has no span.
+_SPAN = re.compile(r"`([^`\n]{1,100})`|\b(MD\d{3}|TS\d{4,5}|[A-Z]{1,4}\d{3}|project's formatter)\b")
+_SENTENCE_END = re.compile(r"(?<=[\w`)][.;!])\s")
+# A list's marker, and the number that a reading tool puts before each line.
+_MARGIN = re.compile(r"^\s*+(?:\d++[→\t])?[\s*>$-]*+")
+_MOST_SPANS, _LONGEST_SPAN = 500, 100
 
 
 def typed_instructions(turn: str) -> list[Stumble]:
@@ -41,22 +45,43 @@ def typed_instructions(turn: str) -> list[Stumble]:
         words = _WORD.findall(plain)
         stems = sorted({word[:_STEM_LETTERS] for word in words if not _FILLER.fullmatch(word)})
         if len(stems) >= 2 and len(words) <= _MOST_WORDS:
-            found.append(
-                Stumble(Cause.INSTRUCTION, " ".join(stems), _COURTESY.sub("", clause), clause)
-            )
+            subject = _COURTESY.sub("", clause).replace("`", "")
+            found.append(Stumble(Cause.INSTRUCTION, " ".join(stems), subject, clause))
     return found
 
 
 def stances(text: str) -> list[str]:
-    """Each code span, with whether its line is for it or against it."""
-    found = (
-        f"{'against' if _NEGATION.search(line) else 'for'} {span or code}"
-        for line in text.split("\n")
-        for span, code in _SPAN.findall(line)
-    )
+    """Each code span and fenced command, with whether the text is for it or against it."""
+    found, is_fenced = [], False
+    for line in _lines(text):
+        if line.startswith("```"):
+            is_fenced = not is_fenced
+        elif is_fenced:
+            found.append(f"for {line[:_LONGEST_SPAN]}")
+        else:
+            for sentence in _SENTENCE_END.split(line):
+                negation = _NEGATION.search(sentence)
+                for span in _SPAN.finditer(sentence):
+                    is_against = negation and negation.start() < span.start()
+                    found.append(f"{'against' if is_against else 'for'} {span[1] or span[2]}")
     return list(dict.fromkeys(found))
+
+
+def sayings(text: str) -> list[str]:
+    """The stems of each instruction in plain words."""
+    lines = (line for line in _lines(text) if _MANNER.search(line.lower()))
+    return [f"says {each.key}" for line in lines for each in typed_instructions(line)]
+
+
+def is_prohibition(instruction: str) -> bool:
+    return bool(_NEGATION.search(instruction))
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(None, (_MARGIN.sub("", line).rstrip() for line in text.split("\n"))))
 
 
 @lru_cache(maxsize=16)
 def in_the_file(text: str) -> list[Stumble]:
-    return [Stumble(Cause.IN_THE_FILE, each) for each in stances(text)[:_MOST_SPANS]]
+    keys = stances(text)[:_MOST_SPANS] + sayings(text)[:_MOST_SPANS]
+    return [Stumble(Cause.IN_THE_FILE, each) for each in keys]

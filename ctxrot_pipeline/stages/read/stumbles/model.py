@@ -21,6 +21,8 @@ class Cause(StrEnum):
     OTHER_ERROR = "other_error"
     APPROVAL = "approval"
     SANDBOX = "sandbox"
+    NO_NETWORK = "no_network"
+    DENIED = "denied"
     HOOK = "hook"
     INSTRUCTION = "instruction"
     # No stumble: a code span that the agent's instruction file already speaks of.

@@ -18,7 +18,7 @@ from ctxrot_pipeline.traces.model import Session
 # How far after a failure its repair is looked for.
 _REPAIR_STEPS, _REPAIR_CALLS = 10, 30
 _QUOTED_NAME = re.compile(r"""["'](\w{1,40})\\?["']""")
-_INSTRUCTION_FILES = ("/AGENTS.md", "/CLAUDE.md", "/GEMINI.md")
+_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 
 
 def stumbles_by_call(
@@ -37,7 +37,7 @@ def stumbles_by_call(
             for _, known in calls
         ]
         for number, (place, known) in enumerate(calls):
-            found[id(known)] = failures[number] or _others(known, tools)
+            found[id(known)] = failures[number] or _others(known, directory, tools)
             if failures[number]:
                 following = slice(number + 1, number + _REPAIR_CALLS)
                 later = [
@@ -74,15 +74,22 @@ def _is_own(stumble: Stumble, written: Callable[[], set[str]]) -> bool:
     return not written().isdisjoint([name, f"{name}.py"])
 
 
-def _others(known: Call, tools: ToolMap) -> list[Stumble]:
+def _others(known: Call, directory: str | None, tools: ToolMap) -> list[Stumble]:
     action = known.action
     was_refused = (known.call.error or action.failed) and is_blocked(known)
     if was_refused or asks_to_leave_sandbox(known):
         return [] if reads_secrets(known.call, tools) else blocks_of(known)
     is_one_read = action.effect is Effect.READ and len(action.accesses) == 1
-    if is_one_read and f"/{action.accesses[0].path}".endswith(_INSTRUCTION_FILES):
+    if is_one_read and _instructs(action.accesses[0].path, directory):
         return in_the_file(known.call.output or "")
     return []
+
+
+def _instructs(path: str, directory: str | None) -> bool:
+    """A file of that name in a dependency or another repository is not the agent's own."""
+    folder, _, name = path.rpartition("/")
+    is_above = not folder or f"{directory}/".startswith(f"{folder}/")
+    return name in _INSTRUCTION_FILES and (is_above or folder.endswith((".claude", ".codex")))
 
 
 def _passed(known: Call) -> bool:
