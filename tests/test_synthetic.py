@@ -15,7 +15,7 @@ from opentraces_schema import TraceRecord
 from pydantic import ValidationError
 
 from benchmarks.synthetic import DEFAULT_SEED, DEFAULT_SESSIONS, write_fleet
-from benchmarks.synthetic.roster import ROSTER, assign
+from benchmarks.synthetic.roster import LESSON, ROSTER, assign
 from benchmarks.synthetic.simulation import simulate
 
 ROOT = Path(__file__).parent.parent
@@ -209,7 +209,9 @@ def test_most_sessions_are_healthy_and_rotting_ones_fail_more_often(fleet):
 
     rotting = [truth for truth in fleet[1] if truth.rotting]
     healthy = [truth for truth in fleet[1] if not truth.rotting]
-    assert 0.65 <= len(healthy) / len(fleet[1]) <= 0.70
+    # The lesson's short sessions are all healthy, and come on top of the mix.
+    extra = len(LESSON.plans)
+    assert 0.65 <= (len(healthy) - extra) / (len(fleet[1]) - extra) <= 0.70
     assert 0 < failure_rate(healthy) < failure_rate(rotting) < 1
 
 

@@ -44,7 +44,7 @@ def pages(out):
 def test_both_renderings_tell_the_same_story_in_the_same_order(sample):
     out = sample
     html, markdown = pages(out)
-    below = ["What to do", "Sessions", "Over time", "Where the context goes", "Policies"]
+    below = ["What to do", "Lessons", "Sessions", "Over time", "Where the context goes", "Policies"]
     chapters = ["What went wrong", "Where the money went", *below, "Data quality"]
     assert re.findall(r"^## (.*)", out.markdown, re.MULTILINE) == chapters
     # The page's first screen also names the first items of "What to do".
