@@ -41,6 +41,11 @@ _UNKNOWN_WORD = re.compile(
 _PATTERN = re.compile(r"(?:no matches found|bad pattern): (\S{1,500})")
 _BARE_BRACKET = re.compile(r"syntax error near unexpected token `\('")
 _PATH_WITH_BRACKET = re.compile(r"/\([\w.-]{1,40}\)")
+# One of these is in every line that `_of_the_shell` looks for, and is found much sooner.
+_WORDS_OF_THE_SHELL = (
+    *("not found", "recognized", "no matches", "bad pattern", "unexpected", "unknown "),
+    *("invalid ", "illegal ", "no such ", "missing script", "no rule to"),
+)
 _UNCOMMITTED = re.compile(r"You have unstaged changes|local changes .{0,40}would be overwritten")
 _UNREACHABLE = re.compile(
     r"ssh: connect to host|Could not read from remote|(?<=denied \()publickey"
@@ -81,7 +86,8 @@ def _is_piped_check_with_errors(known: Call) -> bool:
 
 def lines_of(output: str) -> list[str]:
     """A longer line is left out, since cutting it could leave half a secret unrecognised."""
-    return [line.rstrip() for line in plain_ends(output).split("\n") if len(line) < _LONGEST_LINE]
+    lines = dict.fromkeys(map(str.rstrip, plain_ends(output).split("\n")))
+    return [line for line in lines if 0 < len(line) < _LONGEST_LINE]
 
 
 def masked(line: str) -> str:
@@ -94,7 +100,9 @@ def failures_of(known: Call, directory: str | None) -> list[Stumble]:
     if text is None:
         return list(_of_a_tool(known, lines, directory))
     commands = working_commands(text)
-    found = list(_of_the_shell(text, commands, lines))
+    said = "\n".join(lines).lower()
+    may_be_the_shell = any(map(said.__contains__, _WORDS_OF_THE_SHELL))
+    found = list(_of_the_shell(text, commands, lines)) if may_be_the_shell else []
     if commands and not found and (known.action.failed or _is_piped_check_with_errors(known)):
         found = list(_of_a_program(known, commands, lines, directory))
     first_of_each = {(each.cause, each.key): each for each in reversed(found)}

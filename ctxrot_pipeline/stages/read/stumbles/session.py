@@ -53,7 +53,8 @@ def stumbles_by_call(
 def _failures(known: Call, directory: str | None, tools: ToolMap) -> list[Stumble]:
     if known.action.stopped_by or not may_have_failed(known) or is_blocked(known):
         return []
-    return [] if reads_secrets(known.call, tools) else failures_of(known, directory)
+    found = failures_of(known, directory)
+    return [] if found and reads_secrets(known.call, tools) else found
 
 
 def _names_written(actions: list[StepActions]) -> set[str]:
