@@ -65,7 +65,7 @@ _FORMATTING = re.compile(
 )
 _CHECKS = re.compile(r"test|spec|lint|check|build|\b(?:tsc|vet|make$|commit|python3?|node|bash)\b")
 _STATUS = re.compile(r"(?i)exit(?:ed)?(?: with)? (?:code|status)|^(?:Chunk ID|Wall time|Output):")
-_VARYING = re.compile(r"""\S*[/\\]\S*|'[^']*+'|"[^"]*+"|\b[0-9a-f]{7,}\b|\d++""")
+_VARYING = re.compile(r"""(?<!\S)[^\s/\\]*+[/\\]\S*+|'[^']*+'|"[^"]*+"|\b[0-9a-f]{7,}\b|\d++""")
 
 
 def may_have_failed(known: Call) -> bool:
