@@ -336,7 +336,9 @@ def test_dask_gives_the_local_tables_with_a_bucket_plugins_and_a_killed_worker(
             stack.enter_context(running(*worker, env=keyless, log=tmp_path / f"{name}.log"))
             for name in "ab"
         ]
-        assert cli_process("run", *options, "-o", tmp_path / "local", env=env).returncode == 0
+        # With a cache of its own, or it would leave the workers nothing to do.
+        local = ("-o", tmp_path / "local", "--cache", tmp_path / "local-cache")
+        assert cli_process("run", *options, *local, env=env).returncode == 0
         scheduler.wait_for_workers(2, PATIENCE_SECONDS)
         result = cli_process("run", *options, "-o", tmp_path / "out", "--dask", address, env=env)
         assert result.returncode == 0, result.stderr
