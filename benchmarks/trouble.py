@@ -19,7 +19,7 @@ from ctxrot_pipeline.stages.read.batch import measure
 from ctxrot_pipeline.stages.read.rows import RowBuffer
 from ctxrot_pipeline.stages.read.signs import readings
 from ctxrot_pipeline.stages.read.signs.classifier import Classifiers, shipped
-from ctxrot_pipeline.stages.read.signs.dialogue import LIKELY
+from ctxrot_pipeline.stages.read.signs.readings import LIKELY
 from ctxrot_pipeline.stages.read.signs.turns import Turn
 
 _TROUBLED_FROM = 2

@@ -40,11 +40,13 @@ def load(
     executor: Executor,
     *,
     for_report: bool = False,
+    replays: bool = False,
     only_session: str | None = None,
 ) -> Iterator[Fleet]:
     """The fleet reads from the input's cache, which is locked until the block ends.
 
-    Only a report replays policies, keeps copies, and leaves out what `--no-content` names.
+    Only a report keeps copies, and leaves out what `--no-content` names. Policies are replayed
+    for a report, or if `replays` is set.
     `only_session` is the id of the one session to read, where the input is a store.
     """
     config = checked(config)
@@ -55,7 +57,7 @@ def load(
         stages = _Stages(config, executor, cache, stage_versions(config, counter.path), for_report)
         with explaining_cache_faults(config), releasing(executor):
             slices = executor.run("discover", partial(stages.slices, only_session))
-            fleet = stages.fleet(slices, counter, outcomes)
+            fleet = stages.fleet(slices, counter, outcomes, replays or for_report)
         yield fleet
 
 
@@ -94,7 +96,9 @@ class _Stages:
             return slices
         raise EmptyInputError(f"There are no files in {', '.join(map(path_text, config.inputs))}.")
 
-    def fleet(self, slices: list[Slice], counter: TokenCounter, outcomes: Outcomes) -> Fleet:
+    def fleet(
+        self, slices: list[Slice], counter: TokenCounter, outcomes: Outcomes, replayed: bool
+    ) -> Fleet:
         config, read = self.config, self._read(slices, counter)
         records = self.executor.run("group", partial(record_groups, read))
         if records.is_empty():
@@ -104,7 +108,7 @@ class _Stages:
         ledger = self._cached("analyse", partial(analysing_work, records, read.cached, config))
         stand_ins = StandIns(config, hides_names=self.for_report and not config.shows_text)
         everything = Fleet(config, read, ledger, outcomes, counter, stand_ins, self.batches)
-        if self.for_report:
+        if replayed:
             replays = self._cached("replay", partial(replaying_work, records, ledger, config))
             everything = replace(everything, replays=replays)
         if not (config.filters.since or config.filters.until):

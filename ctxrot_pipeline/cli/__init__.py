@@ -17,13 +17,16 @@ from ctxrot_pipeline.cli.export import export
 from ctxrot_pipeline.cli.help import HOW_TO_START, GroupedHelp
 from ctxrot_pipeline.cli.lessons import lessons
 from ctxrot_pipeline.cli.options import DbOption, SessionOption
+from ctxrot_pipeline.cli.query import query
 from ctxrot_pipeline.cli.replay import replay
 from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
 from ctxrot_pipeline.cli.serve import serve
 from ctxrot_pipeline.cli.session import analyze, summary
+from ctxrot_pipeline.cli.statusline import statusline
 from ctxrot_pipeline.cli.tail import tail
 from ctxrot_pipeline.cli.tui import tui
+from ctxrot_pipeline.cli.usage import usage
 from ctxrot_pipeline.cli.validate import validate
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.version import __version__
@@ -38,6 +41,8 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     run,
+    usage,
+    query,
     serve,
     compare,
     replay,
@@ -47,6 +52,7 @@ _COMMANDS: list[Callable[..., None]] = [
     deep_analyze,
     summary,
     tail,
+    statusline,
     tui,
     dashboard,
     export,

@@ -68,7 +68,7 @@ def _inputs_of_last_run(output: Path) -> list[tuple[str, Path]]:
 
 
 @contextmanager
-def loaded(config: RunConfig, warns: bool = True) -> Iterator["Fleet"]:
+def loaded(config: RunConfig, warns: bool = True, replays: bool = False) -> Iterator["Fleet"]:
     """With a progress bar while it loads, and a warning of what its figures may lack."""
     from ctxrot_pipeline.cli.progress import show_progress
     from ctxrot_pipeline.runtime.executors import LocalExecutor
@@ -79,7 +79,7 @@ def loaded(config: RunConfig, warns: bool = True) -> Iterator["Fleet"]:
             from ctxrot_pipeline.views.caveats import input_caveats
 
             fleet = stack.enter_context(
-                load(config, LocalExecutor(progress.update, config.workers))
+                load(config, LocalExecutor(progress.update, config.workers), replays=replays)
             )
         yield fleet
         for caveat in input_caveats(fleet) if warns else ():

@@ -4,14 +4,12 @@ import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.inputs import loaded, with_input
-from ctxrot_pipeline.cli.options import FOR_A_SESSION, JsonOption, ReportOption
+from ctxrot_pipeline.cli.options import BUT_FOR_FILTERS, FOR_A_FLEET, JsonOption, ReportOption
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.views.terminal.printing import print_json
 
-_FILTERS = ("filters.since", "filters.until", "filters.projects", "filters.agents")
 
-
-@with_settings(*FOR_A_SESSION, *_FILTERS)
+@with_settings(*FOR_A_FLEET, unused=BUT_FOR_FILTERS)
 def lessons(config: RunConfig, as_json: JsonOption = False, report: ReportOption = None) -> None:
     """Print what keeps going wrong in each repository, with the line that stops it."""
     with loaded(with_input(config, report)) as fleet:

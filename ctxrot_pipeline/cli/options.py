@@ -6,9 +6,18 @@ from typing import Annotated
 import typer
 
 from ctxrot_pipeline.config import DEFAULT_OUTPUT, DEFAULT_STORE
+from ctxrot_pipeline.config.resolving import OF_A_REPORT
+from ctxrot_pipeline.core.errors import UsageError
 
 # The settings that the commands for one session take as flags.
 FOR_A_SESSION = ("inputs", "tokenizer", "context_window", "purposes", "redaction.enabled", "cache")
+# Those of the commands that add sessions up, and the config file's settings that they leave unused.
+FOR_A_FLEET = (
+    *FOR_A_SESSION,
+    *(f"filters.{name}" for name in ("since", "until", "agents", "models", "projects")),
+    *("filters.branches", "filters.tags", "folder_tags", "timezone"),
+)
+BUT_FOR_FILTERS = tuple(name for name in OF_A_REPORT if name != "filters")
 
 DbOption = Annotated[
     Path | None,
@@ -41,3 +50,9 @@ ReportOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+CsvOption = Annotated[bool, typer.Option("--csv", help="Print the rows as CSV.")]
+
+
+def require_one_form(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise UsageError("Give --json or --csv, not both.")

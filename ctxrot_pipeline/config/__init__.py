@@ -46,6 +46,16 @@ class ExportFormat(StrEnum):
     CTXROT = "ctxrot"
 
 
+class UsageBy(StrEnum):
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+    MODEL = "model"
+    AGENT = "agent"
+    PROJECT = "project"
+    SESSION = "session"
+
+
 class Profile(StrEnum):
     """Which opentraces schema a record is held to."""
 

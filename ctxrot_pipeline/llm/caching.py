@@ -1,12 +1,8 @@
 """How each provider's prompt cache works. docs/policies.md names the sources."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
-
-import polars as pl
-
-from ctxrot_pipeline.core.tables import frame
 
 SHORT_LIFETIME, LONG_LIFETIME = 300, 3600
 _ANY_DISTANCE = 10**9
@@ -22,9 +18,6 @@ class CacheRules:
     look_back: int = 0
     # Nothing is cached unless the request asks for it.
     on_request: bool = False
-
-
-_COLUMNS = {each.name: pl.Boolean if each.type is bool else pl.Int64 for each in fields(CacheRules)}
 
 
 def _anthropic(least_tokens: int) -> CacheRules:
@@ -46,13 +39,3 @@ _BY_MODEL = (
 def cache_rules(model: str | None) -> CacheRules:
     name = (model or "").lower()
     return next((rules for pattern, rules in _BY_MODEL if pattern.search(name)), CacheRules())
-
-
-def with_cache_rules(steps: pl.DataFrame) -> pl.DataFrame:
-    """Adds a column for each rule. A thread that has written the long cache keeps to it."""
-    models = steps["priced_as"].unique()
-    rules = frame([vars(cache_rules(model)) for model in models], _COLUMNS).hstack([models])
-    steps = steps.join(rules, on="priced_as", how="left", nulls_equal=True, maintain_order="left")
-    is_long = (pl.col("cache_write_1h_tokens").fill_null(0) > 0).cum_max()
-    lifetime = pl.when(is_long.over("session_key", "thread")).then(LONG_LIFETIME)
-    return steps.with_columns(lifetime=lifetime.otherwise("lifetime"))

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -12,6 +11,7 @@ from genai_prices.types import ModelInfo, ModelPrice, StartDateConstraint, Tiere
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.model_names import plain_model
+from ctxrot_pipeline.llm.rates import CACHE_RATES, Rates
 
 _BEDROCK_ID = re.compile(r"([a-z]+\.)?anthropic\.")
 _MODEL_SIZE = re.compile(r"(?<=[-:])\d+(?:\.\d+)?b\b")
@@ -35,33 +35,10 @@ _SHOWN = {"aws": "bedrock"}
 _INPUT_LIMITS = {400_000: 272_000, 1_050_000: 922_000}
 # From Anthropic's pricing page, for what the catalogue lacks.
 _UNLISTED_TIERS = {("claude-opus-4-6", "fast"): 6.0, ("claude-opus-4-7", "fast"): 6.0}
-CACHE_RATES = ("cache_read", "cache_write", "cache_write_1h")
 REGION_FACTORS = {"us": 1.1}
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 
 Price = Decimal | TieredPrices | None
-
-
-@dataclass(frozen=True)
-class Rates:
-    """Dollars per million tokens, for calls whose context is larger than `above`.
-
-    A cache rate is None where the user's config file gives none.
-    """
-
-    above: int
-    input: float
-    cache_read: float | None
-    cache_write: float | None
-    cache_write_1h: float | None
-    output: float
-    per_thousand_requests: float
-    per_thousand_searches: float
-
-    def times(self, factor: float) -> "Rates":
-        """Multiplies the rates for tokens, and leaves the fees as they are."""
-        names = ("input", "output", *CACHE_RATES)
-        return replace(self, **{name: getattr(self, name) * factor for name in names})
 
 
 def context_window(model: str) -> int | None:

@@ -1,47 +1,41 @@
 """Calls at their listed prices. Rates are looked up once, and applied in Polars."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
-from typing import Any
 
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import TIME, Columns, frame, joined, ratio
 from ctxrot_pipeline.llm import catalog
+from ctxrot_pipeline.llm.rates import (
+    CACHE_RATES,
+    PRICE_PERIOD_MINUTES,
+    Rates,
+    billed_tokens,
+    cost_of_call,
+)
 
-# The catalogue's prices change at midnight, or on the half hour for off-peak rates.
-_PRICE_PERIOD = "30m"
 # Calls without a time have the prices of this moment.
 _LOADED_AT = datetime.now(UTC)
 PRICES = ("fresh_price", "cached_price", "output_price")
 _TIER: Columns = {
-    **{rate.name: pl.Int64 if rate.type is int else pl.Float64 for rate in fields(catalog.Rates)},
+    **{rate.name: pl.Int64 if rate.type is int else pl.Float64 for rate in fields(Rates)},
     "up_to": pl.Int64,
 }
-
-
-def cost_of_call(rate: Callable[[str], Any], tokens: Mapping[str, Any]) -> Any:
-    """Dollars, for the `tokens` that are billed at each rate. It takes numbers or expressions."""
-    per_million = sum(count * rate(name) for name, count in tokens.items())
-    return per_million / 1e6 + rate("per_thousand_requests") / 1e3
 
 
 _READ, _WRITE = pl.col("cache_read_tokens"), pl.col("cache_write_tokens")
 _WRITE_1H = pl.min_horizontal("cache_write_1h_tokens", _WRITE)
 _UNCACHED = pl.col("context_tokens") - _READ
-_UNCACHED_TOKENS = {
-    "input": _UNCACHED - _WRITE,
-    "cache_write": _WRITE - _WRITE_1H,
-    "cache_write_1h": _WRITE_1H,
-}
-_TOKENS = {**_UNCACHED_TOKENS, "cache_read": _READ, "output": pl.col("output_tokens")}
-_OF_UNCACHED = sum((count * pl.col(name) for name, count in _UNCACHED_TOKENS.items()), pl.lit(0))
+_TOKENS = billed_tokens(pl.col("context_tokens"), _READ, _WRITE, _WRITE_1H, pl.col("output_tokens"))
+_OF_UNCACHED = sum(
+    (_TOKENS[name] * pl.col(name) for name in ("input", "cache_write", "cache_write_1h")), pl.lit(0)
+)
 _COMPUTED = cost_of_call(pl.col, _TOKENS)
 # A missing cache rate leaves a call unpriced only if the call has such tokens.
 _NEEDED_RATES = [
-    pl.coalesce(name, pl.when(_TOKENS[name] == 0).then("input")) for name in catalog.CACHE_RATES
+    pl.coalesce(name, pl.when(_TOKENS[name] == 0).then("input")) for name in CACHE_RATES
 ]
 
 
@@ -51,14 +45,14 @@ class PriceList:
     def __init__(self, config: RunConfig) -> None:
         self._config = config
         # A tariff is the row of its lowest tier, which its other tiers follow.
-        self._tariffs: dict[tuple[catalog.Rates, ...], int] = {}
+        self._tariffs: dict[tuple[Rates, ...], int] = {}
         self._tiers = frame([], _TIER)
 
     def with_tariffs(self, steps: pl.DataFrame) -> pl.DataFrame:
         moment = pl.coalesce("timestamp", "started_at", pl.lit(_LOADED_AT, TIME))
         keys = steps.select(
             pl.col("priced_as").alias("model"),
-            moment.dt.truncate(_PRICE_PERIOD).alias("period"),
+            moment.dt.truncate(f"{PRICE_PERIOD_MINUTES}m").alias("period"),
             pl.col("service_tier", "region").fill_null(""),
         )
         asked = keys.drop_nulls().unique()

@@ -18,6 +18,17 @@ def whole(number: float | None, estimated: bool = False) -> str | None:
     return None if number is None else f"{'~' if estimated else ''}{number:,.0f}"
 
 
+def abbreviated(count: int | None) -> str | None:
+    """For a narrow column: 950, 12.3k, 4.56M or 1.65B."""
+    if count is None:
+        return None
+    rounded = float(f"{count:.3g}")
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= size:
+            return f"{rounded / size:,g}{letter}"
+    return str(count)
+
+
 def percent(share: float | None) -> str | None:
     if share is None:
         return None

@@ -7,8 +7,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,6 +19,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.files import DRAFTS, PRIVATE_FILE, make_private, remove, write_atomically
 from ctxrot_pipeline.core.unpacking import path_text
+from ctxrot_pipeline.core.version import __version__
 from ctxrot_pipeline.runtime.cache.memo import Memo, digest, sealed, unsealed
 
 # So that commands with different settings don't undo each other's work.
@@ -128,6 +130,20 @@ def open_cache(config: RunConfig, on_wait: Callable[[], object]) -> Iterator[Inp
         with suppress(OSError):
             _trim(own, config.limits.cache_bytes)
         lock.release()
+
+
+@contextmanager
+def small_memo(source: Path, config: RunConfig) -> Iterator[Memo]:
+    """For what is worked out from one file and the prices. It needs no lock, and may be lost."""
+    cache = InputCache.of(replace(config, inputs=(source,)))
+    # Asking for the library's version would take longer than all that the memo saves.
+    price_list = find_spec("genai_prices")
+    installed = price_list and price_list.origin and Path(price_list.origin).stat().st_ctime_ns
+    memo = cache.memo("prices", digest(__version__, installed, repr(config.models)))
+    yield memo
+    with suppress(OSError):
+        make_private(cache.folder)
+        memo.save()
 
 
 @contextmanager

@@ -90,6 +90,7 @@ def _analyse(
 ) -> Segment:
     # Imported here, since a run that finds all in its cache need not load the price list.
     from ctxrot_pipeline.stages.analyse.metrics.continuity import things_learned
+    from ctxrot_pipeline.stages.analyse.metrics.usage import usage_with_waste
     from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
     from ctxrot_pipeline.stages.analyse.stumbles import stumbles_of
 
@@ -120,7 +121,11 @@ def _analyse(
         UNIT, file="source_file", line="source_line", pointer="source_pointer"
     )
     writer = SegmentWriter(cache)
-    private = {"learned": things_learned(tables), "stumbles": stumbles_of(ledger)}
+    private = {
+        "learned": things_learned(tables),
+        "stumbles": stumbles_of(ledger),
+        "usage": usage_with_waste(tables),
+    }
     for name, table in (vars(tables) | private).items():
         if name != "problems":
             writer.add(name, joined(table, by_key, "session_key"))

@@ -12,7 +12,7 @@ from ctxrot_pipeline.config import DeepSettings, RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.text import decoded
 from ctxrot_pipeline.llm import catalog
-from ctxrot_pipeline.llm.prices import cost_of_call
+from ctxrot_pipeline.llm.rates import Rates, cost_of_call
 from ctxrot_pipeline.privacy.redaction import Redactor
 
 Variables = Mapping[str, str | None]
@@ -28,7 +28,7 @@ _USUAL_ADDRESSES = {
 class Endpoint:
     model: str
     # Empty where the model has no price.
-    rates: tuple[catalog.Rates, ...]
+    rates: tuple[Rates, ...]
     api_base: str | None
     api_key: str | None = field(repr=False)
 
@@ -60,7 +60,7 @@ class Endpoint:
             return left * 1e6 / price
         return float("inf") if left >= 0 else 0
 
-    def _tier(self, read: int) -> catalog.Rates:
+    def _tier(self, read: int) -> Rates:
         return [tier for tier in self.rates if tier.above < max(read, 1)][-1]
 
 

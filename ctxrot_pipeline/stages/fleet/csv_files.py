@@ -1,6 +1,7 @@
 """A table as CSV that a spreadsheet won't run."""
 
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
@@ -12,11 +13,11 @@ _FORMULA_WITHIN = r";(\s*[=+\-@])"
 _ACTIVE = r"[\p{Cc}\u{2028}\u{2029}\u{202a}-\u{202e}\u{2066}-\u{2069}]"
 
 
-def write_csv(table: pl.LazyFrame, path: Path) -> None:
-    lists = pl.col(pl.List(pl.String), pl.List(pl.Int64))
+def write_csv(table: pl.LazyFrame, target: Path | IO[bytes]) -> None:
+    lists = pl.selectors.list()
     flat = table.with_columns(lists.cast(pl.List(pl.String)).list.join(" | "))
     inert = pl.col(pl.String).map_batches(_inert, pl.String, is_elementwise=True)
-    flat.with_columns(inert).sink_csv(path)
+    flat.with_columns(inert).sink_csv(target)
 
 
 def _inert(column: pl.Series) -> pl.Series:

@@ -10,23 +10,31 @@ _OF_THE_LEDGER = (
     *("steps", "tool_calls", "messages", "file_accesses", "reuses"),
     *("tools", "findings", "epochs", "sources", "spend", "turns"),
 )
-_OF_THE_REPLAY = ("replays", "thread_replays")
+REPLAY_TABLES = ("replays", "thread_replays")
 
 
 def write_tables(fleet: Fleet, files: TableFiles) -> None:
     for table in _OF_THE_LEDGER:
         files.write_by_session(table, fleet.scan(table))
-    if fleet.replays:
-        asked = _what_ifs(fleet)
-        for table in _OF_THE_REPLAY:
-            parts = [fleet.chosen_rows(fleet.replays, table)]
-            if asked:
-                parts.append(asked[table].lazy())
-            files.write_by_session(table, fleet.redacted(table, pl.concat(parts)))
+    for table, rows in replay_rows(fleet).items():
+        files.write_by_session(table, rows)
     files.write("sessions", fleet.sessions.drop("title"))
     files.write("projects", fleet.projects)
     files.write("diagnoses", frame([], DIAGNOSES))
     files.write("problems", fleet.problems)
+
+
+def replay_rows(fleet: Fleet) -> dict[str, pl.LazyFrame]:
+    """By table. There are none unless the fleet was loaded with its replays."""
+    if not fleet.replays:
+        return {}
+    asked, tables = _what_ifs(fleet), {}
+    for table in REPLAY_TABLES:
+        parts = [fleet.chosen_rows(fleet.replays, table)]
+        if asked:
+            parts.append(asked[table].lazy())
+        tables[table] = fleet.redacted(table, pl.concat(parts))
+    return tables
 
 
 def _what_ifs(fleet: Fleet) -> dict[str, pl.DataFrame]:
@@ -39,4 +47,4 @@ def _what_ifs(fleet: Fleet) -> dict[str, pl.DataFrame]:
 
     sessions = fleet.stand_ins.restored(fleet.sessions)
     tables = what_if_tables(sessions, parts_of(fleet.ledger), fleet.config)
-    return dict(zip(_OF_THE_REPLAY, tables, strict=True))
+    return dict(zip(REPLAY_TABLES, tables, strict=True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ctxrot_pipeline.core.tables import THREAD_KEY, joined, ratio
-from ctxrot_pipeline.llm.caching import with_cache_rules
+from ctxrot_pipeline.llm.cache_columns import with_cache_rules
 from ctxrot_pipeline.llm.prices import PriceList
 
 # Why a thread can't be replayed.

@@ -5,7 +5,7 @@ import json
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.llm.catalog import CACHE_RATES
+from ctxrot_pipeline.llm.rates import CACHE_RATES
 from ctxrot_pipeline.views.fleet.model import Note, Run
 
 _NAMED_IN_A_LINE, _MOST_NOTES = 3, 20

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import sys
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 from rich import box
@@ -13,6 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ctxrot_pipeline.core.display import printable
+from ctxrot_pipeline.core.errors import UsageError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _UNWRAPPED_WIDTH = 300
 # The file descriptors that nobody reads any more.
@@ -52,14 +56,26 @@ def literal(*pieces: str | tuple[str, str]) -> Text:
     return line
 
 
-def say(*pieces: str | tuple[str, str], error: bool = False) -> None:
-    console(error).print(literal(*pieces), soft_wrap=True)
+def say(*pieces: str | tuple[str, str], error: bool = False, wraps: bool = False) -> None:
+    console(error).print(literal(*pieces), soft_wrap=not wraps)
 
 
 def print_json(result: object) -> None:
     """In ASCII, which every pipe can encode, and in which no character drives a terminal."""
     plain = msgspec.json.decode(msgspec.json.encode(result))
     console().out(json.dumps(plain, indent=2))
+
+
+def print_csv(rows: "pl.DataFrame") -> None:
+    from polars.exceptions import PolarsError
+
+    from ctxrot_pipeline.stages.fleet.csv_files import write_csv
+
+    try:
+        write_csv(rows.lazy(), text := io.BytesIO())
+    except PolarsError:
+        raise UsageError("CSV can't hold one of these columns; use --json.") from None
+    console().out(text.getvalue().decode(), end="")
 
 
 def titled(title: str, body: RenderableType) -> Group:
@@ -77,11 +93,17 @@ def plain_table(*titles: str, left: tuple[str, ...]) -> Table:
 
 
 def print_table(titles: list[str], rows: list[list[str | None]]) -> None:
-    """Columns of words go on the left. In a pipe or a log, no line is wrapped."""
+    """Columns of words go on the left."""
     table = plain_table(*titles, left=(titles[0], "Policy", "Effect on cost", "Verdict"))
     for row in rows:
         table.add_row(*(literal(cell or "n/a") for cell in row))
+    print_unwrapped(table)
+
+
+def print_unwrapped(*parts: RenderableType) -> None:
+    """In a pipe or a log, no line is wrapped."""
     output = console()
     if not output.is_terminal:
         output.width = _UNWRAPPED_WIDTH
-    output.print(table)
+    for part in parts:
+        output.print(part, soft_wrap=isinstance(part, Text))

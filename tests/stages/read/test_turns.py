@@ -7,7 +7,7 @@ from benchmarks.wording.corpus import EXAMPLES, Team, written
 from benchmarks.wording.fitting import fitted
 from ctxrot_pipeline.stages.read.signs import readings
 from ctxrot_pipeline.stages.read.signs.classifier import shipped
-from ctxrot_pipeline.stages.read.signs.dialogue import LIKELY
+from ctxrot_pipeline.stages.read.signs.readings import LIKELY
 from ctxrot_pipeline.stages.read.signs.turns import Turn
 from tests.stages.analyse.test_trouble import PASTED, does, edits, says, turn
 from tests.support import measured, write_jsonl

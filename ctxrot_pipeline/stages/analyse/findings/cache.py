@@ -3,7 +3,8 @@
 import polars as pl
 
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, joined
-from ctxrot_pipeline.llm.caching import SHORT_LIFETIME, with_cache_rules
+from ctxrot_pipeline.llm.cache_columns import with_cache_rules
+from ctxrot_pipeline.llm.caching import SHORT_LIFETIME
 from ctxrot_pipeline.stages.analyse.findings.cache_causes import with_causes, with_circumstances
 from ctxrot_pipeline.stages.analyse.findings.model import Found, Kind, Ledger, grouped, spans
 from ctxrot_pipeline.stages.analyse.findings.neighbours import before

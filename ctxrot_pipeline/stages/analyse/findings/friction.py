@@ -1,6 +1,7 @@
 """Episodes with the user: work that was called done and wasn't, and repeated corrections."""
 
 from functools import partial
+from itertools import starmap
 
 import polars as pl
 
@@ -12,15 +13,12 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     Ledger,
     exchanges,
 )
+from ctxrot_pipeline.stages.analyse.findings.objections import CLEAR, Objection, episodes_of
 from ctxrot_pipeline.stages.analyse.findings.sentences import Row, at_steps, times, with_evidence
 
 OBJECTS = pl.col("pushes_back") | pl.col("repeats_symptom")
 
-_STRENGTH = pl.max_horizontal("push_back", pl.col("repeats_symptom").cast(pl.Float64))
-# It takes an objection this strong to refute a claim, and two such, or more, to make an episode.
-_CLEAR = 0.55
-# Objections are one episode if at most this many calm turns, and steps, lie between.
-_CALM_TURNS, _CALM_STEPS = 4, 120
+_IS_CLEAR = (pl.col("push_back") >= CLEAR) | pl.col("repeats_symptom")
 _IF_BLOCKED = (
     "The agent had said that it was kept from checking its work. Give it what it lacked, or run "
     "that check for it, before you take a fix as done."
@@ -28,10 +26,6 @@ _IF_BLOCKED = (
 
 
 def _episodes(false_done: bool, ledger: Ledger) -> Found:
-    def gap(column: str) -> pl.Expr:
-        return pl.col(column).diff().over("session_key")
-
-    is_apart = ((gap("turn") > _CALM_TURNS + 1) | (gap("step") > _CALM_STEPS)).fill_null(True)
     blocks = (
         ledger.steps.filter("says_blocked")
         .group_by("session_key")
@@ -39,28 +33,19 @@ def _episodes(false_done: bool, ledger: Ledger) -> Found:
     )
     was_blocked = pl.col("blocked_step") < pl.col("last_step") if false_done else pl.lit(False)
     findings = (
-        ledger.turns.drop_nulls("step")
-        .with_columns(turn=pl.int_range(pl.len()))
-        .filter(OBJECTS)
-        .with_columns(finding=is_apart.cum_sum().cast(pl.Int64))
+        _in_episodes(ledger)
         .group_by(FINDING_KEY)
         .agg(
             first_step=pl.col("step").min(),
             last_step=pl.col("step").max(),
-            # Turns that one call read together are one objection.
             occurrences=pl.col("step").n_unique(),
             evidence_turns="position",
             objections=pl.col("step").unique(),
-            strength=_STRENGTH.sum(),
-            claims=pl.col("claim_step").filter(_STRENGTH >= _CLEAR).drop_nulls().unique(),
+            claims=pl.col("claim_step").filter(_IS_CLEAR).drop_nulls().unique(),
             concessions=pl.col("concession_step").drop_nulls().unique(),
             repeats=pl.col("step").filter("repeats_symptom").unique(),
         )
-        .filter(
-            pl.col("occurrences") >= ledger.thresholds.episode_friction,
-            pl.col("strength") >= ledger.thresholds.episode_friction * _CLEAR,
-            (pl.col("claims").list.len() > 0) == false_done,
-        )
+        .filter((pl.col("claims").list.len() > 0) == false_done)
         .join(blocks, on="session_key", how="left")
         .with_columns(cause=pl.when(was_blocked).then(pl.lit(BLOCKED.name)))
         .with_columns(
@@ -76,6 +61,22 @@ def _episodes(false_done: bool, ledger: Ledger) -> Found:
         "step"
     )
     return Found(with_evidence(findings, _sentence), exchanges(ledger, attempts))
+
+
+def _in_episodes(ledger: Ledger) -> pl.DataFrame:
+    """The objections that lie in an episode, each with that episode as its `finding`."""
+    turns = ledger.turns.drop_nulls("step").with_columns(turn=pl.int_range(pl.len()))
+    by_session = turns.filter(OBJECTS).partition_by("session_key")
+    findings = {
+        objection.turn: episode[0].turn
+        for own in by_session
+        for episode in episodes_of(
+            starmap(Objection, own.select(Objection._fields).iter_rows()), ledger.thresholds
+        )
+        for objection in episode
+    }
+    finding = pl.col("turn").replace_strict(findings, default=None, return_dtype=pl.Int64)
+    return turns.with_columns(finding=finding).drop_nulls("finding")
 
 
 def _sentence(episode: Row) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 import polars as pl
 
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY
+from ctxrot_pipeline.policies.cycles import Cycle, cycles_in
 from ctxrot_pipeline.stages.analyse.findings.model import (
     Found,
     Kind,
@@ -29,24 +30,15 @@ def cycle_steps(ledger: Ledger) -> pl.DataFrame:
         .then(-1 - is_asked.cum_sum().cast(pl.Int64))
         .otherwise(pl.col("acts").cum_sum())
     )
-    items = (
-        known.sort(*THREAD_KEY, "lane", "step")
-        .with_columns(
-            lane=pl.struct(*THREAD_KEY, "lane").rle_id(),
-            item=pl.when(pl.col("outcome").is_not_null()).then(
-                pl.struct("action_hash", "outcome").hash()
-            ),
-        )
-        .with_row_index("index")
-        .with_columns(pl.col("index").cast(pl.Int64))
+    items = known.sort(*THREAD_KEY, "lane", "step").with_columns(
+        index=pl.int_range(pl.len()),
+        item=pl.when(pl.col("outcome").is_not_null()).then(
+            pl.struct(*THREAD_KEY, "lane", "action_hash", "outcome").hash()
+        ),
     )
-    periods = range(1, ledger.thresholds.longest_cycle + 1)
-    cycles = (
-        pl.concat(_cycles(items, period, ledger.thresholds.loop_repeats) for period in periods)
-        .sort("start", "end", "period", descending=[False, True, False])
-        # A cycle within another, or a multiple of it, is not a finding of its own.
-        .filter(pl.col("end") > pl.col("end").cum_max().shift(fill_value=-1))
-    )
+    thresholds = ledger.thresholds
+    found = cycles_in(items["item"].to_list(), thresholds.longest_cycle, thresholds.loop_repeats)
+    cycles = pl.DataFrame(found, dict.fromkeys(Cycle._fields, pl.Int64), orient="row")
     is_waiting = pl.col("waits").any().over("start") & ~pl.col("writes").any().over("start")
     return (
         cycles.with_columns(index=pl.int_ranges("start", pl.col("end") + 1))
@@ -113,19 +105,6 @@ def _of_cycles(kind: str, ending: str, ledger: Ledger) -> Found:
     evidence = pl.format(f"{{}} came {{}} times {ending}.", subject, times)
     claims = exchanges(ledger, own.filter("redundant"))
     return Found(findings.with_columns(evidence=evidence), claims)
-
-
-def _cycles(items: pl.DataFrame, period: int, repeats: int) -> pl.DataFrame:
-    item, lane, index = pl.col("item"), pl.col("lane"), pl.col("index")
-    echoes = ((item == item.shift(period)) & (lane == lane.shift(period))).fill_null(False)
-    return (
-        items.select(index, echoes=echoes, run=echoes.rle_id())
-        .filter("echoes")
-        .group_by("run")
-        .agg(start=index.min() - period, end=index.max())
-        .filter(pl.col("end") - pl.col("start") + 1 >= repeats * period)
-        .select("start", "end", period=pl.lit(period, pl.Int64))
-    )
 
 
 LOOP = Kind(

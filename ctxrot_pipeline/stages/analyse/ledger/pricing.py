@@ -10,6 +10,7 @@ from ctxrot_pipeline.core.problems import Code, Location, Problem, Severity, des
 from ctxrot_pipeline.core.tables import STEP_KEY, ratio
 from ctxrot_pipeline.llm import catalog
 from ctxrot_pipeline.llm.prices import PRICES, listed_prices
+from ctxrot_pipeline.llm.rates import CACHE_RATES
 from ctxrot_pipeline.stages.analyse.ledger.estimates import ADDS_AN_ESTIMATE
 
 _COUNTS = (
@@ -58,7 +59,7 @@ def missing_cache_rates(steps: pl.DataFrame, config: RunConfig) -> Iterator[Prob
     unpriced = steps.filter(used_cache, cost_source="unpriced").drop_nulls("priced_as")
     for step in unpriced.unique("priced_as", keep="first", maintain_order=True).to_dicts():
         own = config.settings_for(step["priced_as"])
-        missing = [name for name in catalog.CACHE_RATES if getattr(own, name) is None]
+        missing = [name for name in CACHE_RATES if getattr(own, name) is None]
         if own.input and missing:
             place = Location(step["source_file"], step["source_line"], step["source_pointer"])
             message = (

@@ -14,15 +14,10 @@ from ctxrot_pipeline.stages.read.signs.wording import Wording
 from ctxrot_pipeline.stages.read.tool_calls.steps import StepActions
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Session
 
-# From this `push_back` on, a turn `pushes_back`.
-LIKELY = 0.35
 STEP_COLUMNS = ("says_done", "says_blocked", "concedes", "names_cause")
 MESSAGE_COLUMNS = (
     *("is_turn", "push_back", "pushes_back", "shows_failure", "repeats_symptom", "failure_hash"),
 )
-# A request that comes again word for word is a complaint if it has a trace of one: "mend the
-# tests" has, and "commit" has none.
-_LEAST_IF_REPEATED = 0.15
 
 
 class Dialogue:
@@ -62,7 +57,9 @@ class Dialogue:
             return pl.lit(pl.Series(marks))
 
         def says(name: str) -> pl.Expr:
-            return self._wording.each_says(name, pl.col("opening"))
+            pattern = self._wording.column_pattern(name)
+            said = pl.col("opening").str.contains(pattern) if pattern else pl.lit(False)
+            return said.fill_null(False)
 
         done = readings.opening_log_odds(classifiers, readings.DONE, reports)
         answers = list(self._answers.values())
@@ -75,11 +72,7 @@ class Dialogue:
         )
 
     def completed_messages(self, messages: pl.DataFrame) -> pl.DataFrame:
-        turns = readings.without_requested_output(self._classifiers, list(self._turns.values()))
-        likelihoods = readings.push_back(self._classifiers, turns).round(3).tolist()
-        for place, turn in enumerate(turns):
-            if turn.follows_work and self._wording.says("push_back", turn.words):
-                likelihoods[place] = 1.0
+        turns = readings.judged(self._classifiers, self._wording, list(self._turns.values()))
 
         def column(values: Sequence[object], kind: type[pl.DataType]) -> pl.Series:
             unknown = pl.repeat(None, messages.height, dtype=kind, eager=True)
@@ -88,16 +81,13 @@ class Dialogue:
         failures = [
             turn.failure and xxhash.xxh3_64_intdigest(turn.failure.encode()) for turn in turns
         ]
-        repeats = [
-            turn.repeats_symptom or (turn.repeats_words and likelihood >= _LEAST_IF_REPEATED)
-            for turn, likelihood in zip(turns, likelihoods, strict=True)
-        ]
+        repeats = [turn.repeats_symptom for turn in turns]
         return messages.with_columns(
-            push_back=column(likelihoods, pl.Float64),
+            push_back=column([turn.push_back for turn in turns], pl.Float64),
             failure_hash=column(failures, pl.UInt64),
             repeats_symptom=column(repeats, pl.Boolean).fill_null(False),
         ).with_columns(
             is_turn=pl.col("push_back").is_not_null(),
-            pushes_back=pl.col("push_back").fill_null(0) >= LIKELY,
+            pushes_back=pl.col("push_back").fill_null(0) >= readings.LIKELY,
             shows_failure=pl.col("failure_hash").is_not_null(),
         )

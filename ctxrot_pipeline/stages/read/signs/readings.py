@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctxrot_pipeline.stages.read.signs.classifier import Classifiers, Numbers, sentences
 from ctxrot_pipeline.stages.read.signs.turns import Turn, without_output
+from ctxrot_pipeline.stages.read.signs.wording import Wording
 
 # The classifiers of a user's words, and of an answer that sounds as if something had gone wrong.
 WRONG, TROUBLED = "wrong", "troubled"
@@ -24,6 +26,29 @@ _STRETCH = 48
 _SHORTEST_SENTENCE = 8
 # A reply has many sentences, so one of them must be well past even odds.
 _SURE = 1.0
+# From this `push_back` on, a turn `pushes_back`.
+LIKELY = 0.35
+# A request that comes again word for word is a complaint if it has a trace of one: "mend the
+# tests" has, and "commit" has none.
+_LEAST_IF_REPEATED = 0.15
+
+
+class Judgement(NamedTuple):
+    push_back: float
+    repeats_symptom: bool
+    # What failed in the output that it pastes.
+    failure: str | None
+
+
+def judged(classifiers: Classifiers, wording: Wording, turns: Sequence[Turn]) -> list[Judgement]:
+    """One for each turn."""
+    turns, judgements = without_requested_output(classifiers, turns), []
+    for turn, learned in zip(turns, push_back(classifiers, turns).round(3).tolist(), strict=True):
+        is_listed = turn.follows_work and wording.says("push_back", turn.words)
+        likelihood = 1.0 if is_listed else learned
+        repeats = turn.repeats_symptom or (turn.repeats_words and likelihood >= _LEAST_IF_REPEATED)
+        judgements.append(Judgement(likelihood, repeats, turn.failure))
+    return judgements
 
 
 def gist(prose: str) -> str:

@@ -2,12 +2,12 @@
 
 import re
 
-import polars as pl
-
 from ctxrot_pipeline.config.phrases import Phrases
 
 # What people and agents mean to say comes first, and pasted output later.
 _OPENING = 400
+# `re.escape` would also escape white space, which not every other engine allows.
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
 
 class Wording:
@@ -15,7 +15,7 @@ class Wording:
 
     def __init__(self, phrases: Phrases) -> None:
         self._listed = {
-            name: "|".join(pl.escape_regex(_plain(each)) for each in listed)
+            name: "|".join(_SPECIAL.sub(r"\\\g<0>", _plain(each)) for each in listed)
             for name in vars(phrases)
             if (listed := phrases.with_built_in(name))
         }
@@ -26,11 +26,9 @@ class Wording:
     def says(self, name: str, text: str | None) -> bool:
         return bool(text and name in self._patterns and self._patterns[name].search(opening(text)))
 
-    def each_says(self, name: str, openings: pl.Expr) -> pl.Expr:
-        """The same for a column that `opening` filled, in a small part of the time."""
-        if name not in self._listed:
-            return pl.lit(False)
-        return openings.str.contains(f"(?:^|[^a-z])(?:{self._listed[name]})").fill_null(False)
+    def column_pattern(self, name: str) -> str | None:
+        """The same for Polars, on a column that `opening` filled. None if there is no phrase."""
+        return f"(?:^|[^a-z])(?:{self._listed[name]})" if name in self._listed else None
 
     def opens_with(self, name: str, text: str | None) -> bool:
         return bool(text and self._patterns[name].match(opening(text).lstrip()))
