@@ -1,8 +1,5 @@
 """The command line: arguments, printing and exit codes. Heavy imports wait for their command."""
 
-import atexit
-import gc
-import os
 from collections.abc import Callable
 from typing import Annotated
 
@@ -23,6 +20,7 @@ from ctxrot_pipeline.cli.reset import reset
 from ctxrot_pipeline.cli.run import run
 from ctxrot_pipeline.cli.serve import serve
 from ctxrot_pipeline.cli.session import analyze, summary
+from ctxrot_pipeline.cli.skill import skill
 from ctxrot_pipeline.cli.statusline import statusline
 from ctxrot_pipeline.cli.tail import tail
 from ctxrot_pipeline.cli.tui import tui
@@ -58,6 +56,7 @@ _COMMANDS: list[Callable[..., None]] = [
     export,
     reset,
     doctor,
+    skill,
 ]
 for command in _COMMANDS:
     app.command(cls=GroupedHelp)(exits_on_usage_error(command))
@@ -94,8 +93,4 @@ def _options(
 
 def main() -> None:
     collect_seldom()
-    # Python would search every loaded module for cycles on its way out, for a tenth of a second.
-    atexit.register(gc.freeze)
-    # NumPy would start a thread for each core, for matrices that we never have.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app(prog_name="ctxrot-pipeline")

@@ -7,19 +7,28 @@ from typer.core import TyperCommand
 HOW_TO_START = """\
 Find context rot in the traces of LLM agents.
 
-  ctxrot-pipeline run               report on the traces in the usual places
-  ctxrot-pipeline run --input PATH  report on other traces
-  ctxrot-pipeline analyze           look at the latest session
+  ctxrot-pipeline usage             see what each day cost
   ctxrot-pipeline lessons           see what keeps going wrong, and what stops it
+  ctxrot-pipeline run               write the report
+  ctxrot-pipeline analyze           look at the latest session
   ctxrot-pipeline tui               browse all sessions in the terminal
 
+They find the traces in the usual places. --input PATH names others.
 ctxrot-pipeline --help lists every command."""
 
 # What --help shows of a command that has more than a few options.
 _COMMON = {
     "Input": ("--input", "--config", "--outcomes", "--keep"),
     "Which sessions": ("--since", "--until", "--agent", "--model", "--project", "--tag"),
-    "The report": ("--output", "--open", "--content", "--publish", "--notify", "--what-if"),
+    "The report": (
+        "--output",
+        "--open",
+        "--content",
+        "--publish",
+        "--notify",
+        "--what-if",
+        "--json",
+    ),
     "Checks": ("--baseline", "--fail-on-regression", "--fail-if"),
     "Deep analysis": ("--deep", "--budget-usd"),
     "Schedule": ("--cron", "--interval"),

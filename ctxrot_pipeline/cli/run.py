@@ -1,5 +1,6 @@
 """`ctxrot-pipeline run`."""
 
+import json
 import os
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.unpacking import path_text
-from ctxrot_pipeline.views.terminal.printing import say
+from ctxrot_pipeline.views.terminal.printing import print_json, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.stages.deep.plan import Plan
@@ -37,21 +38,27 @@ def run(
     api_key: spending.ApiKey = None,
     yes: spending.Yes = False,
     notify: NotifyOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print summary.json.")] = False,
 ) -> None:
     """Read agent traces and write a fleet report. Without --input, look in the usual places."""
     spending.require_deep_for_dry_run(config)
     spending.require_named_input(config)
-    config = with_input(config, quiet=quiet, error=False)
+    config = with_input(config, quiet=quiet, error=as_json)
     prefect = prefect or bool(config.dask)
     if prefect and api_key:
         raise UsageError("Prefect stores parameters as plain text; put the key in the environment.")
     if spending.is_attended():
         config = spending.with_default_budget(config)
+    from ctxrot_pipeline.runtime.workspace import SUMMARY_FILE
     from ctxrot_pipeline.views.digest import addresses, with_digest
 
     job = partial(execute, config, prefect, api_key, spending.approval(yes), quiet)
     result = with_digest(job, config, addresses(notify or None), _warn)
-    if quiet:
+    if as_json:
+        print_json(json.loads((result.output / SUMMARY_FILE).read_bytes()))
+        for alert in result.report.alerts:
+            say((alert, "bold red"), error=True)
+    elif quiet:
         _print_alerts(result)
     else:
         print_summary(result, config.output)

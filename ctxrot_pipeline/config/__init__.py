@@ -165,7 +165,9 @@ class ReplaySettings:
     # The config file's [policy] table.
     configured: PolicyChoice | None = None
     sweep: bool = setting(False, "Also try other settings of each policy.", "--sweep/--no-sweep")
-    what_if: Names = setting((), "Replay one of an agent's own settings: KEY=VALUE.", "--what-if")
+    what_if: Names = setting(
+        (), "Replay an agent's own setting, KEY=VALUE, or model=NAME.", "--what-if"
+    )
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,9 @@ class PriceList:
         found = joined(keys, asked.with_columns(tariff=tariffs), keys.columns)
         return steps.with_columns(found["tariff"])
 
+    def tariff_of_today(self, model: str) -> int | None:
+        return self._tariff(model, _LOADED_AT, "", "")
+
     def costs(self, steps: pl.DataFrame) -> pl.Series:
         """Each call's cost, or null if it is unpriced."""
         return self._at_their_rates(steps).select(_COMPUTED).to_series()

@@ -53,8 +53,8 @@ def warnings(state: State, config: RunConfig, now: datetime) -> dict[str, str]:
     if state.loop_times:
         tool = printable(config.redaction.redactor().text(state.loop_tool or ""))
         found["loop"] = (
-            f"loop: {tool[:_LONGEST_TOOL_NAME]} gave the same result {state.loop_times} times: "
-            "interrupt it"
+            f"a loop, with the same result from {tool[:_LONGEST_TOOL_NAME]} "
+            f"{state.loop_times} times: interrupt it"
         )
     if state.corrections:
         found["corrections"] = (

@@ -21,6 +21,11 @@ from tests.support import SAMPLES, cli, cli_process, write_jsonl
 
 ESCAPES = "\x1b]0;owned\x07\x9b2J\u202e"
 LEAK = f"{MARK}|[{ESCAPES[0]}\x07\x9b\u202e]"
+_BY, _FORMS = ("model", "project", "session"), ([], ["--csv"])
+_SQL = (
+    "SELECT title, tags, branch, repository, source_file FROM sessions",
+    "SELECT path, evidence, message FROM findings CROSS JOIN problems",
+)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs POSIX pipes and signals.")
 
 
@@ -77,6 +82,10 @@ def uses(traces, output):
         "analyze": [*one, *([*each, "--json"] for each in one), [*reading, "-s", "loop"]],
         "summary": [*one, *([*each, "--json"] for each in one)],
         "lessons": [reading, [*reading, "--json"]],
+        "usage": [[*reading, "--by", by, *form] for by in _BY for form in _FORMS],
+        "query": [[*reading, sql, *form] for sql in _SQL for form in _FORMS],
+        "statusline": [["--setup"]],
+        "skill": [[]],
         "tail": [ended],
         "deep-analyze": [[*ended, *elsewhere, "--dry-run"]],
         "export": [[*reading, "--all", "-f", form] for form in ("ctxrot", "opentraces")],

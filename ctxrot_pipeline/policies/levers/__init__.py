@@ -11,7 +11,7 @@ import msgspec
 from ctxrot_pipeline.core.errors import UsageError
 
 LeverEffect = Literal[
-    "threshold", "cap", "lifetime", "standing", "pause", "tasks", "caching", "demos"
+    "threshold", "cap", "lifetime", "standing", "pause", "tasks", "caching", "demos", "model"
 ]  # fmt: skip
 
 _FOLDER = Path(__file__).parent
@@ -52,7 +52,17 @@ class Lever:
     fetched_again: float = 0
     # The traces don't show how much of the saving its snippet brings.
     at_most: bool = False
-    threads: Literal["all", "main", "others"] = "all"
+    threads: Literal["all", "main", "others", "sub_agents"] = "all"
+
+
+# Any agent's calls can be priced on another model. That is never advised, since a replay can't tell
+# whether the model would do the work.
+_OTHER_MODEL = (
+    Lever("model", "model", title="", where="", snippet="", risk=""),
+    Lever(
+        "sub_agent_model", "model", title="", where="", snippet="", risk="", threads="sub_agents"
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -155,9 +165,11 @@ def _agent(path: Path) -> Agent:
 def what_if(text: str, agent: Agent) -> WhatIf | None:
     """Reads SETTING=VALUE. Returns None if the agent has no such setting."""
     key, _, given = (part.strip() for part in text.partition("="))
-    lever = next((each for each in agent.levers if each.setting == key), None)
+    lever = next((each for each in (*agent.levers, *_OTHER_MODEL) if each.setting == key), None)
     if lever is None:
         return None
+    if lever.effect == "model":
+        return WhatIf(lever, given)
     if given.lower() in lever.words:
         return WhatIf(lever, given.lower())
     least, most = lever.bounds
@@ -192,4 +204,7 @@ def require_known(texts: tuple[str, ...], names: list[str | None] | None = None)
                 if owners
                 else "names no setting that can be replayed"
             )
-            raise UsageError(f"--what-if {text!r} {fault}. The choices are: {choices}.")
+            raise UsageError(
+                f"--what-if {text!r} {fault}. The choices are: {choices}; "
+                "for all, model and sub_agent_model."
+            )

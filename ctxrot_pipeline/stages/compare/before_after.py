@@ -84,7 +84,7 @@ def before_and_after(
         for text in dict.fromkeys(
             [*(text for agent, text in advised if agent == later.name), *config.replay.what_if]
         )
-        if (change := what_if(text, later.agent))
+        if (change := what_if(text, later.agent)) and change.lever.effect != "model"
     ]
     return BeforeAfter(
         at,

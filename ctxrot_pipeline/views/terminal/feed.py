@@ -46,5 +46,7 @@ def feed(update: Update, width: int, may_fold: bool) -> Iterator[Text]:
             yield from (line, literal(" " * len(name)) + more)
         else:
             yield line + more
+    for warning in update.warnings:
+        yield literal(prefix, (f"Warning: {warning}", ALERT))
     if update.has_ended:
         yield literal(prefix, (f"{state_of(session)}. ", "bold")) + verdict(session)

@@ -3,13 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
+from ctxrot_pipeline.core.tables import AnalysedTables
+from ctxrot_pipeline.stages.analyse.running.costs import Prices
+from ctxrot_pipeline.stages.analyse.running.state import state_of
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.stages.fleet.session_search import find_session
+from ctxrot_pipeline.stages.read.texts import session_texts
+from ctxrot_pipeline.traces.model import MAIN_THREAD
 from ctxrot_pipeline.views.session.steps import noted_steps, tool_labels
+from ctxrot_pipeline.views.status import warnings
 
 # How many steps a session has, and how it ended.
 Progress = tuple[int, str | None]
@@ -25,6 +32,8 @@ class Update:
     late_tools: list[tuple[int, str]]
     is_first: bool
     has_ended: bool
+    # Those that have not been given yet.
+    warnings: list[str]
 
 
 class Follower:
@@ -38,6 +47,8 @@ class Follower:
             del self._seen[first]
         # For each session that was shown, how many tool calls each of its steps had.
         self._shown: dict[str, Counter[int | None]] = {}
+        # For each session, the warnings that hold, by kind.
+        self._warned: dict[str, dict[str, str]] = {}
         self.is_done = False
 
     def updates(self, fleet: Fleet) -> Iterator[Update]:
@@ -48,11 +59,23 @@ class Follower:
         ]
         tables = fleet.tables(changed, only=("steps", "tool_calls"))
         steps = noted_steps(tables, fleet.config.thresholds)
+        holding = dict(_warnings(fleet, tables))
         for session in tables.sessions.iter_rows(named=True):
-            yield self._update(session, steps, tables.tool_calls)
+            key = session["session_key"]
+            new = self._new_warnings(key, holding.get(key, {}))
+            yield self._update(session, steps, tables.tool_calls, new)
+
+    def _new_warnings(self, key: str, holding: dict[str, str]) -> list[str]:
+        """A warning is given again only after it has stopped holding."""
+        given, self._warned[key] = self._warned.get(key, {}), holding
+        return [text for kind, text in holding.items() if kind not in given]
 
     def _update(
-        self, session: dict[str, Any], steps: pl.DataFrame, tool_calls: pl.DataFrame
+        self,
+        session: dict[str, Any],
+        steps: pl.DataFrame,
+        tool_calls: pl.DataFrame,
+        new_warnings: list[str],
     ) -> Update:
         key, state = session["session_key"], session["terminal_state"]
         calls, state_before = self._seen.get(key, (0, None))
@@ -65,7 +88,12 @@ class Follower:
         late = tool_labels(of_old_steps.filter(pl.Series(is_late, dtype=pl.Boolean)))
         tools = late.select("step", "tools").sort("step").rows()
         update = Update(
-            session, new, tools, key not in self._shown, state is not None and not state_before
+            session,
+            new,
+            tools,
+            key not in self._shown,
+            state is not None and not state_before,
+            new_warnings,
         )
         self._seen[key] = (session["steps"], state)
         self._shown[key] = Counter(used["step"])
@@ -76,3 +104,14 @@ class Follower:
 def _progress(fleet: Fleet) -> dict[str, Progress]:
     rows = fleet.sessions.select("session_key", "steps", "terminal_state").iter_rows()
     return {key: (steps, state) for key, steps, state in rows}
+
+
+def _warnings(fleet: Fleet, tables: AnalysedTables) -> Iterator[tuple[str, dict[str, str]]]:
+    """Those of the status line, for each of these sessions that is still running."""
+    config, now = fleet.config, datetime.now(UTC)
+    running = tables.sessions.filter(pl.col("terminal_state").is_null())["session_key"].to_list()
+    for key, text in session_texts(fleet.stand_ins.undone(tables), running, config).items():
+        main = tables.steps.filter(session_key=key, thread=MAIN_THREAD)["step"]
+        place = text.places.get(main[-1]) if len(main) else None
+        if place and (state := state_of(place[0], Prices(config))):
+            yield key, warnings(state, config, now)

@@ -27,7 +27,7 @@ EXAMPLES = {
     ),
 }
 _ROWS_ON_A_SCREEN = 100
-_LINK = re.compile(r"\[([^\]]+)\]\([^)]+\)")
+_LINK = re.compile(r"\[([^\]\[]++)\]\([^()]++\)")
 
 
 def table_meanings() -> list[dict[str, str]]:
@@ -38,9 +38,10 @@ def table_meanings() -> list[dict[str, str]]:
 
 
 def column_meanings(table: str) -> list[dict[str, str]]:
+    extended = declarations(DECLARED[table].get("extends", table))
     return [
         {"column": name, "type": kind, "meaning": _plain(meaning)}
-        for name, (kind, meaning) in declarations(table).items()
+        for name, (kind, meaning) in (extended | declarations(table)).items()
     ]
 
 

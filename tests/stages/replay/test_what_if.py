@@ -6,11 +6,13 @@ import tomllib
 import pytest
 
 from ctxrot_pipeline.config import ReplaySettings
+from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.policies.levers import WhatIf, agents, own_loop, what_if
 from tests.builders import agents_run, assistant, lm_call, native, user
 from tests.stages.analyse.test_trouble import does, says, turn
 from tests.stages.replay.test_replay import PRICES
 from tests.support import cli, write_jsonl
+from tests.traces.formats.test_claude_code import reply, said, side
 
 
 @pytest.fixture
@@ -166,3 +168,19 @@ def test_every_advised_value_is_allowed_and_its_snippet_is_well_formed(agent):
             elif ".toml" in lever.where:
                 assert tomllib.loads(snippet) == {lever.setting: change.value}
         assert bool(lever.source and lever.since) != (lever.effect in ("pause", "tasks"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "saved_usd"),
+    # Opus 4.6 takes $5, $0.50 and $25 for fresh, cached and written tokens; Haiku 4.5 a fifth.
+    [("model", 0.8 * (1650 + 4 * 138.5) / 1e6), ("sub_agent_model", 0.8 * (150 + 2 * 138.5) / 1e6)],
+)
+def test_the_same_calls_can_be_priced_on_another_model(setting, saved_usd, run):
+    inner = side([said("Look."), reply("m2", context=100), reply("m3", context=200)])
+    lines = [said("Go."), reply("m1"), *inner, reply("m4", context=2000)]
+    text = f"{setting}=claude-haiku-4-5"
+    out = run(*lines, replay=ReplaySettings(what_if=(text,)))
+    assert out.replays.filter(policy=text)["saved_usd"].item() == pytest.approx(saved_usd)
+    assert out.summary["advice"] == []
+    with pytest.raises(UsageError, match="names a model without a price"):
+        run(replay=ReplaySettings(what_if=(f"{setting}=no-such-model",)))

@@ -43,16 +43,13 @@ class State:
 def state_of(session: Session, prices: Prices, window: int | None = None) -> State | None:
     """None before the first call. `window` is the model's, where the agent has told it."""
     config = prices.config
-    calls = [
-        step
-        for step in session.steps
-        if step.thread == MAIN_THREAD and step.usage.context_tokens and not step.failed
-    ]
+    calls = [step for step in session.steps if step.thread == MAIN_THREAD and not step.failed]
+    if not calls:
+        return None
+    calls = [step for step in calls if step.usage.context_tokens] or calls
     wording = Wording(config.phrases)
     actions = session_actions(session, Interpreter(config.tools, wording), has_content=True)[1:]
     turns = list(turns_of(session, list(message_signs(session, wording)), actions))
-    if not calls:
-        return None
     return State(
         calls[-1].usage.context_tokens or 0,
         _turns_remaining(calls, _compaction_tokens(session, calls, window, config)),
@@ -141,10 +138,11 @@ def _loop(
     """Among the actions since the user last spoke. Waiting for something is no loop."""
     last_turn = session.messages[turns[-1].position].entered_step if turns else 1
     first = (last_turn or len(session.steps) + 1) - 1
+    thread = next(step.thread for step in reversed(session.steps) if not step.is_side_call)
     done = [
         own
         for step, own in zip(session.steps[first:], actions[first:], strict=True)
-        if step.thread == MAIN_THREAD and own.calls and own.spelling
+        if step.thread == thread and own.calls and own.spelling
     ]
     # The last call's result may still be on its way.
     if done and _with_results(done[-1]) is None:

@@ -13,7 +13,7 @@ from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import agent_named
 from ctxrot_pipeline.stages.replay.billing import BILLED
 from ctxrot_pipeline.stages.replay.calls import PreparedCalls, prepared_calls
-from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD, SUMMARY_THREAD
+from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD, SIDE_THREAD, SUMMARY_THREAD
 
 Scan = Callable[[str], pl.LazyFrame]
 
@@ -33,7 +33,7 @@ _OF_CALLS = (
     *("cached_price", "cache_write_tokens", "cache_write_1h_tokens", "on_request", "counts_cache"),
     *("opens_thread", "is_main", "is_turn", "is_automatic", "is_warm", "was_edited", "begins_task"),
     *("before", "base", "fit", "window", "idle", "reread", "summary_size", "first_context"),
-    *("uses_cache", "summarises_aside"),
+    *("uses_cache", "summarises_aside", "is_sub_agent"),
 )
 # A first call that is larger than this, or than twice the usual one, resumed an earlier session.
 _LARGEST_STANDING = 60_000
@@ -121,6 +121,7 @@ class BatchBuilder:
                 pl.col("is_turn", "begins_task").fill_null(False),
                 pl.col("reread").fill_null(0),
                 is_main=is_main,
+                is_sub_agent=~is_main & ~pl.col("thread").str.starts_with(SIDE_THREAD),
                 first_context=context.first().over("thread_row"),
                 uses_cache=pl.col("cache_read_tokens").sum().over("thread_row") > 0,
                 # A context can shrink without a trace of what left; it then holds less of each.

@@ -5,7 +5,9 @@ from functools import reduce
 
 import polars as pl
 
+from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.llm.caching import LONG_LIFETIME
+from ctxrot_pipeline.llm.catalog import context_window
 from ctxrot_pipeline.policies.levers import Compaction, WhatIf
 from ctxrot_pipeline.stages.replay.billing import billed_calls, billed_summaries, with_scaled_read
 from ctxrot_pipeline.stages.replay.sums import beside, by_thread, stacked
@@ -13,7 +15,12 @@ from ctxrot_pipeline.stages.replay.what_if.batches import Batch, held_tokens, pe
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 from ctxrot_pipeline.stages.replay.what_if.compactions import placed
 
-THREADS = {"all": pl.lit(True), "main": pl.col("is_main"), "others": ~pl.col("is_main")}
+THREADS = {
+    "all": pl.lit(True),
+    "main": pl.col("is_main"),
+    "others": ~pl.col("is_main"),
+    "sub_agents": pl.col("is_sub_agent"),
+}
 
 
 _CALLS_OF_A_STACK = 40_000
@@ -38,12 +45,15 @@ def _replayed(batch: Batch, trials: list[Sequence[WhatIf]], recorded: AgentCalls
     unchanged = batch.calls.with_columns(
         trimmed=pl.col("context_tokens").cast(pl.Float64),
         threshold=pl.lit(None, pl.Float64),
+        own_window=pl.lit(None, pl.Int64),
         extra_calls=0.0,
         pauses=False,
         clears=False,
     )
 
     def with_change(calls: pl.DataFrame, change: WhatIf) -> pl.DataFrame:
+        if change.lever.effect == "model":
+            return _on_another_model(calls, change, recorded)
         return _with_change(calls, change, batch, sizes)
 
     stack = stacked([reduce(with_change, each, unchanged) for each in trials], batch.threads.height)
@@ -79,7 +89,6 @@ def _billed(calls: pl.DataFrame, recorded: AgentCalls) -> pl.DataFrame:
             * ~is_dropped,
             after_compaction=pl.col("after_compaction") & ~is_replaced,
             compacted=summarised.is_not_null(),
-            own_window=pl.lit(None, pl.Int64),
             overflowed=unknown,
             reusing=unknown,
             needs_window=False,
@@ -115,6 +124,23 @@ def capped_results(change: WhatIf, batch: Batch) -> pl.DataFrame:
 
 def surplus_demos(change: WhatIf, batch: Batch) -> pl.DataFrame:
     return batch.demos.filter(pl.col("earlier") >= change.size)
+
+
+def _on_another_model(calls: pl.DataFrame, change: WhatIf, recorded: AgentCalls) -> pl.DataFrame:
+    """The same tokens and the same use of the cache, at that model's prices of today."""
+    model, applies = str(change.value), THREADS[change.lever.threads]
+    tariff = recorded.prices.tariff_of_today(model)
+    if tariff is None:
+        raise UsageError(
+            f"--what-if {change.text!r} names a model without a price. Check its name, or give its "
+            "prices in the config file."
+        )
+    window = recorded.config.settings_for(model).context_window or context_window(model)
+    return calls.with_columns(
+        tariff=pl.when(applies).then(pl.lit(tariff, pl.UInt32)).otherwise("tariff"),
+        own_window=pl.when(applies).then(pl.lit(window, pl.Int64)),
+        caches_otherwise=pl.col("caches_otherwise") | applies,
+    )
 
 
 def _with_change(

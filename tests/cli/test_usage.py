@@ -1,0 +1,139 @@
+"""`usage`, `query`, `run --json` and the skill."""
+
+import csv
+import io
+import json
+import re
+import shlex
+
+import pytest
+
+from ctxrot_pipeline.core.tables import DECLARED
+from ctxrot_pipeline.views.numbers import abbreviated
+from ctxrot_pipeline.views.terminal.sql import EXAMPLES
+from tests.builders import HOSTILE, agents_run, lm_call, native
+from tests.support import SAMPLES, Output, cli, write_jsonl
+from tests.traces.formats.test_claude_code import reply, said
+
+CHARS = ("--tokenizer", "chars")
+OF_SAMPLES = ("-i", SAMPLES, *CHARS)
+
+
+def usage(*options):
+    return json.loads(cli("usage", "--json", *options).stdout)
+
+
+def query(sql):
+    return json.loads(cli("query", "--json", sql, *OF_SAMPLES).stdout)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("usage") / "out"
+    printed = cli("run", *OF_SAMPLES, "-o", folder, "--json").stdout
+    assert json.loads(printed) == Output(folder).summary
+    return Output(folder)
+
+
+@pytest.mark.parametrize("by", ["day", "week", "month", "model", "agent", "project", "session"])
+def test_the_rows_add_up_to_the_totals_of_the_report_and_fit_80_columns(by, report):
+    found = usage(*OF_SAMPLES, "--by", by)
+    for name in ("calls", "context_tokens", "output_tokens", "cost_usd", "wasted_usd"):
+        assert found["totals"][name] == pytest.approx(report.totals[name])
+        assert sum(row[name] or 0 for row in found["rows"]) == pytest.approx(report.totals[name])
+    screen = cli("usage", *OF_SAMPLES, "--by", by).stdout
+    assert max(map(len, screen.splitlines())) <= 80
+    assert "API prices" in screen
+
+
+def test_a_call_counts_on_its_own_day_and_periods_come_oldest_first(traces):
+    # A Sunday night, and the Monday after it. The pause lets the cache expire.
+    night = agents_run("codex", 4, pauses={3: 120}, started_at="2026-05-31T23:00:00+00:00")
+    write_jsonl(traces / "a.jsonl", [night])
+
+    def calls(*options):
+        return [(r["key"], r["calls"]) for r in usage("-i", traces, *CHARS, *options)["rows"]]
+
+    assert calls() == [("2026-05-31", 2), ("2026-06-01", 2)]
+    assert calls("--by", "week") == [("2026-05-25", 2), ("2026-06-01", 2)]
+    assert calls("--by", "month", "--limit", 1) == [("2026-06", 2)]
+    assert calls("--timezone", "Europe/Paris") == [("2026-06-01", 4)]
+    assert calls("--since", "2026-06-01") == [("2026-06-01", 2)]
+    assert [row["wasted_usd"] > 0 for row in usage("-i", traces, *CHARS)["rows"]] == [False, True]
+    assert "No call" in cli("usage", "-i", traces, *CHARS, "--agent", "pi").stdout
+    assert calls("--agent", "pi") == []
+
+
+def test_an_unpriced_model_costs_null_and_its_name_is_no_formula(traces):
+    write_jsonl(traces / "a.jsonl", [native(lm_call("a", model=HOSTILE[3]))])
+    options = ("-i", traces, *CHARS, "--by", "model")
+    (row,) = usage(*options)["rows"]
+    assert (row["cost_usd"], row["wasted_usd"], row["unpriced_calls"]) == (None, None, 1)
+    (line,) = csv.DictReader(io.StringIO(cli("usage", *options, "--csv").stdout))
+    assert line["key"] == f"'{HOSTILE[3]}"
+
+
+@pytest.mark.parametrize(
+    ("first_day", "options", "warns"),
+    [
+        ("2026-03-02", (), True),
+        ("2026-03-02", ("--since", "2026-03-20"), False),
+        ("2026-03-25", (), False),
+        ("2026-01-02", (), False),
+    ],
+)
+def test_a_history_of_just_thirty_days_was_probably_cleaned_up(first_day, options, warns, traces):
+    for day in (first_day, "2026-03-31"):
+        extra = {"session": day, "timestamp": f"{day}T10:00:00Z"}
+        write_jsonl(traces / f"{day}.jsonl", [said("Go.", **extra), reply(day, **extra)])
+    assert ("--keep" in cli("usage", "-i", traces, *CHARS, *options).stdout) == warns
+
+
+def test_counts_are_shortened_without_a_thousand_of_one_unit():
+    counts = (950, 12_345, 999_700, 1_652_344_799)
+    assert list(map(abbreviated, counts)) == ["950", "12.3k", "1M", "1.65B"]
+
+
+@pytest.mark.parametrize("table", DECLARED)
+def test_every_table_can_be_asked_and_has_the_rows_of_the_report(table, report):
+    assert query(f"SELECT count(*) AS n FROM {table}") == [{"n": getattr(report, table).height}]
+    assert table in cli("query").stdout
+    assert {row["column"] for row in query(table)} >= set(getattr(report, table).columns)
+
+
+@pytest.mark.parametrize("sql", EXAMPLES.values())
+def test_every_example_has_an_answer(sql):
+    assert query(sql)
+
+
+@pytest.mark.parametrize(
+    ("sql", "words"),
+    [
+        ("SELECT cost FROM sessions", "no column 'cost' in sessions. Did you mean 'cost_usd'?"),
+        ("SELECT s.modle FROM steps s", "Did you mean 'model'?"),
+        ("SELECT * FROM sesions", "no table 'sesions'. Did you mean 'sessions'?"),
+        ("SELEC 1", "The query can't be run: sql parser error"),
+        ("SELECT model + 1 FROM steps", "The query can't be run: arithmetic"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_with_the_nearest_name(sql, words):
+    result = cli("query", sql, *OF_SAMPLES)
+    assert (result.exit_code, len(result.stderr.splitlines())) == (2, 1)
+    assert words in result.stderr
+
+
+def test_every_command_that_the_skill_teaches_works(report):
+    text = cli("skill").stdout
+    assert text.startswith("---\nname: ctxrot\ndescription: ")
+    examples = {
+        "DATE": f"{report.sessions['started_at'].max():%Y-%m-%d}",
+        "ID": report.sessions["session_key"][0],
+        "NAME": "*",
+        "SELECT ... LIMIT 20": "SELECT 1",
+    }
+    commands = re.findall(r"`ctxrot-pipeline ([^`]+--json[^`]*)`", text)
+    assert {each.split()[0] for each in commands} == {"usage", "analyze", "lessons", "query"}
+    for command in commands:
+        result = cli(*(examples.get(word, word) for word in shlex.split(command)), *OF_SAMPLES)
+        assert json.loads(result.stdout)
+        assert len(result.stdout) < 8000
