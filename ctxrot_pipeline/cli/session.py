@@ -1,15 +1,26 @@
 """`analyze` and `summary`: one session at a time."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.inputs import loaded, with_input
 from ctxrot_pipeline.cli.options import FOR_A_SESSION, JsonOption, ReportOption, SessionOption
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.views.terminal.printing import console, print_json
+from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.views.terminal.printing import console, print_json, say
 
 if TYPE_CHECKING:
     from ctxrot_pipeline.core.tables import AnalysedTables
+    from ctxrot_pipeline.stages.fleet.fleet import Fleet
+
+BriefOption = Annotated[
+    bool, typer.Option("--brief", help="Print the first screen as short JSON, for an agent.")
+]
+FullOption = Annotated[
+    bool, typer.Option("--full", help="Add every finding, the growth, the steps and the tools.")
+]
 
 
 @with_settings(*FOR_A_SESSION)
@@ -17,17 +28,36 @@ def analyze(
     config: RunConfig,
     session: SessionOption = None,
     as_json: JsonOption = False,
+    brief: BriefOption = False,
+    full: FullOption = False,
     report: ReportOption = None,
 ) -> None:
-    """Show one session's findings, repetition, growth and tools, step by step."""
-    tables = _tables_of(session, with_input(config, report))
-    from ctxrot_pipeline.views.ctxrot_result import analysis_result
-    from ctxrot_pipeline.views.terminal.session import analysis
+    """Explain one session: what went wrong, why it cost what it did, and what to do."""
+    if brief and full:
+        raise UsageError("Give --brief or --full, not both.")
+    config = with_input(config, report)
+    with loaded(config) as fleet:
+        from ctxrot_pipeline.views.ctxrot_result import analysis_result
+        from ctxrot_pipeline.views.session.brief import brief_result
+        from ctxrot_pipeline.views.session.excerpts import worst_episodes
+        from ctxrot_pipeline.views.session.view import view_of
+        from ctxrot_pipeline.views.terminal.session import details, first_screen
 
-    if as_json:
-        print_json(analysis_result(tables))
-    else:
-        console().print(*analysis(tables, config, console().width), sep="\n")
+        tables = _tables_of(session, fleet, "messages")
+        if as_json and not brief:
+            print_json(analysis_result(tables))
+            return
+        view = view_of(tables, config)
+        episodes = worst_episodes(view, tables, fleet.stand_ins, config)
+        if brief:
+            print_json(brief_result(view, tables.sessions.row(0, named=True), episodes))
+            return
+        console().print(*first_screen(view, episodes), sep="\n")
+        if full:
+            console().print(*details(view, tables, config, console().width), sep="\n")
+        else:
+            say()
+            say(("--full adds every finding, the growth chart and the table of steps.", "dim"))
 
 
 @with_settings(*FOR_A_SESSION)
@@ -38,7 +68,8 @@ def summary(
     report: ReportOption = None,
 ) -> None:
     """Print one session's figures."""
-    tables = _tables_of(session, with_input(config, report))
+    with loaded(with_input(config, report)) as fleet:
+        tables = _tables_of(session, fleet)
     from ctxrot_pipeline.views.session.view import view_of
     from ctxrot_pipeline.views.terminal.session import overview
 
@@ -50,9 +81,8 @@ def summary(
         console().print(overview(view_of(tables, config), tables))
 
 
-def _tables_of(wanted: str | None, config: RunConfig) -> "AnalysedTables":
-    with loaded(config) as fleet:
-        from ctxrot_pipeline.stages.fleet.session_search import find_session
-        from ctxrot_pipeline.views.session.view import TABLES_OF_A_VIEW
+def _tables_of(wanted: str | None, fleet: "Fleet", *more: str) -> "AnalysedTables":
+    from ctxrot_pipeline.stages.fleet.session_search import find_session
+    from ctxrot_pipeline.views.session.view import TABLES_OF_A_VIEW
 
-        return fleet.tables([find_session(fleet, wanted)], TABLES_OF_A_VIEW)
+    return fleet.tables([find_session(fleet, wanted)], (*TABLES_OF_A_VIEW, *more))

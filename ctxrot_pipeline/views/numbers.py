@@ -22,11 +22,20 @@ def abbreviated(count: int | None) -> str | None:
     """For a narrow column: 950, 12.3k, 4.56M or 1.65B."""
     if count is None:
         return None
-    rounded = float(f"{count:.3g}")
+    near = float(f"{count:.3g}")
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if rounded >= size:
-            return f"{rounded / size:,g}{letter}"
+        if near >= size:
+            return f"{near / size:,g}{letter}"
     return str(count)
+
+
+def rounded(number: float) -> str:
+    """To three digits, as a person would say it: 812, 72,200 or 1.65 billion."""
+    number = float(f"{number:.3g}")
+    for size, word in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
+        if number >= size:
+            return f"{number / size:g} {word}"
+    return f"{number:,.0f}"
 
 
 def percent(share: float | None) -> str | None:

@@ -79,7 +79,10 @@ def uses(traces, output):
             for form in ([], ["--json"])
         ],
         "validate": [[traces], [traces, "--json"]],
-        "analyze": [*one, *([*each, "--json"] for each in one), [*reading, "-s", "loop"]],
+        "analyze": [
+            *([*each, form] for each in one for form in ("--full", "--json", "--brief")),
+            [*reading, "-s", "loop"],
+        ],
         "summary": [*one, *([*each, "--json"] for each in one)],
         "lessons": [reading, [*reading, "--json"]],
         "usage": [[*reading, "--by", by, *form] for by in _BY for form in _FORMS],

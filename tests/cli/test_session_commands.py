@@ -33,7 +33,7 @@ def store(tmp_path, monkeypatch):
 
 
 def test_analyze_draws_the_latest_session_of_the_default_store(store):
-    shown = cli("analyze", *CHARS).stdout
+    shown = cli("analyze", "--full", *CHARS).stdout
     assert "Repetition from step 3: 2 repeating steps, highest overlap 1.00." in shown
     assert "3 3,000 10 0.0033 1.00 1.00 1.00 repeats" in " ".join(shown.split())
     assert all(title in shown for title in ("Context growth", "4,000 │", "Tool impact"))
@@ -41,8 +41,9 @@ def test_analyze_draws_the_latest_session_of_the_default_store(store):
 
 
 def test_analyze_takes_a_prefix_and_draws_the_rlm_tree(store):
-    assert "└── step 2 sub-query-2" in cli("analyze", "-d", store, "-s", "rl", *CHARS).stdout
-    assert "0 to models" in cli("analyze", "-s", "empty", *CHARS).stdout
+    shown = cli("analyze", "--full", "-d", store, "-s", "rl", *CHARS).stdout
+    assert "└── step 2 sub-query-2" in shown
+    assert "0 to models" in cli("analyze", "--full", "-s", "empty", *CHARS).stdout
 
 
 def test_analyze_and_summary_take_any_format_and_agree_with_the_fleet(run, traces):

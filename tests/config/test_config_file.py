@@ -72,8 +72,8 @@ def test_one_sessions_commands_follow_the_file_and_their_flags(traces, tmp_path)
         'tokenizer = "missing.json"\nthresholds = {repetition = 1}\nreplay = {enabled = false}\n'
     )
     options = ["-i", traces, "--config", path, "--tokenizer", "chars"]
-    assert " repeats" in cli("analyze", "-i", traces, "--tokenizer", "chars").stdout
-    assert " repeats" not in cli("analyze", *options).stdout
+    assert " repeats" in cli("analyze", "--full", "-i", traces, "--tokenizer", "chars").stdout
+    assert " repeats" not in cli("analyze", "--full", *options).stdout
     assert "mask-batched" in cli("replay", *options, "-o", tmp_path / "out").stdout
 
 

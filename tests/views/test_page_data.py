@@ -75,7 +75,7 @@ def test_an_excerpt_of_a_long_test_run_shows_what_failed(run):
 
     out = run(*turn("Mend it.", *(part for n in range(5) for part in (tests(n), edits()))))
     (page,) = pages_of(out).values()
-    _, result = page["text"][str(out.finding("no_progress")["first_step"])]["calls"][0]
+    _, result = page["text"][str(out.finding("no_progress")["first_step"])]["calls"]["1"]
     assert result.startswith("…\n--- FAIL: TestPump")
 
 

@@ -20,13 +20,10 @@ class SessionText:
         return piece.steps[own - 1] if piece else None
 
     def heard(self, number: int) -> list[str]:
-        """What came in the user's role just before that step."""
+        """What came just before that step, from anyone but the model."""
         piece, own = self.places[number]
-        return [
-            message.text
-            for message in piece.messages
-            if message.entered_step == own and message.role == "user" and message.text
-        ]
+        news = (each for each in piece.messages if each.entered_step == own and not each.reply)
+        return list(filter(None, map(message_text, news)))
 
     def prompt(self, number: int, thread: Iterable[int]) -> Any:
         """As recorded or, failing that, the messages in the context. `thread` is its steps."""

@@ -8,6 +8,7 @@ import polars as pl
 
 from ctxrot_pipeline.stages.analyse.findings.model import Kind
 from ctxrot_pipeline.views.numbers import dollars, place, steps_named
+from ctxrot_pipeline.views.session.actions import remedy_of
 from ctxrot_pipeline.views.session.figures import waste_of
 
 
@@ -15,6 +16,7 @@ from ctxrot_pipeline.views.session.figures import waste_of
 class FindingView:
     kind: str
     title: str
+    thread: str
     first: int
     last: int
     steps: str
@@ -25,10 +27,12 @@ class FindingView:
     # Whether it is the one that flagged its session.
     flags: bool
     is_episode: bool
+    # Its episode is only the steps of its evidence, and not those between them.
+    is_scattered: bool
 
 
 def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
-    """Those of these sessions: what flagged them, then other trouble, then the dearest.
+    """Those of these sessions: what flagged them, then the dearest.
 
     `flags` marks the largest finding of each kind that flagged its session.
     """
@@ -42,7 +46,6 @@ def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFr
         )
         .sort(
             "flags",
-            "is_trouble",
             pl.coalesce("episode_usd", "wasted_usd"),
             "wasted_tokens",
             descending=True,
@@ -52,7 +55,9 @@ def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFr
     )
 
 
-def finding_view(row: dict[str, Any], kind: Kind, inputs: Sequence[str]) -> FindingView:
+def finding_view(
+    row: dict[str, Any], kind: Kind, agent: str | None, inputs: Sequence[str]
+) -> FindingView:
     costs = []
     if row["episode_usd"]:
         costs.append(f"{dollars(row['episode_usd'])} spent in these steps")
@@ -63,15 +68,17 @@ def finding_view(row: dict[str, Any], kind: Kind, inputs: Sequence[str]) -> Find
     return FindingView(
         row["kind"],
         kind.title,
+        row["thread"],
         row["first_step"],
         row["last_step"],
         steps_named(row["first_step"], row["last_step"]),
         " · ".join(costs),
         evidence(row),
-        row["remedy"],
+        remedy_of(row, agent),
         f"{source} {row['source_pointer']}".strip(),
         row["flags"],
         row["flags"] or kind.is_trouble,
+        kind.is_scattered,
     )
 
 

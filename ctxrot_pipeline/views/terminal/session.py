@@ -7,17 +7,18 @@ from typing import Any
 import polars as pl
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import REPETITION_SCORES, AnalysedTables
 from ctxrot_pipeline.views.numbers import percent, score, whole
+from ctxrot_pipeline.views.session.excerpts import Episode
 from ctxrot_pipeline.views.session.figures import UNKNOWN, further_figures, repetition_verdict
 from ctxrot_pipeline.views.session.steps import noted_steps
 from ctxrot_pipeline.views.session.threads import ThreadView
-from ctxrot_pipeline.views.session.view import SessionView, view_of
+from ctxrot_pipeline.views.session.view import SessionView
 from ctxrot_pipeline.views.terminal.growth import growth_chart
 from ctxrot_pipeline.views.terminal.printing import literal, plain_table, titled
 
@@ -25,12 +26,55 @@ ALERT = "bold red"
 NARROW = 76
 
 _STYLES = {"good": "green", "unknown": "yellow", "bad": ALERT}
-_FINDINGS_LISTED = 20
+_FINDINGS_LISTED, _KINDS_LISTED = 20, 3
+_LONGEST_TOOL = 20
 
 
-def analysis(tables: AnalysedTables, config: RunConfig, width: int) -> Iterator[RenderableType]:
-    view, steps = view_of(tables, config), noted_steps(tables, config.thresholds)
-    yield overview(view, tables)
+def first_screen(view: SessionView, episodes: list[Episode]) -> Iterator[RenderableType]:
+    yield _heading(view)
+    yield titled("What happened", Group(literal(view.happened), *_episodes(episodes)))
+    if view.why:
+        yield titled("Why it cost that" if view.cost else "Where the tokens went", _cost(view))
+    if view.actions:
+        lines = (literal((f"{each.about}: ", "cyan"), each.text) for each in view.actions)
+        yield titled("What to do", Group(*lines))
+
+
+def _heading(view: SessionView) -> RenderableType:
+    title = [literal(view.title)] if view.title else []
+    about = literal((" · ".join([view.outcome, *view.about]), "dim"))
+    return Group(literal((f"Session {view.id}", "bold")), *title, about)
+
+
+def _episodes(episodes: list[Episode]) -> Iterator[RenderableType]:
+    for rank, (finding, quotes) in enumerate(episodes):
+        # The sentence above has told of the one that flagged the session.
+        if rank or not finding.flags:
+            yield literal((f"{finding.title}, {finding.steps}. ", "bold"), finding.evidence)
+        grid = Table.grid("", "", Column(overflow="fold"), padding=(0, 1))
+        for quote in quotes:
+            who = literal((quote.who[:_LONGEST_TOOL], "cyan"))
+            grid.add_row(literal((f"step {quote.step:,}", "dim")), who, literal(quote.text))
+        yield Padding.indent(grid, 2)
+
+
+def _cost(view: SessionView) -> RenderableType:
+    grid = Table.grid("", Column(justify="right", no_wrap=True), "", padding=(0, 2))
+    waste = [each for each in view.waste if each.share][:_KINDS_LISTED]
+    for sums, opening in ((view.parts, None), (waste, "Avoidable, within those:")):
+        if sums and opening:
+            grid.add_row(literal((opening, "bold")))
+        for each in sums:
+            grid.add_row(literal(each.label), literal(each.amount), literal((each.detail, "dim")))
+    return Group(literal(view.why[0]), Padding.indent(grid, 2))
+
+
+def details(
+    view: SessionView, tables: AnalysedTables, config: RunConfig, width: int
+) -> Iterator[RenderableType]:
+    """All that the first screen leaves out."""
+    steps = noted_steps(tables, config.thresholds)
+    yield titled("Figures", _figures(view, tables))
     if view.findings:
         yield titled("Findings", _findings(view))
     if chart := growth_chart(steps, width):
@@ -44,15 +88,16 @@ def analysis(tables: AnalysedTables, config: RunConfig, width: int) -> Iterator[
 
 
 def overview(view: SessionView, tables: AnalysedTables) -> RenderableType:
+    return Group(_heading(view), _figures(view, tables))
+
+
+def _figures(view: SessionView, tables: AnalysedTables) -> RenderableType:
     session = tables.sessions.row(0, named=True)
     grid = Table.grid(padding=(0, 2))
     for figure in (*view.figures, *further_figures(session, tables.tool_calls.height)):
         detail = f" ({figure.detail})" if figure.detail else ""
         grid.add_row(literal((figure.label, "dim")), literal(figure.value, (detail, "dim")))
-    lines: list[RenderableType] = [literal((f"Session {view.id}", "bold"))]
-    if view.title:
-        lines.append(literal(view.title))
-    lines += [literal((" · ".join([view.outcome, *view.about]), "dim")), verdict(session), "", grid]
+    lines: list[RenderableType] = [verdict(session), "", grid]
     if session["estimated_calls"]:
         lines.append(literal(("~ marks counts that are estimated from text.", "dim")))
     return Group(*lines)

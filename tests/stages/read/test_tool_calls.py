@@ -158,7 +158,7 @@ def test_the_config_file_maps_tools_and_sets_thresholds(traces, tmp_path):
 
     def analyzed(text):
         config.write_text(text)
-        return cli("analyze", "-i", traces, "--config", config, "--tokenizer", "chars")
+        return cli("analyze", "--full", "-i", traces, "--config", config, "--tokenizer", "chars")
 
     assert "stale_read" not in analyzed("").stdout
     mapped = analyzed("[tools]\nread=['peek']\npath_arguments=['doc']")

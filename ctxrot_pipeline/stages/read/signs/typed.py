@@ -80,6 +80,12 @@ class Typing:
         return is_piece and not error_lines(words)
 
 
+def typed_part(turn: str) -> str:
+    """The person's own words in a message that is known to be a turn."""
+    refusal = _BEFORE_THE_REASON.search(turn, 0, _LONGEST_REFUSAL)
+    return without_harness_blocks(turn[refusal.end() :] if refusal else turn)
+
+
 def without_harness_blocks(text: str) -> str:
     start = 0
     while (tag := _OPENING_TAG.match(text, start)) and (

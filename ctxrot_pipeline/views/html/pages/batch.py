@@ -12,13 +12,14 @@ from ctxrot_pipeline.stages.fleet.overview import sessions_in_full
 from ctxrot_pipeline.stages.fleet.summary import Example, Summary
 from ctxrot_pipeline.stages.read.texts import session_texts
 from ctxrot_pipeline.views.html.packing import packed_json
-from ctxrot_pipeline.views.html.pages.excerpts import Excerpts, cited_call
 from ctxrot_pipeline.views.html.pages.page import MOST_FINDINGS, Page, diagnosis_note
 from ctxrot_pipeline.views.html.pages.timeline import Timelines
 from ctxrot_pipeline.views.numbers import place
+from ctxrot_pipeline.views.session.excerpts import Excerpts, cited_call
+from ctxrot_pipeline.views.session.outline import outlines
 from ctxrot_pipeline.views.session.view import SessionViews
 
-TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings")
+TABLES_SHOWN = ("steps", "tool_calls", "messages", "findings", "spend")
 
 _CHANGED = "its source has changed or gone since it was read"
 
@@ -53,6 +54,7 @@ class PageMaker:
         texts = session_texts(self.stand_ins.undone(tables), readable, config) if readable else {}
         timelines, redactor = Timelines(tables, config), self.stand_ins.redactor()
         views, made = SessionViews(tables, config, MOST_FINDINGS, self.summary.inputs), []
+        outline = outlines(tables) if readable else pl.DataFrame()
         diagnosed = self.diagnoses.drop_nulls("severity").to_dicts()
         notes = {row["session_key"]: diagnosis_note(row) for row in diagnosed}
         for key, session in zip(keys, sessions.iter_rows(named=True), strict=True):
@@ -69,10 +71,11 @@ class PageMaker:
             cited: list[str | None] = [None] * len(examples)
             is_lost = text is not None and not text.places and session["steps"] > 0
             if text and text.places:
-                excerpts = Excerpts(text, timelines.outline(key), redactor)
-                page.evidence = list(map(excerpts.evidence, views.finding_rows(key)))
+                excerpts = Excerpts(text, outline.filter(session_key=key).to_dicts(), redactor)
+                findings = views.finding_rows(key)
+                page.evidence = list(map(excerpts.evidence, findings))
                 page.text = excerpts.around(
-                    page.evidence, [each.step for each in examples], session["text_steps"]
+                    findings, [each.step for each in examples], session["text_steps"]
                 )
                 cited = [cited_call(text, each, redactor) for each in examples]
             page.no_text = _CHANGED if is_lost else session["no_text"]

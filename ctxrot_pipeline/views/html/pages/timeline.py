@@ -1,7 +1,5 @@
 """Each session's steps and tool calls as columns. They come from the tables, and need no text."""
 
-from typing import Any
-
 import msgspec
 import polars as pl
 
@@ -15,6 +13,7 @@ from ctxrot_pipeline.core.tables import (
     joined,
 )
 from ctxrot_pipeline.stages.analyse.metrics.spend import CONTEXT_PARTS, context_by_part
+from ctxrot_pipeline.views.session.outline import with_what_was_heard
 from ctxrot_pipeline.views.session.steps import marks
 
 # The shortest life of a provider's cache.
@@ -24,35 +23,13 @@ _LONGEST_NAME = 120
 
 class Timelines:
     def __init__(self, tables: AnalysedTables, config: RunConfig) -> None:
-        rows = _with_what_was_heard(context_by_part(tables.steps, tables.messages), tables)
+        rows = with_what_was_heard(context_by_part(tables.steps, tables.messages), tables)
         self._steps = _by_session(_steps(rows.lazy(), config.thresholds))
         self._calls = _by_session(_calls(tables))
-        outlines = rows.select(*STEP_KEY, "thread", "action_hash", "turn", "said")
-        self._outlines = outlines.sort(STEP_KEY)
 
     def of(self, key: str) -> tuple[msgspec.Raw | None, msgspec.Raw | None]:
         """Its steps and its calls."""
         return self._steps.get(key), self._calls.get(key)
-
-    def outline(self, key: str) -> list[dict[str, Any]]:
-        """What the choice of excerpts needs to know of each step."""
-        return self._outlines.filter(session_key=key).to_dicts()
-
-
-def _with_what_was_heard(steps: pl.DataFrame, tables: AnalysedTables) -> pl.DataFrame:
-    """`said` has the hashes of a person's messages or, in a program's first step, of its inputs."""
-    is_a_persons = pl.col("is_turn") | pl.col("interrupts")
-    is_input = ~pl.col("is_turn").any().over(THREAD_KEY) & (
-        pl.col("entered_step") == pl.col("entered_step").min().over(THREAD_KEY)
-    )
-    heard = (
-        tables.messages.lazy()
-        .filter(part="user")
-        .filter(is_a_persons | is_input)
-        .group_by("session_key", step="entered_step")
-        .agg(turn=pl.col("is_turn").any(), interrupted=pl.col("interrupts").any(), said="hash")
-    )
-    return joined(steps, collected(heard), STEP_KEY)
 
 
 def _steps(steps: pl.LazyFrame, thresholds: Thresholds) -> pl.LazyFrame:
@@ -78,7 +55,7 @@ def _calls(tables: AnalysedTables) -> pl.LazyFrame:
     files = tables.file_accesses.lazy().select(*CALL_KEY, "path").unique(CALL_KEY, keep="first")
     state = pl.when(pl.col("stopped_by").is_not_null()).then(pl.lit("stopped"))
     return joined(tables.tool_calls.lazy().drop_nulls("step"), files, CALL_KEY).select(
-        *STEP_KEY,
+        *CALL_KEY,
         tool=pl.col("tool_name").str.head(_LONGEST_NAME),
         subject=pl.coalesce("program", "path").str.head(_LONGEST_NAME),
         tokens="output_tokens",

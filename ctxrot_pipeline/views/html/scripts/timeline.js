@@ -8,13 +8,14 @@ function callsOf(page, step) {
   const { calls } = page;
   page.callsByStep ??= Map.groupBy((calls?.step ?? []).keys(), (row) => calls.step[row]);
   const rows = page.callsByStep.get(step) ?? [];
-  const lines = rows.slice(0, CALLS_SHOWN).map((row, n) => {
-    const [given, result] = page.text[step]?.calls[n] ?? [];
+  const shown = rows.filter((row, n) => n < CALLS_SHOWN || page.text[step]?.calls[calls.call[row]]);
+  const lines = shown.map((row) => {
+    const [given, result] = page.text[step]?.calls[calls.call[row]] ?? [];
     const size = calls.tokens[row] !== null && html("span", { class: "muted" }, ` → ${counted(calls.tokens[row], "token")}`);
     const state = calls.state[row] && html("span", { class: "flag" }, ` ${calls.state[row]}`);
     return html("div", { class: "call" }, html("p", {}, html("b", {}, calls.tool[row]), ` ${given ?? calls.subject[row] ?? ""}`, size, state), result && html("pre", {}, result));
   });
-  return [lines, rows.length > CALLS_SHOWN && html("p", { class: "muted" }, `And ${counted(rows.length - CALLS_SHOWN, "more call")}.`)];
+  return [lines, rows.length > shown.length && html("p", { class: "muted" }, `And ${counted(rows.length - shown.length, "more call")}.`)];
 }
 
 function exchange(page, step) {
