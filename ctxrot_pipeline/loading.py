@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from ctxrot_pipeline.checking import checked
-from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.config import AUTO, RunConfig
 from ctxrot_pipeline.config.converting import PURPOSES
 from ctxrot_pipeline.core.errors import EmptyInputError, NothingToReportError
 from ctxrot_pipeline.core.problems import nothing_readable
@@ -18,7 +18,7 @@ from ctxrot_pipeline.core.tables import problems_in
 from ctxrot_pipeline.core.times import Window
 from ctxrot_pipeline.core.unpacking import path_text
 from ctxrot_pipeline.inputs.copies import kept_folder
-from ctxrot_pipeline.llm.tokens import TokenCounter, prepare_counter
+from ctxrot_pipeline.llm.tokens import TokenCounter, counter_at_hand, prepare_counter
 from ctxrot_pipeline.privacy.stand_ins import StandIns
 from ctxrot_pipeline.runtime.cache.folders import InputCache, explaining_cache_faults, open_cache
 from ctxrot_pipeline.runtime.cache.segments import Cached, Work
@@ -51,13 +51,12 @@ def load(
     """
     config = checked(config)
     outcomes = read_outcomes(config.outcomes) if config.outcomes else Outcomes()
-    wait = config.limits.tokenizer_wait_seconds
-    counter = executor.run("tokenizer", partial(prepare_counter, config.tokenizer, wait))
     with open_cache(config, partial(executor.run, "wait", tuple)) as cache:
-        stages = _Stages(config, executor, cache, stage_versions(config, counter.path), for_report)
+        stages = _Stages(config, executor, cache, for_report)
+        stages.count_with(counter_at_hand)
         with explaining_cache_faults(config), releasing(executor):
             slices = executor.run("discover", partial(stages.slices, only_session))
-            fleet = stages.fleet(slices, counter, outcomes, replays or for_report)
+            fleet = stages.fleet(slices, outcomes, replays or for_report)
         yield fleet
 
 
@@ -82,10 +81,17 @@ class _Stages:
     config: RunConfig
     executor: Executor
     cache: InputCache
-    versions: Versions
     for_report: bool
+    counter: TokenCounter = field(init=False)
+    versions: Versions = field(init=False)
     # By stage, how many batches the cache lacked.
     batches: dict[str, int] = field(default_factory=dict)
+
+    def count_with(self, get_counter: Callable[[str, float], TokenCounter]) -> None:
+        config = self.config
+        getting = partial(get_counter, config.tokenizer, config.limits.tokenizer_wait_seconds)
+        self.counter = self.executor.run("tokenizer", getting)
+        self.versions = stage_versions(config, self.counter.path)
 
     def slices(self, only_session: str | None) -> list[Slice]:
         config = self.config
@@ -96,10 +102,8 @@ class _Stages:
             return slices
         raise EmptyInputError(f"There are no files in {', '.join(map(path_text, config.inputs))}.")
 
-    def fleet(
-        self, slices: list[Slice], counter: TokenCounter, outcomes: Outcomes, replayed: bool
-    ) -> Fleet:
-        config, read = self.config, self._read(slices, counter)
+    def fleet(self, slices: list[Slice], outcomes: Outcomes, replayed: bool) -> Fleet:
+        config, read = self.config, self._read(slices)
         records = self.executor.run("group", partial(record_groups, read))
         if records.is_empty():
             causes = list(problems_in(read.problems()))
@@ -107,7 +111,7 @@ class _Stages:
             raise error(nothing_readable(map(path_text, config.inputs), causes))
         ledger = self._cached("analyse", partial(analysing_work, records, read.cached, config))
         stand_ins = StandIns(config, hides_names=self.for_report and not config.shows_text)
-        everything = Fleet(config, read, ledger, outcomes, counter, stand_ins, self.batches)
+        everything = Fleet(config, read, ledger, outcomes, self.counter, stand_ins, self.batches)
         if replayed:
             replays = self._cached("replay", partial(replaying_work, records, ledger, config))
             everything = replace(everything, replays=replays)
@@ -120,11 +124,19 @@ class _Stages:
             return replace(fleet, earlier=earlier)
         return fleet
 
-    def _read(self, slices: list[Slice], counter: TokenCounter) -> Read:
-        config = self.config
+    def _measured(self, slices: list[Slice]) -> Cached:
+        config, counter = self.config, self.counter
         if config.dask:
             counter = within_reach(counter, self.cache.folder)
-        measured = self._cached("read", partial(reading_work, slices, counter, config))
+        return self._cached("read", partial(reading_work, slices, counter, config))
+
+    def _read(self, slices: list[Slice]) -> Read:
+        config, measured = self.config, self._measured(slices)
+        lacks_vocabulary = config.tokenizer == AUTO and self.counter.path is None
+        if lacks_vocabulary and Read(measured, slices).lacks_usage():
+            # Only reading shows that it is needed. It is kept, so this happens once.
+            self.count_with(prepare_counter)
+            measured = self._measured(slices) if self.counter.path else measured
         take_part(self.executor)
         if self.for_report and config.keep:
             kept = kept_folder(config.output)

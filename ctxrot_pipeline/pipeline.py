@@ -1,5 +1,6 @@
 """The order of a report's stages. They pass paths and small records; data moves as Parquet."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.loading import load
 from ctxrot_pipeline.privacy.earlier_output import screen_earlier_output
 from ctxrot_pipeline.runtime.cache.folders import InputCache
+from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.versions import stage_versions
 from ctxrot_pipeline.runtime.executors import Executor, releasing, take_part
 from ctxrot_pipeline.runtime.publishing import keep_summary, publish, require_free_names
@@ -41,7 +43,8 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
             versions = stage_versions(config, fleet.counter.path)
             files = TableFiles(space, config.report.csv, fleet.stand_ins, space.run_id)
             last_run = LastRun(cache.memo("fleet", versions.fleet), fleet, files)
-            summary = _figures(fleet, files, last_run, executor)
+            what_ifs = partial(cache.memo, "what-ifs", versions.fleet)
+            summary = _figures(fleet, files, last_run, executor, what_ifs)
             titles = fleet.titles()
         # What follows needs only the written tables, so the fleet's memory can go.
         del fleet, last_run
@@ -64,7 +67,13 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
     return RunResult(config.output, report)
 
 
-def _figures(fleet: Fleet, files: TableFiles, last_run: LastRun, executor: Executor) -> Summary:
+def _figures(
+    fleet: Fleet,
+    files: TableFiles,
+    last_run: LastRun,
+    executor: Executor,
+    what_ifs: Callable[[], Memo],
+) -> Summary:
     """Stages the fleet's tables, and adds them up."""
     run, config = executor.run, fleet.config
     # A deep analysis adds to the tables, and so to their stand-ins.
@@ -78,7 +87,7 @@ def _figures(fleet: Fleet, files: TableFiles, last_run: LastRun, executor: Execu
         run("assemble", partial(write_tables, fleet, files))
         tables = Overview.read(files.workspace.tables, fleet.sessions.drop("title"))
         figures = run("summarise", partial(summarise, fleet, tables, files.workspace.run_id))
-        figures = run("advise", partial(with_advice, figures, tables, fleet))
+        figures = run("advise", partial(with_advice, figures, tables, fleet, what_ifs()))
         figures = with_windows(figures, fleet)
     last_run.remember(figures)
     return replace(figures, batches=BatchCounts(**fleet.batches))

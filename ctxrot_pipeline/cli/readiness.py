@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from ctxrot_pipeline.config import DEFAULT_BUDGET_USD, DEFAULT_TOKENIZER, RunConfig
+from ctxrot_pipeline.config import AUTO, DEFAULT_BUDGET_USD, GPT2, RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.flow.cluster import require_dask
@@ -42,10 +42,11 @@ def checks(config: RunConfig) -> Iterator[Check]:
 
 
 def _tokenizer(config: RunConfig) -> tuple[bool, str]:
-    if config.tokenizer == DEFAULT_TOKENIZER and not saved_counter():
-        return False, (
-            "The first run downloads GPT-2's vocabulary from huggingface.co, and without it counts "
-            "characters / 4. Offline, give --tokenizer the path of a tokenizer.json."
+    if config.tokenizer in (AUTO, GPT2) and not saved_counter():
+        needs = "a trace without usage" if config.tokenizer == AUTO else "a run"
+        return config.tokenizer == AUTO, (
+            f"When {needs} first needs it, GPT-2's vocabulary is downloaded from huggingface.co. "
+            "Offline, a token is 4 characters, unless --tokenizer names a tokenizer.json."
         )
     return True, prepare_counter(config.tokenizer, wait_seconds=0).name
 

@@ -41,7 +41,10 @@ def replay(
     """Show what policies and an agent's own settings would have saved. No model is called."""
 
     config = with_input(config)
-    config, output = replace(config, replay=replace(config.replay, enabled=True)), config.output
+    config, output = (
+        replace(config, replay=replace(config.replay, enabled=True, every_agent=True)),
+        config.output,
+    )
     key = None if session is None else key_of(session, config)
     result = execute(config)
     replayed = result.summary.replay

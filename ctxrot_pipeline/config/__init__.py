@@ -33,9 +33,9 @@ OWN_FOLDER = ".ctxrot"
 DEFAULT_STORE = Path("ctxrot.db")
 # For an analysis that somebody asks for in person, without naming a budget.
 DEFAULT_BUDGET_USD = 5.0
-DEFAULT_TOKENIZER = "gpt2"
-CHARACTERS = "chars"
-NAMED_TOKENIZERS = (DEFAULT_TOKENIZER, CHARACTERS)
+# With `auto`, GPT-2 counts only the sessions whose provider did not.
+AUTO, GPT2, CHARACTERS = "auto", "gpt2", "chars"
+NAMED_TOKENIZERS = (AUTO, GPT2, CHARACTERS)
 
 Bytes = Annotated[int, Meta(ge=1)]
 Price = Annotated[float, Meta(ge=0, le=10**6)]
@@ -168,6 +168,9 @@ class ReplaySettings:
     what_if: Names = setting(
         (), "Replay an agent's own setting, KEY=VALUE, or model=NAME.", "--what-if"
     )
+    every_agent: bool = setting(
+        False, "Replay policies also for agents that can't load one, as `replay` does."
+    )
 
 
 @dataclass(frozen=True)
@@ -258,7 +261,7 @@ class RunConfig:
         None, "A CSV file of session_id and success or score.", "--outcomes"
     )
     tokenizer: Name = setting(
-        DEFAULT_TOKENIZER, "gpt2, chars (characters / 4), or a tokenizer.json.", "--tokenizer"
+        AUTO, "gpt2, chars (characters / 4) or a tokenizer.json, for all text.", "--tokenizer"
     )
     filters: Filters = Filters()
     thresholds: Thresholds = Thresholds()

@@ -78,6 +78,8 @@ TOOL_CALLS: Columns = {**declared("tool_calls"), "stumbles": pl.String}
 FILE_ACCESSES = declared("file_accesses")
 REUSES = declared("reuses")
 TURNS = declared("turns")
+REPLAYS = declared("replays")
+THREAD_REPLAYS = {"session_key": pl.String, **declared("thread_replays"), **REPLAYS}
 DIAGNOSES = declared("diagnoses")
 PROBLEMS = declared("problems")
 

@@ -1,5 +1,6 @@
-"""Counting tokens with tokie, or as characters / 4 where its vocabulary can't be had."""
+"""Counting tokens: by characters where a provider gave the totals, and else with tokie."""
 
+import math
 import os
 import re
 import subprocess
@@ -7,18 +8,23 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import tokie
 import xxhash
-from huggingface_hub import constants as hub_settings
 
-from ctxrot_pipeline.config import CHARACTERS, CHARACTERS_PER_TOKEN, DEFAULT_TOKENIZER
+from ctxrot_pipeline.config import AUTO, CHARACTERS, CHARACTERS_PER_TOKEN, GPT2
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.files import replacing
 
+if TYPE_CHECKING:
+    import tokie
+
+# benchmarks/token_rates.py fits this to providers' counts. They count bytes more than characters,
+# so a Chinese character is nearly a token.
+_BYTES_PER_TOKEN = 3.3
 _SECONDS_BETWEEN_TRIES = 3600
 _NETWORK_SETTING = re.compile(r"^HF_|^SSL_|_PROXY$", re.IGNORECASE)
 _DOWNLOAD_SCRIPT = Path(__file__).with_name("tokenizer_download.py")
@@ -41,20 +47,32 @@ class TokenCounter:
         return self.count([text])[0] if self.path is None else _load(self.path).count_tokens(text)
 
 
+def size_by_characters(text: str) -> int:
+    """Good enough to share out a growth that the provider has counted."""
+    return math.ceil((len(text) if text.isascii() else len(text.encode())) / _BYTES_PER_TOKEN)
+
+
+def counter_at_hand(choice: str, wait_seconds: float) -> TokenCounter:
+    """With `auto`, nothing is downloaded, since most traces never need it."""
+    if choice != AUTO:
+        return prepare_counter(choice, wait_seconds)
+    return replace(saved_counter() or TokenCounter(), name=AUTO)
+
+
 def saved_counter() -> TokenCounter | None:
-    """The default tokenizer, if it has been downloaded."""
+    """GPT-2, if it has been downloaded."""
     path = _saved_path()
-    return TokenCounter(DEFAULT_TOKENIZER, path) if _is_loadable(path) else None
+    return TokenCounter(GPT2, path) if _is_loadable(path) else None
 
 
 def prepare_counter(choice: str, wait_seconds: float) -> TokenCounter:
     """Decide once for a whole run, so that no two batches count differently."""
     if choice == CHARACTERS:
         return TokenCounter()
-    if choice != DEFAULT_TOKENIZER:
+    if choice not in (AUTO, GPT2):
         if not _is_loadable(Path(choice)):
             raise UsageError(
-                f"--tokenizer takes {DEFAULT_TOKENIZER}, {CHARACTERS} or the path of a "
+                f"--tokenizer takes {AUTO}, {GPT2}, {CHARACTERS} or the path of a "
                 f"tokenizer.json, and {choice} is none of them."
             )
         return TokenCounter(choice, Path(choice))
@@ -64,7 +82,9 @@ def prepare_counter(choice: str, wait_seconds: float) -> TokenCounter:
 
 
 def _saved_path() -> Path:
-    return Path(hub_settings.HF_ASSETS_CACHE, "ctxrot-pipeline", f"{DEFAULT_TOKENIZER}.tkz")
+    from huggingface_hub import constants as hub_settings
+
+    return Path(hub_settings.HF_ASSETS_CACHE, "ctxrot-pipeline", f"{GPT2}.tkz")
 
 
 def _download_unless_it_just_failed(wait_seconds: float) -> str | None:
@@ -105,6 +125,8 @@ def _download(target: Path, wait_seconds: float) -> str | None:
 
 
 def _is_loadable(path: Path) -> bool:
+    import tokie
+
     try:
         _load(path)
     except tokie.TokieError:
@@ -113,6 +135,8 @@ def _is_loadable(path: Path) -> bool:
 
 
 @lru_cache(maxsize=2)
-def _load(path: Path) -> tokie.Tokenizer:
+def _load(path: Path) -> "tokie.Tokenizer":
+    import tokie
+
     load = tokie.Tokenizer.from_file if path.suffix == ".tkz" else tokie.Tokenizer.from_json
     return load(str(path))

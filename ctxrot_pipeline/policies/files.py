@@ -11,6 +11,7 @@ from ctxrot_pipeline.config import PolicyChoice, RunConfig, require_known_versio
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.text import decoded
 from ctxrot_pipeline.policies.base import Policy
+from ctxrot_pipeline.policies.levers import agents
 from ctxrot_pipeline.policies.registry import (
     RECORDED,
     build,
@@ -33,6 +34,14 @@ def policy_choices(config: RunConfig) -> list[PolicyChoice]:
     given = [each for each in config.plugins if isinstance(each, Policy)]
     choices = _labelled([*choices, *given])
     return [each for choice in choices for each in (swept(choice) if replay.sweep else [choice])]
+
+
+def agents_not_replayed(config: RunConfig) -> list[str]:
+    """A ready-made agent can't load a policy, so it is replayed only if that is asked for."""
+    replay = config.replay
+    given = [each for each in config.plugins if isinstance(each, Policy)]
+    is_asked = replay.every_agent or replay.policies or replay.configured or replay.sweep or given
+    return [] if is_asked else list(agents())
 
 
 def with_loaded_policies(config: RunConfig) -> RunConfig:

@@ -3,7 +3,7 @@
 import threading
 from functools import cache
 
-from ctxrot_pipeline.config import DEFAULT_TOKENIZER, Limits
+from ctxrot_pipeline.config import GPT2, Limits
 from ctxrot_pipeline.core.display import without_surrogates
 from ctxrot_pipeline.llm import tokens
 
@@ -20,7 +20,7 @@ def _counters() -> list[tokens.TokenCounter]:
     counters = [tokens.TokenCounter()]
 
     def download() -> None:
-        counters.append(tokens.prepare_counter(DEFAULT_TOKENIZER, Limits().tokenizer_wait_seconds))
+        counters.append(tokens.prepare_counter(GPT2, Limits().tokenizer_wait_seconds))
 
     threading.Thread(target=download, name="ctxrot-tokenizer", daemon=True).start()
     return counters

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.config import AUTO, RunConfig
 from ctxrot_pipeline.core.plugins import fingerprint, installed, plugins
 from ctxrot_pipeline.core.schema_files import SCHEMAS
 from ctxrot_pipeline.core.version import __version__
+from ctxrot_pipeline.policies.files import agents_not_replayed
 from ctxrot_pipeline.runtime.cache.memo import digest
 
 _PACKAGE = Path(__file__).parents[2]
@@ -59,10 +60,12 @@ def read_version(config: RunConfig, vocabulary: Path | None) -> int:
         code_version("read"),
         _of_plugins("readers", config),
         vocabulary and vocabulary.read_bytes(),
+        config.tokenizer == AUTO,
         replace(config.limits, excerpt_bytes=0, tokenizer_wait_seconds=0, cache_bytes=0),
         config.tools,
         config.phrases,
         config.replay.enabled,
+        bool(agents_not_replayed(config)),
         [getattr(config.thresholds, name) for name in _THRESHOLDS_OF_READING],
     )
 

@@ -3,8 +3,10 @@
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.tables import collected, joined
 from ctxrot_pipeline.policies.levers import WhatIf, agents
-from ctxrot_pipeline.runtime.cache.segments import Cached
+from ctxrot_pipeline.runtime.cache.memo import Memo
+from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
 from ctxrot_pipeline.stages.advice.findings import TROUBLE, FindingsAdvice
 from ctxrot_pipeline.stages.advice.levers import Option, lever_options, replayed
 from ctxrot_pipeline.stages.advice.policies import PolicyAdviser
@@ -18,14 +20,16 @@ _AGENTS_AT_MOST = 20
 
 
 def chosen_advice(
-    tables: Overview, ledger: Cached, policies: PolicyAdviser | None, config: RunConfig
+    tables: Overview, ledger: Cached, policies: PolicyAdviser | None, config: RunConfig, memo: Memo
 ) -> tuple[list[Advice], Saving | None]:
     """Without `policies`, the replay is off, and the advice comes from findings alone."""
     spending, least = Spending(tables.sessions), config.thresholds.policy_saving_share
     options = list(map(Option, FindingsAdvice(tables, spending, config).items()))
     largest = []
     if policies:
-        largest = by_agent(tables.sessions, parts_of(ledger), config)[:_AGENTS_AT_MOST]
+        units = collected(ledger.scan("sessions").select("session_key", UNIT))
+        sessions = joined(tables.sessions, units, "session_key")
+        largest = by_agent(sessions, parts_of(ledger), config, memo)[:_AGENTS_AT_MOST]
         for recorded in largest:
             options += _of_agent(recorded, spending, policies, least)
     ranked = sorted(

@@ -12,6 +12,7 @@ from ctxrot_pipeline.policies.levers import Lever, WhatIf, versions_that_worked
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
 from ctxrot_pipeline.stages.fleet.summary import Advice, Saving, Trial
 from ctxrot_pipeline.stages.replay.sums import by_session
+from ctxrot_pipeline.stages.replay.what_if.batches import Batch
 from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts, plainest_breach
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 from ctxrot_pipeline.stages.replay.what_if.effects import replayed_threads
@@ -39,12 +40,17 @@ class _Tried:
 
 def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[pl.DataFrame]:
     """What each set of changes saves by session, just as `--what-if` gives it."""
-    found: dict[str, list[pl.DataFrame]] = {str(number): [] for number in range(len(trials))}
-    for threads in replayed_threads(recorded, dict(zip(found, trials, strict=True))):
-        rows = collected(by_session(threads).select("policy", *SAVED, "summary_calls"))
-        for (label,), own in rows.partition_by("policy", as_dict=True, include_key=False).items():
-            found[str(label)].append(own)
-    return [pl.concat(parts) for parts in found.values()]
+    labelled = {str(number): changes for number, changes in enumerate(trials)}
+
+    def saved(batch: Batch) -> pl.DataFrame:
+        return pl.concat(
+            collected(by_session(threads).select("policy", *SAVED, "summary_calls"))
+            for threads in replayed_threads(batch, recorded, labelled)
+        )
+
+    texts = [[change.text for change in changes] for changes in trials]
+    rows = recorded.by_session(("saved", texts, recorded.compaction), saved)
+    return [rows.filter(policy=label).drop("policy") for label in labelled]
 
 
 def lever_options(recorded: AgentCalls, spending: Spending) -> Iterator[Option]:

@@ -9,13 +9,14 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.problems import Code, Problem
-from ctxrot_pipeline.core.tables import Tables, joined, problems_frame
+from ctxrot_pipeline.core.tables import Columns, Tables, joined, problems_frame
 from ctxrot_pipeline.inputs.stamps import wait_until_settled
 from ctxrot_pipeline.llm.tokens import TokenCounter
+from ctxrot_pipeline.policies.files import agents_not_replayed
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Segment, SegmentWriter
 from ctxrot_pipeline.stages.read.groups import links
 from ctxrot_pipeline.stages.read.parts import PartReader
-from ctxrot_pipeline.stages.read.rows import RowBuffer
+from ctxrot_pipeline.stages.read.rows import RowBuffer, has_usage
 from ctxrot_pipeline.stages.read.scores.context import (
     with_efficiency,
     with_estimates,
@@ -30,7 +31,13 @@ from ctxrot_pipeline.stages.read.survey import Slice
 _PASSING_FAULTS = (Code.UNREADABLE_FILE, Code.DAMAGED_STORE, Code.READER_FAILURE)
 # A slice that changed or failed while it was read gets a random `edition`, so that its results
 # are never reused. Any other slice has its unit there.
-_COUNTS = {UNIT: pl.UInt64, "edition": pl.UInt64, "rejected": pl.Int64, "sessionless": pl.Int64}
+_COUNTS: Columns = {
+    UNIT: pl.UInt64,
+    "edition": pl.UInt64,
+    "rejected": pl.Int64,
+    "sessionless": pl.Int64,
+    "lacks_usage": pl.Boolean,
+}
 
 
 def process_batch(
@@ -56,7 +63,7 @@ def process_batch(
 
     for each in slices:
         wait_until_settled(each.stamp)
-        reader = PartReader(config)
+        reader, lacks_usage = PartReader(config), False
         for position, session in enumerate(reader.sessions(each.part, each.name)):
             # A compressed file can't be split beforehand, so it is measured in instalments.
             if rows.size > config.limits.batch_bytes:
@@ -64,12 +71,13 @@ def process_batch(
             # Until duplicates are resolved, a key names one record.
             units[key := f"{each.unit:016x}{position:08x}"] = each.unit
             rows.add(session, key)
+            lacks_usage |= not has_usage(session)
         found = reader.problems
         problems += ((each.unit, problem) for problem in found)
         if any(p.code in _PASSING_FAULTS for p in found) or not each.is_unchanged():
             fleeting.add(each.unit)
         edition = secrets.randbits(64) if each.unit in fleeting else each.unit
-        counts.append((each.unit, edition, reader.rejected, reader.sessionless))
+        counts.append((each.unit, edition, reader.rejected, reader.sessionless, lacks_usage))
     flush()
     of_problems = pl.Series(UNIT, [unit for unit, _ in problems], pl.UInt64)
     writer.add("problems", problems_frame(p for _, p in problems).with_columns(of_problems))
@@ -92,5 +100,13 @@ def measure(tables: Tables, config: RunConfig) -> Tables:
     steps = with_growth(with_estimates(steps, tables.messages))
     steps = with_efficiency(steps, tables.sessions, config.thresholds)
     messages = with_growth_shares(tables.messages.drop("text"), steps)
-    reused = reuses(tables.messages) if config.replay.enabled else tables.reuses
-    return replace(tables, steps=steps, messages=messages, reuses=reused)
+    return replace(tables, steps=steps, messages=messages, reuses=_reuses(tables, config))
+
+
+def _reuses(tables: Tables, config: RunConfig) -> pl.DataFrame:
+    """Only a policy's replay needs them."""
+    if not config.replay.enabled:
+        return tables.reuses
+    spared = tables.sessions.filter(pl.col("agent").is_in(agents_not_replayed(config)))
+    is_spared = pl.col("session_key").is_in(spared["session_key"].implode())
+    return reuses(tables.messages.filter(~is_spared))

@@ -9,12 +9,12 @@ import msgspec
 import polars as pl
 import xxhash
 
-from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
+from ctxrot_pipeline.config import AUTO, CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core import tables
 from ctxrot_pipeline.core.tables import Columns, Tables, frame
 from ctxrot_pipeline.llm.images import image_tokens
-from ctxrot_pipeline.llm.tokens import TokenCounter
+from ctxrot_pipeline.llm.tokens import TokenCounter, size_by_characters
 from ctxrot_pipeline.stages.read.columns import ColumnBuffer
 from ctxrot_pipeline.stages.read.scores.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.stages.read.signs.classifier import Classifiers, shipped
@@ -76,12 +76,20 @@ class RowBuffer:
         self._accesses = ColumnBuffer(tables.FILE_ACCESSES, Access)
         # Each distinct text by its hash. Their tokens are counted together, at the end.
         self._texts: dict[int, str] = {}
+        # The sessions whose texts are sized by their characters instead, and those sizes.
+        self._may_size = config.tokenizer == AUTO
+        self._sized_keys: list[str] = []
+        self._sizes: dict[int, int] = {}
+        self._is_sizing = False
 
     def add(self, session: Session, key: str) -> None:
         has_content = any(
             step.text or any(call.arguments or call.output for call in step.tool_calls)
             for step in session.steps
         )
+        self._is_sizing = self._may_size and has_usage(session)
+        if self._is_sizing:
+            self._sized_keys.append(key)
         all_signs = list(message_signs(session, self._wording))
         title = title_of(session, all_signs)
         self._sessions.add(_session_row(session, key, has_content, title), session)
@@ -94,12 +102,15 @@ class RowBuffer:
 
     def tables(self, counter: TokenCounter) -> Tables:
         """Empties the buffer, so that its texts are not held beside the tables."""
-        hashes = pl.Series(list(self._texts), dtype=pl.UInt64)
-        counts = pl.Series(counter.count(list(self._texts.values())), dtype=pl.Int64)
-        self._texts, self.size = {}, 0
+        counts = dict(zip(self._texts, counter.count(list(self._texts.values())), strict=True))
+        sizes, is_sized = (
+            self._sizes,
+            pl.col("session_key").is_in(pl.Series(self._sized_keys, dtype=pl.String).implode()),
+        )
+        self._texts, self._sizes, self._sized_keys, self.size = {}, {}, [], 0
 
         def counted(rows: ColumnBuffer, column: str, by: str) -> pl.DataFrame:
-            own = pl.col(by).replace_strict(hashes, counts, default=None, return_dtype=pl.Int64)
+            own = pl.when(is_sized).then(_looked_up(by, sizes)).otherwise(_looked_up(by, counts))
             return rows.frame().with_columns(own.fill_null(pl.col(column)).alias(column))
 
         dialogue, self._dialogue = self._dialogue, Dialogue(self._wording, self._classifiers)
@@ -239,10 +250,26 @@ class RowBuffer:
         """Keeps the text until its tokens are counted, and returns its hash."""
         if text is None:
             return None
-        if (digest := xxhash.xxh3_64_intdigest(text.encode())) not in self._texts:
-            self._texts[digest] = text
+        digest = xxhash.xxh3_64_intdigest(text.encode())
+        if digest not in (self._sizes if self._is_sizing else self._texts):
             self.size += len(text)
+            if self._is_sizing:
+                self._sizes[digest] = size_by_characters(text)
+            else:
+                self._texts[digest] = text
         return digest
+
+
+def has_usage(session: Session) -> bool:
+    """Whether the provider counted most of its calls."""
+    calls = [step for step in session.steps if not step.failed]
+    return 2 * sum(step.usage.context_tokens is not None for step in calls) >= len(calls)
+
+
+def _looked_up(column: str, by_hash: dict[int, int]) -> pl.Expr:
+    hashes = pl.Series(list(by_hash), dtype=pl.UInt64)
+    counts = pl.Series(list(by_hash.values()), dtype=pl.Int64)
+    return pl.col(column).replace_strict(hashes, counts, default=None, return_dtype=pl.Int64)
 
 
 def _texts_of(step: Step, own: StepActions, dspy: bool) -> tuple[str, str, int]:

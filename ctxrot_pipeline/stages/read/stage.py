@@ -27,6 +27,10 @@ class Read:
     def order(self) -> list[int]:
         return [each.unit for each in self.slices]
 
+    def lacks_usage(self) -> bool:
+        """Whether some session's provider gave no counts."""
+        return bool(collected(self.cached.scan("counts").select(pl.any("lacks_usage"))).item())
+
     def in_order(self, table: str) -> pl.LazyFrame:
         """As a run from scratch in one batch would have it."""
         order = pl.LazyFrame({UNIT: self.order}, {UNIT: pl.UInt64})

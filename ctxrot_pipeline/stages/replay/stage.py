@@ -7,7 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import Tables, collected, joined
+from ctxrot_pipeline.core.tables import REPLAYS, THREAD_REPLAYS, Tables, collected, frame, joined
+from ctxrot_pipeline.policies.files import agents_not_replayed
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
     Cached,
@@ -28,11 +29,19 @@ def replaying_work(records: pl.DataFrame, ledger: Cached, config: RunConfig, cac
 def _replay(ledger: Cached, config: RunConfig, cache: Path) -> Segment:
     from ctxrot_pipeline.stages.replay.tables import replay_tables
 
-    tables = Tables(*(collected(ledger.scan(each.name).drop(UNIT)) for each in fields(Tables)))
-    owners = collected(ledger.scan("sessions").select("session_key", UNIT))
+    is_spared = pl.col("agent").is_in(agents_not_replayed(config)).fill_null(False)
+    owners = collected(ledger.scan("sessions").filter(~is_spared).select("session_key", UNIT))
+    is_replayed = pl.col("session_key").is_in(owners["session_key"].implode())
+
+    def rows(table: str) -> pl.DataFrame:
+        own = ledger.scan(table).drop(UNIT)
+        return collected(own if table == "problems" else own.filter(is_replayed))
+
     writer = SegmentWriter(cache)
-    for name, table in zip(
-        ("replays", "thread_replays"), replay_tables(tables, config), strict=True
-    ):
+    if owners.height:
+        tables = replay_tables(Tables(*(rows(each.name) for each in fields(Tables))), config)
+    else:
+        tables = (frame([], REPLAYS), frame([], THREAD_REPLAYS))
+    for name, table in zip(("replays", "thread_replays"), tables, strict=True):
         writer.add(name, joined(table, owners, "session_key"))
     return writer.finish(ledger.units())

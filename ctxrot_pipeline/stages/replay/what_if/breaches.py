@@ -37,30 +37,41 @@ class Breach:
 
 
 def breach_counts(changes: Sequence[WhatIf], recorded: AgentCalls) -> list[int]:
-    counts = [0] * len(changes)
-    for batch in recorded.batches() if changes else ():
-        calls = batch.calls.filter(~pl.col("copied"))
-        for number, change in enumerate(changes):
-            if change.lever.effect == "cap":
-                counts[number] += _over_the_cap(change, batch).height
-            else:
-                breaks = _breaks(change, batch, recorded.agent.compaction)
-                counts[number] += calls.select(breaks.sum()).item()
-    return counts
+    def counts(batch: Batch) -> pl.DataFrame:
+        calls, compaction = batch.calls.filter(~pl.col("copied")), recorded.agent.compaction
+        return pl.concat(
+            (
+                _over_the_cap(change, batch)
+                if change.lever.effect == "cap"
+                else calls.select("session_key", breaks=_breaks(change, batch, compaction)).filter(
+                    "breaks"
+                )
+            )
+            .group_by("session_key")
+            .agg(change=pl.lit(number), count=pl.len())
+            for number, change in enumerate(changes)
+        )
+
+    if not changes:
+        return []
+    rows = recorded.by_session(("breaches", [change.text for change in changes]), counts)
+    return [int(rows.filter(change=number)["count"].sum()) for number in range(len(changes))]
 
 
 def plainest_breach(change: WhatIf, recorded: AgentCalls) -> tuple[Breach, int]:
     """The largest breach, and how many sessions have one. The change must have a breach."""
-    sessions, plainest = 0, []
-    for batch in recorded.batches():
+
+    def heaviest(batch: Batch) -> pl.DataFrame:
         found, evidence = _breaches(change, batch, recorded.agent.compaction)
-        sessions += found["session_key"].n_unique()
-        heaviest = found.filter(pl.col("weight") == pl.col("weight").max()).head(1)
-        plainest.append(
-            heaviest.select("session_key", "step", evidence.alias("evidence"), "call", "weight")
+        return (
+            found.sort("weight", descending=True, maintain_order=True)
+            .unique("session_key", keep="first")
+            .select("session_key", "step", evidence.alias("evidence"), "call", "weight")
         )
-    first = pl.concat(plainest).sort("weight", "session_key", descending=[True, False])
-    return Breach(*first.drop("weight").row(0)), sessions
+
+    rows = recorded.by_session(("heaviest", change.text), heaviest)
+    first = rows.sort("weight", "session_key", descending=[True, False])
+    return Breach(*first.drop("weight").row(0)), rows.height
 
 
 def _breaches(change: WhatIf, batch: Batch, compaction: Compaction) -> tuple[pl.DataFrame, pl.Expr]:

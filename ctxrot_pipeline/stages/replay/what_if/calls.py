@@ -1,8 +1,7 @@
 """One agent's recorded calls, a batch at a time, and what only all of them together show."""
 
-import io
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import polars as pl
@@ -11,10 +10,12 @@ from ctxrot_pipeline.config import MEGABYTE, RunConfig
 from ctxrot_pipeline.core.tables import THREAD_KEY, collected
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import Agent, Compaction, agent_named
-from ctxrot_pipeline.runtime.cache.segments import Cached
+from ctxrot_pipeline.runtime.cache.memo import Memo, digest
+from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
+from ctxrot_pipeline.runtime.cache.session_rows import compressed, remembered_rows
 from ctxrot_pipeline.runtime.workers import packed
 from ctxrot_pipeline.stages.replay.what_if.batches import Batch, BatchBuilder, Scan
-from ctxrot_pipeline.stages.replay.what_if.compactions import measured, signs
+from ctxrot_pipeline.stages.replay.what_if.compactions import coarse, measured, signs
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # How much of the ledger's files makes a batch. That is some tens of thousands of calls.
@@ -28,17 +29,46 @@ class AgentCalls:
     # Each part scans the tables of some whole sessions, which may belong to any agent.
     parts: Sequence[Scan]
     config: RunConfig
+    # With it, the sessions have their `unit`.
+    memo: Memo | None = None
+    # Advice goes through the batches several times, so they are kept, compressed tenfold.
+    _kept: dict[int, list[Batch | list[bytes]]] = field(default_factory=dict)
 
     @property
     def agent(self) -> Agent:
         return agent_named(self.name)
 
     def scan(self, table: str) -> pl.LazyFrame:
-        return pl.concat(scan(table) for _, scan in self._own_parts)
+        return pl.concat(scan(table) for _, scan in self._parts_with(self.sessions))
 
-    def batches(self) -> Iterator[Batch]:
-        for each in self._kept:
+    def batches(self, sessions: pl.DataFrame | None = None) -> Iterator[Batch]:
+        """Of those sessions, or else of all."""
+        sessions = self.sessions if sessions is None else sessions
+        if (key := digest(sessions["session_key"].to_list())) not in self._kept:
+            builder = BatchBuilder(self.name, self._usual_openings, self.prices, self.config)
+            first, *others = self._parts_with(sessions)
+            self._kept[key] = [
+                builder.batch(*first),
+                *(list(map(compressed, vars(builder.batch(*each)).values())) for each in others),
+            ]
+        for each in self._kept[key]:
             yield each if isinstance(each, Batch) else Batch(*map(pl.read_parquet, each))
+
+    def by_session(self, question: object, work: Callable[[Batch], pl.DataFrame]) -> pl.DataFrame:
+        """What `work` makes of every batch, in the order of the sessions' keys.
+
+        `question` stands for all else that the rows depend on. They are remembered under it.
+        """
+
+        def rows_of(sessions: pl.DataFrame) -> pl.DataFrame:
+            return pl.concat(map(work, self.batches(sessions)))
+
+        if self.memo is None:
+            rows = rows_of(self.sessions)
+        else:
+            key = (self.name, sorted(self._usual_openings.items()), question)
+            rows = remembered_rows(self.memo, key, self.sessions, rows_of)
+        return rows.sort("session_key", maintain_order=True)
 
     @cached_property
     def prices(self) -> PriceList:
@@ -47,37 +77,38 @@ class AgentCalls:
     @cached_property
     def compaction(self) -> Compaction:
         stated = self.agent.compaction
-        return measured(pl.concat(signs(each.calls, stated) for each in self.batches()), stated)
+        return measured(self.by_session("signs", lambda each: signs(each.calls, stated)), stated)
 
     @cached_property
     def own_calls(self) -> int:
-        return sum(int((~each.calls["copied"]).sum()) for each in self.batches())
+        return self._count("own calls", lambda each: each.calls.filter(~pl.col("copied")))
 
     @cached_property
     def own_results(self) -> int:
-        return sum(int(each.results["is_own"].sum()) for each in self.batches())
+        return self._count("own results", lambda each: each.results.filter("is_own"))
+
+    def _count(self, question: str, rows: Callable[[Batch], pl.DataFrame]) -> int:
+        counts = self.by_session(question, lambda each: rows(each).group_by("session_key").len())
+        return int(counts["len"].sum())
 
     @cached_property
-    def _own_parts(self) -> list[tuple[pl.DataFrame, Scan]]:
-        keys = pl.concat(
+    def _places(self) -> pl.DataFrame:
+        """Each session's `part`, and how many sessions that part has `held`."""
+        return pl.concat(
             collected(scan("sessions").select("session_key", part=number, held=pl.len()))
             for number, scan in enumerate(self.parts)
         )
-        sessions = keys.join(self.sessions, on="session_key", maintain_order="left")
+
+    def _parts_with(self, sessions: pl.DataFrame) -> list[tuple[pl.DataFrame, Scan]]:
+        placed = self._places.join(sessions, on="session_key", maintain_order="left")
         found: list[tuple[pl.DataFrame, Scan]] = []
-        by_part = sessions.partition_by("part", "held", as_dict=True, include_key=False)
+        by_part = placed.partition_by("part", "held", as_dict=True, include_key=False)
         for (number, held), own in by_part.items():
             scan = self.parts[number]
             found.append((own, scan if own.height == held else partial(_of, own, scan)))
         return found
 
     @cached_property
-    def _kept(self) -> list[Batch | list[bytes]]:
-        """Advice goes through the batches several times, so they are kept, compressed tenfold."""
-        builder = BatchBuilder(self.name, self._usual_openings(), self.prices, self.config)
-        first, *others = self._own_parts
-        return [builder.batch(*first), *(_compressed(builder.batch(*each)) for each in others)]
-
     def _usual_openings(self) -> dict[bool, float]:
         context = pl.col("context_tokens")
         openings = pl.concat(
@@ -88,20 +119,14 @@ class AgentCalls:
                 .agg(context.min_by("step"))
                 .select(context, is_main=pl.col("thread") == MAIN_THREAD)
             )
-            for _, scan in self._own_parts
+            for _, scan in self._parts_with(self.sessions)
         )
-        return dict(openings.group_by("is_main").median().iter_rows())
+        medians = openings.group_by("is_main").median()
+        return {is_main: coarse(size) for is_main, size in medians.iter_rows()}
 
 
 def _of(sessions: pl.DataFrame, scan: Scan, table: str) -> pl.LazyFrame:
     return scan(table).filter(pl.col("session_key").is_in(sessions["session_key"].implode()))
-
-
-def _compressed(batch: Batch) -> list[bytes]:
-    files = [io.BytesIO() for _ in vars(batch)]
-    for table, file in zip(vars(batch).values(), files, strict=True):
-        table.write_parquet(file, compression_level=1, statistics=False)
-    return [file.getvalue() for file in files]
 
 
 def parts_of(ledger: Cached) -> list[Scan]:
@@ -109,12 +134,14 @@ def parts_of(ledger: Cached) -> list[Scan]:
     return [Cached(tuple(group)).scan for group in packed(sized, _BATCH_BYTES)]
 
 
-def by_agent(sessions: pl.DataFrame, parts: Sequence[Scan], config: RunConfig) -> list[AgentCalls]:
+def by_agent(
+    sessions: pl.DataFrame, parts: Sequence[Scan], config: RunConfig, memo: Memo | None = None
+) -> list[AgentCalls]:
     """The calls of each agent, the agent with most sessions first."""
     groups = (
-        sessions.select("session_key", "started_at", "agent")
+        sessions.select("session_key", "started_at", "agent", *([UNIT] if memo else []))
         .partition_by("agent", as_dict=True, include_key=False)
         .items()
     )
     ranked = sorted(groups, key=lambda each: (-each[1].height, str(each[0])))
-    return [AgentCalls(name, own, parts, config) for (name,), own in ranked]
+    return [AgentCalls(name, own, parts, config, memo) for (name,), own in ranked]

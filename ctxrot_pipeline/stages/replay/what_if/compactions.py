@@ -1,6 +1,8 @@
 """What an agent's compactions cost, and where new ones would fall."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -22,6 +24,7 @@ def signs(calls: pl.DataFrame, stated: Compaction) -> pl.DataFrame:
     is_deep = context - base <= _MOST_LEFT * (full - base)
     is_after = pl.col("after_compaction") & ~pl.col("copied") & is_deep
     return calls.select(
+        "session_key",
         summarises,
         is_after=is_after,
         # A resumed session hides how large its standing context is.
@@ -46,7 +49,17 @@ def measured(signs: pl.DataFrame, stated: Compaction) -> Compaction:
         reread_tokens=ratio(pl.col("reread").sum(), count),
         reread_calls=ratio((pl.col("reread") > 0).sum(), count),
     ).row(0, named=True)
-    return replace(stated, **{name: size for name, size in sizes.items() if size is not None})
+    known: dict[str, Any] = {name: coarse(size) for name, size in sizes.items() if size is not None}
+    return replace(stated, **known)
+
+
+def coarse(size: float) -> float:
+    """Within 5%. One more session then seldom changes it, or the what-ifs that rest on it."""
+    if size <= 0:
+        return size
+    unit = 10.0 ** math.floor(math.log10(size))
+    step = unit * (0.1 if size < 2 * unit else 0.2 if size < 5 * unit else 0.5)
+    return round(round(size / step) * step, 9)
 
 
 def placed(calls: pl.DataFrame, sizes: Compaction) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -27,16 +27,15 @@ _CALLS_OF_A_STACK = 40_000
 
 
 def replayed_threads(
-    recorded: AgentCalls, trials: Mapping[str, Sequence[WhatIf]]
+    batch: Batch, recorded: AgentCalls, trials: Mapping[str, Sequence[WhatIf]]
 ) -> Iterator[pl.LazyFrame]:
     """Yields rows of `thread_replays`. One session's rows for a trial always come together."""
     labels = list(trials)
-    for batch in recorded.batches():
-        at_once = max(_CALLS_OF_A_STACK // max(batch.calls.height, 1), 1)
-        for start in range(0, len(labels), at_once):
-            some = labels[start : start + at_once]
-            stack = _replayed(batch, [trials[label] for label in some], recorded)
-            yield by_thread(some, _billed(stack, recorded), batch.threads)
+    at_once = max(_CALLS_OF_A_STACK // max(batch.calls.height, 1), 1)
+    for start in range(0, len(labels), at_once):
+        some = labels[start : start + at_once]
+        stack = _replayed(batch, [trials[label] for label in some], recorded)
+        yield by_thread(some, _billed(stack, recorded), batch.threads)
 
 
 def _replayed(batch: Batch, trials: list[Sequence[WhatIf]], recorded: AgentCalls) -> pl.DataFrame:

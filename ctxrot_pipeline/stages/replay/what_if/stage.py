@@ -6,10 +6,12 @@ import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import collected
-from ctxrot_pipeline.policies.levers import require_known, what_if
+from ctxrot_pipeline.policies.files import agents_not_replayed
+from ctxrot_pipeline.policies.levers import WhatIf, require_known, what_if
+from ctxrot_pipeline.policies.registry import RECORDED
 from ctxrot_pipeline.stages.replay.sums import replays_of
 from ctxrot_pipeline.stages.replay.what_if.batches import Scan
-from ctxrot_pipeline.stages.replay.what_if.calls import by_agent
+from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls, by_agent
 from ctxrot_pipeline.stages.replay.what_if.effects import replayed_threads
 
 
@@ -19,12 +21,20 @@ def what_if_tables(
     """By session and by thread, for the agents that have each setting."""
     agents = by_agent(sessions, parts, config)
     require_known(config.replay.what_if, [each.name for each in agents])
-    return replays_of(
-        pl.concat(
-            collected(threads)
-            for text in dict.fromkeys(config.replay.what_if)
-            for recorded in agents
-            if (change := what_if(text, recorded.agent))
-            for threads in replayed_threads(recorded, {text: [change]})
-        )
+    threads = (
+        collected(rows)
+        for recorded in agents
+        if (trials := _trials(recorded))
+        for batch in recorded.batches()
+        for rows in replayed_threads(batch, recorded, trials)
     )
+    return replays_of(pl.concat(threads))
+
+
+def _trials(recorded: AgentCalls) -> dict[str, list[WhatIf]]:
+    """An agent whose policies were not replayed has no recorded rows yet, to compare with."""
+    config = recorded.config
+    changes = ((text, what_if(text, recorded.agent)) for text in config.replay.what_if)
+    trials = {text: [change] for text, change in changes if change}
+    lacks_recorded = trials and recorded.name in agents_not_replayed(config)
+    return {RECORDED: [], **trials} if lacks_recorded else trials
