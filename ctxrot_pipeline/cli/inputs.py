@@ -82,8 +82,13 @@ def loaded(config: RunConfig, warns: bool = True, replays: bool = False) -> Iter
                 load(config, LocalExecutor(progress.update, config.workers), replays=replays)
             )
         yield fleet
-        for caveat in input_caveats(fleet) if warns else ():
-            say((caveat, "yellow"), error=True)
+        if warns:
+            warn_of(input_caveats(fleet))
+
+
+def warn_of(caveats: list[str]) -> None:
+    for caveat in caveats:
+        say((caveat, "yellow"), error=True)
 
 
 def key_of(wanted: str, config: RunConfig) -> str:

@@ -1,11 +1,13 @@
 """`ctxrot-pipeline usage`."""
 
-from typing import Annotated
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
-from ctxrot_pipeline.cli.inputs import loaded, with_input
+from ctxrot_pipeline.cli.inputs import with_input
 from ctxrot_pipeline.cli.options import (
     BUT_FOR_FILTERS,
     FOR_A_FLEET,
@@ -15,7 +17,11 @@ from ctxrot_pipeline.cli.options import (
     require_one_form,
 )
 from ctxrot_pipeline.config import RunConfig, UsageBy
+from ctxrot_pipeline.stages.fleet.usage_rows import Usage
 from ctxrot_pipeline.views.terminal.printing import console, print_csv, print_json, say
+
+if TYPE_CHECKING:
+    from ctxrot_pipeline.stages.fleet.fleet import Fleet
 
 _ROWS_ON_A_SCREEN = 31
 
@@ -41,16 +47,25 @@ def usage(
     require_one_form(as_json, as_csv)
     if not (limit or as_json or as_csv):
         limit = _ROWS_ON_A_SCREEN
-    with loaded(with_input(config, report)) as fleet:
-        from ctxrot_pipeline.stages.fleet.usage import agents_that_deleted_sessions, usage_by
-        from ctxrot_pipeline.views.terminal.usage import cleanup_warning, usage_screen
+    from ctxrot_pipeline.cli.answers import answered
+    from ctxrot_pipeline.views.terminal.usage import cleanup_warning, usage_screen
 
-        found = usage_by(fleet, by, limit)
-        if as_json:
-            print_json({"rows": found.rows.to_dicts(), "totals": found.totals})
-        elif as_csv:
-            print_csv(found.rows)
-        else:
-            console().print(*usage_screen(found, by, config, console().width), sep="\n")
-        for agent in agents_that_deleted_sessions(fleet):
-            say((cleanup_warning(agent), "yellow"), error=as_json or as_csv, wraps=True)
+    found = answered(with_input(config, report), f"usage-by-{by}", Usage, partial(_added_up, by))
+    if limit:
+        found = replace(found, rows=found.rows[-limit:] if by.is_period else found.rows[:limit])
+    if as_json:
+        print_json({"rows": found.rows, "totals": found.totals})
+    elif as_csv:
+        import polars as pl
+
+        print_csv(pl.DataFrame(found.rows, infer_schema_length=None))
+    else:
+        console().print(*usage_screen(found, by, config, console().width), sep="\n")
+    for agent in found.deleting_agents:
+        say((cleanup_warning(agent), "yellow"), error=as_json or as_csv, wraps=True)
+
+
+def _added_up(by: UsageBy, fleet: "Fleet") -> Usage:
+    from ctxrot_pipeline.stages.fleet.usage import usage_by
+
+    return usage_by(fleet, by)

@@ -55,6 +55,10 @@ class UsageBy(StrEnum):
     PROJECT = "project"
     SESSION = "session"
 
+    @property
+    def is_period(self) -> bool:
+        return self in (UsageBy.DAY, UsageBy.WEEK, UsageBy.MONTH)
+
 
 class Profile(StrEnum):
     """Which opentraces schema a record is held to."""

@@ -64,6 +64,24 @@ def test_a_call_counts_on_its_own_day_and_periods_come_oldest_first(traces):
     assert calls("--agent", "pi") == []
 
 
+def test_an_answer_is_given_again_without_loading_until_anything_changes(
+    traces, tmp_path, monkeypatch
+):
+    write_jsonl(traces / "a.jsonl", [native(lm_call("a", 1_000_000, 0))])
+    (traces / "b.jsonl").write_text('{"broken\n')
+    options = ("-i", traces, *CHARS)
+    first = cli("usage", *options)
+    with monkeypatch.context() as patch:
+        patch.setattr("ctxrot_pipeline.loading.load", None)
+        again = cli("usage", *options)
+    assert (again.stdout, again.stderr) == (first.stdout, first.stderr)
+    assert "1 error" in again.stderr
+    write_jsonl(traces / "a.jsonl", [native(lm_call("a", 2_000_000, 0))])
+    assert usage(*options)["totals"]["cost_usd"] == pytest.approx(0.3)
+    (config := tmp_path / "prices.toml").write_text('[models."*"]\ninput = 1\noutput = 1\n')
+    assert usage(*options, "--config", config)["totals"]["cost_usd"] == pytest.approx(2)
+
+
 def test_an_unpriced_model_costs_null_and_its_name_is_no_formula(traces):
     write_jsonl(traces / "a.jsonl", [native(lm_call("a", model=HOSTILE[3]))])
     options = ("-i", traces, *CHARS, "--by", "model")

@@ -15,7 +15,7 @@ PATIENT = Limits(tokenizer_wait_seconds=120)
 
 @pytest.fixture(autouse=True)
 def nothing_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokens.hub_settings, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
 
 
 @pytest.fixture
@@ -63,6 +63,23 @@ def test_without_the_tokenizer_characters_stand_in(run, hub, answers, limits, re
     for report in (out.html, out.markdown):
         assert "characters / 4" in report
         assert f"its download {reason}" in report
+
+
+def test_only_a_session_without_usage_needs_the_download(run, tmp_path):
+    out = run(TRACE, tokenizer="auto", limits=PATIENT)
+    assert out.summary["tokenizer"] == {"name": "auto", "fallback_reason": None}
+    # Its 28 characters, at 3.3 a token.
+    assert out.tool_calls["output_tokens"].to_list() == [9]
+    assert not (tmp_path / "assets").exists()
+    uncounted = record(step("look", tool=("read", {}, "internationalization is hard")), id="s2")
+    out = run(TRACE, uncounted, tokenizer="auto", limits=PATIENT)
+    sizes = out.tool_calls.join(out.sessions, on="session_key").select(
+        "session_id", "output_tokens"
+    )
+    assert (sorted(sizes.rows()), out.summary["tokenizer"]["name"]) == (
+        [("s1", 9), ("s2", 4)],
+        "auto",
+    )
 
 
 def test_after_a_failed_download_no_command_waits_again_for_an_hour(hub, tmp_path, monkeypatch):

@@ -16,9 +16,27 @@ from ctxrot_pipeline.runtime.cache import versions
 from ctxrot_pipeline.stages.fleet import table_files
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import StoreRange
-from tests.builders import insert_session, looping, record, shell, simple, step, worked, write_store
+from ctxrot_pipeline.stages.replay.what_if.batches import BatchBuilder
+from tests.builders import (
+    agents_run,
+    insert_session,
+    looping,
+    record,
+    shell,
+    simple,
+    step,
+    worked,
+    write_store,
+)
 from tests.session_pages import excerpts_of
-from tests.support import SAMPLES, assert_same_tables, input_cache, run_fleet, write_jsonl
+from tests.support import (
+    SAMPLES,
+    assert_same_tables,
+    fleet_figures,
+    input_cache,
+    run_fleet,
+    write_jsonl,
+)
 from tests.traces.formats import test_claude_code as claude
 
 SMALL = Limits(batch_bytes=6000)
@@ -43,6 +61,8 @@ def assert_as_from_scratch(out, traces, tmp_path, **settings):
     assert_same_tables(out, scratch)
     for key in ("records", "totals", "problems", "left_out"):
         assert out.summary[key] == pytest.approx(scratch.summary[key])
+    for key in ("advice", "advice_together", "lessons"):
+        assert out.summary[key] == scratch.summary[key]
 
 
 def append(path, text):
@@ -115,6 +135,40 @@ def test_any_sequence_of_changes_gives_the_tables_of_a_run_from_scratch(
         for _ in range(4):
             editor.change()
         assert_as_from_scratch(run(limits=SMALL), traces, tmp_path)
+
+
+def test_remembered_what_ifs_give_the_advice_of_a_run_from_scratch(traces, tmp_path, monkeypatch):
+    dice, replay = random.Random(5), ReplaySettings()
+
+    def write(number):
+        steps, limit = dice.randint(20, 40), dice.choice([None, 120_000])
+        session = agents_run(
+            "claude-code",
+            steps,
+            5000,
+            limit=limit,
+            id=f"s{number}",
+            started_at=f"2026-02-0{number + 1}T10:00:00+00:00",
+        )
+        write_jsonl(traces / f"{number}.jsonl", [session])
+
+    for number in range(4):
+        write(number)
+    for round_ in range(3):
+        write(dice.randrange(4))
+        write(4 + round_)
+        (traces / f"{3 + round_}.jsonl").unlink()
+        out = fleet_figures(traces, tmp_path / "out", replay=replay)
+        scratch = fleet_figures(traces, tmp_path / f"scratch{round_}", replay=replay)
+        assert out.summary["advice"] == scratch.summary["advice"]
+        assert "what_if" in {item["basis"] for item in out.summary["advice"]}
+    built, build = [], BatchBuilder.batch
+    monkeypatch.setattr(
+        BatchBuilder, "batch", lambda *given: built.append(given[1].height) or build(*given)
+    )
+    write_jsonl(traces / "new.jsonl", [agents_run("claude-code", 3, id="new")])
+    fleet_figures(traces, tmp_path / "out", replay=replay)
+    assert built == [1]
 
 
 def test_the_sample_fleet_added_in_any_order_gives_the_tables_of_one_run(run, traces, tmp_path):

@@ -1,8 +1,6 @@
 """A fleet's calls, tokens, cost and waste, added up by period or by who made them."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 import polars as pl
 
@@ -11,16 +9,14 @@ from ctxrot_pipeline.core.tables import collected, joined, summed_waste, unified
 from ctxrot_pipeline.core.times import as_utc
 from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
+from ctxrot_pipeline.stages.fleet.usage_rows import DAYS_KEPT_BY_AGENTS, Usage
 from ctxrot_pipeline.traces.agents import AGENTS
 
 _DAY, _PROJECT = pl.col("day"), pl.coalesce("repository", "project")
-PERIODS = {
+_KEYS = {
     UsageBy.DAY: _DAY.dt.to_string("%Y-%m-%d"),
     UsageBy.WEEK: _DAY.dt.truncate("1w").dt.to_string("%Y-%m-%d"),
     UsageBy.MONTH: _DAY.dt.to_string("%Y-%m"),
-}
-_KEYS = {
-    **PERIODS,
     UsageBy.MODEL: pl.col("model"),
     UsageBy.AGENT: pl.col("agent"),
     UsageBy.PROJECT: _PROJECT,
@@ -30,22 +26,12 @@ _FIGURES = (
     *("calls", "context_tokens", "output_tokens", "cache_hit_rate", "cost_usd"),
     *("unpriced_calls", "floor_calls", "cost_estimated"),
 )
-# Claude Code and Gemini CLI delete a session once it has lain unused for this long.
-KEPT_BY_AGENTS = timedelta(days=30)
 _DELETING_FORMATS = ("claude-code", "gemini-cli")
 # Nobody works every day, so the oldest session that is left may be this much younger.
 _DAYS_OFF = timedelta(days=5)
 
 
-@dataclass(frozen=True)
-class Usage:
-    # Periods come oldest first, and all else dearest first. An unknown `key` is null.
-    rows: pl.DataFrame
-    totals: dict[str, Any]
-
-
-def usage_by(fleet: Fleet, by: UsageBy, most: int | None = None) -> Usage:
-    """With `most`, only the latest periods or the dearest rows are listed. The totals hold all."""
+def usage_by(fleet: Fleet, by: UsageBy) -> Usage:
     sessions = fleet.sessions.select(
         "session_key", "session_id", "agent", "repository", "project", "title"
     )
@@ -60,29 +46,25 @@ def usage_by(fleet: Fleet, by: UsageBy, most: int | None = None) -> Usage:
     of_a_session = [pl.col("session_key"), _PROJECT.alias("project"), pl.col("title")]
     own = of_a_session if by is UsageBy.SESSION else []
     rows = usage.group_by(_KEYS[by].alias("key"), *own).agg(**figures)
-    if by in PERIODS:
-        rows = rows.sort("key").tail(most or rows.height)
+    if by.is_period:
+        rows = rows.sort("key")
     else:
         order = ("cost_usd", "context_tokens", "key")
         rows = rows.sort(order, descending=[True, True, False], nulls_last=True)
-        rows = rows.head(most or rows.height)
-    totals = usage.select(**figures, first_day=_DAY.min(), last_day=_DAY.max())
-    return Usage(rows, totals.row(0, named=True))
+    day = _KEYS[UsageBy.DAY]
+    totals = usage.select(**figures, first_day=day.min(), last_day=day.max())
+    return Usage(rows.to_dicts(), totals.row(0, named=True), _deleting_agents(fleet))
 
 
-def agents_that_deleted_sessions(fleet: Fleet) -> list[str]:
+def _deleting_agents(fleet: Fleet) -> list[str]:
     """Those whose oldest session is just as old as their own clean-up would leave it."""
-    used = pl.coalesce("ended_at", "started_at")
+    used, kept = pl.coalesce("ended_at", "started_at"), timedelta(days=DAYS_KEPT_BY_AGENTS)
     spans = collected(
         fleet.ledger.scan("sessions")
         .filter(pl.col("format").is_in(_DELETING_FORMATS))
         .group_by("format")
         .agg(oldest=used.min(), span=used.max() - used.min())
-        .filter(
-            pl.col("span").is_between(
-                KEPT_BY_AGENTS - _DAYS_OFF, KEPT_BY_AGENTS + timedelta(days=1)
-            )
-        )
+        .filter(pl.col("span").is_between(kept - _DAYS_OFF, kept + timedelta(days=1)))
         .sort("format")
     )
     since: datetime | None = fleet.config.filters.since

@@ -27,6 +27,11 @@ class Read:
     def order(self) -> list[int]:
         return [each.unit for each in self.slices]
 
+    def is_lasting(self) -> bool:
+        """False if a slice changed or failed while it was read, and so will be read again."""
+        is_reusable = (pl.col("edition") == pl.col(UNIT)).all()
+        return bool(collected(self.cached.scan("counts").select(is_reusable)).item())
+
     def lacks_usage(self) -> bool:
         """Whether some session's provider gave no counts."""
         return bool(collected(self.cached.scan("counts").select(pl.any("lacks_usage"))).item())

@@ -9,7 +9,7 @@ from rich.table import Table
 
 from ctxrot_pipeline.config import RunConfig, UsageBy
 from ctxrot_pipeline.core.display import counted, printable
-from ctxrot_pipeline.stages.fleet.usage import KEPT_BY_AGENTS, PERIODS, Usage
+from ctxrot_pipeline.stages.fleet.usage_rows import DAYS_KEPT_BY_AGENTS, Usage
 from ctxrot_pipeline.views.numbers import abbreviated, cost_of, dollars, percent, whole
 from ctxrot_pipeline.views.terminal.printing import literal, plain_table
 
@@ -34,7 +34,7 @@ def usage_screen(
 
 def cleanup_warning(agent: str) -> str:
     return (
-        f"{agent} has probably deleted its sessions of more than {KEPT_BY_AGENTS.days} days ago. "
+        f"{agent} has probably deleted its sessions of more than {DAYS_KEPT_BY_AGENTS} days ago. "
         "A regular `ctxrot-pipeline run --keep 365d` keeps them from now on."
     )
 
@@ -49,7 +49,7 @@ def _headline(totals: Mapping[str, Any]) -> str:
 
 def _table(usage: Usage, by: UsageBy, width: int) -> Table:
     title = "Week of" if by is UsageBy.WEEK else by.capitalize()
-    rows = usage.rows.to_dicts()
+    rows = usage.rows
     cells = [_cells(row) for row in (*rows, usage.totals)]
     taken = sum(max(map(len, column)) + 2 for column in zip(_FIGURES, *cells, strict=True))
     names = _session_names(rows) if by is UsageBy.SESSION else [row["key"] for row in rows]
@@ -85,9 +85,9 @@ def _session_names(rows: list[dict[str, Any]]) -> list[str]:
 
 def _notes(usage: Usage, by: UsageBy, config: RunConfig) -> Iterator[str]:
     totals = usage.totals
-    if left_out := totals["calls"] - usage.rows["calls"].sum():
+    if left_out := totals["calls"] - sum(row["calls"] for row in usage.rows):
         yield f"Only the total has the other {counted(left_out, 'call')}; --limit lists more."
-    zone = f" Days are in {config.timezone or 'UTC'}." if by in PERIODS else ""
+    zone = f" Days are in {config.timezone or 'UTC'}." if by.is_period else ""
     yield f"Dollars are at API prices, also on a subscription.{zone}"
     yield "Read and Written are tokens. Waste is the most that could have been avoided."
     if totals["unpriced_calls"]:

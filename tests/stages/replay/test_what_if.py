@@ -184,3 +184,14 @@ def test_the_same_calls_can_be_priced_on_another_model(setting, saved_usd, run):
     assert out.summary["advice"] == []
     with pytest.raises(UsageError, match="names a model without a price"):
         run(replay=ReplaySettings(what_if=(f"{setting}=no-such-model",)))
+
+
+def test_policies_are_replayed_for_a_ready_made_agent_only_when_asked_for(run):
+    sessions = (agents_run("codex", 5), agents_run("own", 5, id="s2"))
+
+    def replayed_ids(**replay):
+        out = run(*sessions, replay=ReplaySettings(**replay))
+        return set(out.replays.join(out.sessions, on="session_key")["session_id"])
+
+    assert replayed_ids() == {"s2"}
+    assert replayed_ids(every_agent=True) == replayed_ids(policies=("mask",)) == {"s1", "s2"}
