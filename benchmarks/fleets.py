@@ -23,7 +23,7 @@ _ID_KEYS = {
     *("thread_id", "parent_thread_id", "new_thread_id", "sender_thread_id", "receiver_thread_id"),
 }
 # Calls without ids that share their time and size would be analysed as one group of sessions.
-_MICROSECONDS = "@@microseconds@@"
+_MILLISECONDS = "@@milliseconds@@"
 _IN_MILLISECONDS = re.compile(r"[\dT:-]+\.\d{3}Z")
 _PROSE_FROM = 60
 _MODEL, _STARTED = "openai/gpt-4o-mini", "2026-03-02T10:00:00+00:00"
@@ -57,10 +57,23 @@ def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> 
     for copy in itertools.count(first_copy):
         (into := folder / f"copy-{copy:05}").mkdir(parents=True)
         for name, template in templates.items():
-            timed = template.replace(_MICROSECONDS.encode(), b"%03d" % (copy % 1000))
+            timed = template.replace(_MILLISECONDS.encode(), b"%03d" % (copy % 1000))
             size -= (into / name).write_bytes(timed.replace(_MARK.encode(), b"c%d" % copy))
             if size <= 0:
                 return
+
+
+def one_transcript(source: Path, path: Path, size: float) -> None:
+    """Claude Code's transcripts, end to end under one session's id, until `size` bytes."""
+    records = [each for file in sorted(source.rglob("*.json*")) for each in _records(file)]
+    with path.open("wb") as file:
+        for copy in itertools.count():
+            for record in records:
+                line = json.dumps(_marked(record) | {"sessionId": "long"}, ensure_ascii=False)
+                line = line.replace(_MILLISECONDS, "000").replace(_MARK, f"c{copy}")
+                size -= file.write(f"{line}\n".encode(errors="replace"))
+                if size <= 0:
+                    return
 
 
 def store_of_completions(source: Path, path: Path, sessions: int) -> None:
@@ -180,7 +193,7 @@ def _marked(value: Any, key: str = "") -> Any:
     if isinstance(value, str) and key in _ID_KEYS:
         return value + _MARK
     if isinstance(value, str) and key == "timestamp" and _IN_MILLISECONDS.fullmatch(value):
-        return f"{value[:-1]}{_MICROSECONDS}Z"
+        return f"{value[:-4]}{_MILLISECONDS}Z"
     if isinstance(value, str) and (space := value.find(" ", _PROSE_FROM)) > 0:
         return f"{value[:space]} {_MARK}{value[space:]}"
     return value

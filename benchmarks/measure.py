@@ -20,6 +20,7 @@ class Program:
     inputs: Sequence[Path] = ()
     # Not timed.
     prepare: Callable[[], object] = lambda: None
+    stdin: bytes = b""
 
 
 def time_once(program: Program) -> tuple[float, int, int]:
@@ -30,7 +31,7 @@ def time_once(program: Program) -> tuple[float, int, int]:
     program.prepare()
     _into_page_cache(program.inputs)
     sizes, ended, started = [[0]], threading.Event(), time.perf_counter()
-    process = subprocess.Popen(program.command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(program.command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
 
     def sample() -> None:
         while not ended.wait(_SAMPLE_SECONDS):
@@ -40,7 +41,7 @@ def time_once(program: Program) -> tuple[float, int, int]:
 
     threading.Thread(target=sample).start()
     try:
-        process.wait()
+        process.communicate(program.stdin)
     finally:
         ended.set()
     if process.returncode:
@@ -64,7 +65,7 @@ def compare(work: str, programs: Mapping[str, Program], repeats: int) -> None:
         times, sizes, own_sizes = zip(*runs, strict=True)
         median = statistics.median(times)
         print(
-            f"| {work} | {name} | {median:,.1f} s | {min(times):,.1f} to {max(times):,.1f} | "
+            f"| {work} | {name} | {median:,.2f} s | {min(times):,.2f} to {max(times):,.2f} | "
             f"{median / first:.2f} | {max(sizes) / 1e6:,.0f} MB | {max(own_sizes) / 1e6:,.0f} MB |",
             flush=True,
         )

@@ -1,23 +1,27 @@
 """What is timed. Each row builds its fleet, and names the programs that run on it."""
 
+import itertools
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks import fleets
-from benchmarks.measure import Program
+from benchmarks.measure import Program, time_once
 
 Row = tuple[str, dict[str, Program]]
 
 ROOT = Path(__file__).parent.parent
 _GIGABYTE = 1e9
 _OURS = (sys.executable, "-m", "ctxrot_pipeline")
+_CCUSAGE = "@ccusage/ccusage-linux-x64"
 _GENERATED = {"swe-bench": "mini-swe-agent", "claude-code-long": "claude-code"}
 _CTXROT = """
 import sys
@@ -124,15 +128,67 @@ def _growth(bench: Bench) -> Row:
     }
 
 
+def _growing_fleet(bench: Bench, gigabytes: float) -> tuple[Path, Callable[[], None]]:
+    """A folder laid out as Claude Code's, and a function that adds a new session to it."""
+    source, fleet = bench.source("claude-code-long"), bench.work / "claude" / "projects"
+    shutil.rmtree(fleet.parent, ignore_errors=True)
+    shutil.copytree(bench.copies("claude-code-long", gigabytes), fleet, copy_function=os.link)
+    numbers = itertools.count(90_000)
+    return fleet, lambda: fleets.replicated(source, fleet, size=1, first_copy=next(numbers))
+
+
 def _rerun(bench: Bench) -> Row:
-    source = "claude-code-long"
-    fleet, more = bench.copies(source, 1), bench.copies(source, 0.01, first_copy=90_000)
-    analyze: list[str | Path] = [*_OURS, "analyze", "--input", fleet, "--input", more]
+    fleet, add_session = _growing_fleet(bench, 1)
+    again = bench.run(fleet, is_cold=False)
     return f"{bench.scale:g} GB of Claude Code", {
         "First run": bench.run(fleet),
-        "No change": bench.run(fleet, is_cold=False),
-        "1% new": bench.run(fleet, "--input", more, is_cold=False),
-        "`analyze`": Program(analyze, [fleet]),
+        "No change": again,
+        "One new session": replace(again, prepare=add_session),
+        "`analyze`": Program([*_OURS, "analyze", "--input", fleet], [fleet]),
+    }
+
+
+def _usage(bench: Bench, gigabytes: float) -> Row:
+    fleet, _ = _growing_fleet(bench, gigabytes)
+    home = bench.work / "peers" / "ccusage"
+    npm = ["npm", "install", "--silent", "--prefix", str(home), f"{_CCUSAGE}@20.0.24"]
+    subprocess.run(npm, check=True)
+    (ccusage := home / "node_modules" / _CCUSAGE / "bin" / "ccusage").chmod(0o755)
+    peer = [
+        "env",
+        f"CLAUDE_CONFIG_DIR={fleet.parent}",
+        str(ccusage),
+        "claude",
+        "daily",
+        "--offline",
+    ]
+    ours = Program([*_OURS, "usage", "--input", fleet], [fleet])
+    lines = max(fleet.rglob("*.jsonl"), key=os.path.getsize).read_bytes().splitlines(keepends=True)
+    # Under ids of its own, since it would otherwise be a duplicate.
+    lines = [re.sub(rb'c\d+"', b'c99999"', line) for line in lines]
+    lengths = itertools.count(len(lines) // 2, 10)
+
+    def grow() -> None:
+        (fleet / "copy-00000" / "growing.jsonl").write_bytes(b"".join(lines[: next(lengths)]))
+
+    time_once(ours)
+    return f"{gigabytes * bench.scale:g} GB of Claude Code", {
+        "ccusage 20.0.24": Program(peer, [fleet]),
+        "`usage`, with nothing new": ours,
+        "`usage`, after a transcript grew": replace(ours, prepare=grow),
+    }
+
+
+def _status(bench: Bench) -> Row:
+    source = bench.source("claude-code-long")
+    transcript = bench.built("4-mb.jsonl", partial(fleets.one_transcript, source, size=4e6))
+    sent = json.dumps({"transcript_path": str(transcript)}).encode()
+    ours = Program([*_OURS, "statusline"], [transcript], stdin=sent)
+    forget = partial(shutil.rmtree, bench.work / "cache" / "inputs", ignore_errors=True)
+    return "A transcript of 4 MB", {
+        "`--help`": Program([*_OURS, "--help"]),
+        "`statusline`, without its prices": replace(ours, prepare=forget),
+        "`statusline`": ours,
     }
 
 
@@ -204,6 +260,9 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "validate": _validate,
     "growth": _growth,
     "rerun": _rerun,
+    "usage": partial(_usage, gigabytes=1),
+    "usage-10": partial(_usage, gigabytes=10),
+    "status": _status,
     "short": _short,
     "cluster": _cluster,
     "long": _long,
