@@ -105,13 +105,15 @@ def test_a_lone_surrogate_in_a_tool_result_is_replaced(run):
 
 def test_a_jsonl_file_is_streamed(traces):
     path = traces / "a.jsonl.gz"
-    data = gzip.compress("".join(json.dumps(simple(f"s{n}")) + "\n" for n in range(3000)).encode())
+    data = gzip.compress(
+        "".join(json.dumps(simple(f"s{n}")) + "\n" for n in range(20_000)).encode()
+    )
     path.write_bytes(data[:-9])
     reader = PartReader(RunConfig())
     sessions = reader.sessions(WholeFile(path))
     # The damage at the end is met only after the sessions before it have been handed on.
     assert (next(sessions).session_id, reader.problems) == ("s0", [])
-    assert sum(1 for _ in sessions) > 2000
+    assert sum(1 for _ in sessions) > 19_000
     assert len(reader.problems) == 1
 
 

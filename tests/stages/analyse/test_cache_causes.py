@@ -85,3 +85,16 @@ def test_reasoning_that_is_dropped_at_a_turn_is_no_expired_cache(read, kind, cau
     messages = [user("a"), reply(20_000, 0, 0), reply(40_000, 39_000, 1)]
     out = run({"model": "gpt-5", "messages": [*messages, user("b"), reply(40_000, read, 20)]})
     assert out.findings.select("kind", "cause", "certain").rows() == [(kind, cause, False)]
+
+
+@pytest.mark.parametrize(
+    ("read", "kind", "cause"), [(80_000, "cache_break", "shrank"), (20_000, "cache_expiry", None)]
+)
+def test_a_cache_that_mostly_outlived_a_pause_did_not_expire(read, kind, cause, run):
+    def reply(context, cached, minute):
+        usage = {"prompt_tokens": context, "prompt_tokens_details": {"cached_tokens": cached}}
+        return assistant(str(minute), usage=usage, timestamp=1_772_445_600 + 60 * minute)
+
+    messages = [user("a"), reply(20_000, 0, 0), reply(100_000, 99_000, 1)]
+    out = run({"model": "gpt-5", "messages": [*messages, user("b"), reply(95_000, read, 20)]})
+    assert out.findings.select("kind", "cause").rows() == [(kind, cause)]

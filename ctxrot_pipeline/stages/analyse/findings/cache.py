@@ -108,11 +108,14 @@ def _losses(ledger: Ledger) -> pl.DataFrame:
     read = pl.col("cache_read_tokens")
     held = before(pl.sum_horizontal(read, "cache_write_tokens"))
     cached = pl.min_horizontal(held, "context_tokens")
+    # Other sessions keep the standing context warm. If most of the rest was read, nothing expired.
+    standing = pl.col("context_tokens").min().over(THREAD_KEY)
+    is_mostly_lost = (read <= standing) | (2 * read < standing + pl.col("cached"))
     return (
         with_circumstances(_calls(ledger), ledger)
         .with_columns(held=held, cached=cached, rewritten=cached - read)
         # Dropped reasoning would have cost the same without a pause.
-        .with_columns(expired=pl.col("outlived") & ~pl.col("drops_reasoning"))
+        .with_columns(expired=pl.col("outlived") & ~pl.col("drops_reasoning") & is_mostly_lost)
         .filter(
             pl.col("rewritten") >= ledger.thresholds.cache_break_least_tokens,
             pl.col("rewritten") >= pl.col("cached") * _LEAST_SHARE_LOST,

@@ -76,6 +76,11 @@ CAUSES = (
         certain=True,
     ),
     Cause(
+        "shrank",
+        pl.col("shrinks"),
+        "The context was smaller than before, so the agent had taken something out of it.",
+    ),
+    Cause(
         "provider",
         ~pl.col("on_request"),
         "The trace shows no change, so the provider's automatic cache probably missed.",
