@@ -42,10 +42,16 @@ def compare(
         str | None,
         typer.Option("--by", help="Compare groups by a tag, repository or branch."),
     ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option("--against", help="With --by, the baseline group. By default, the first."),
+    ] = None,
 ) -> None:
     """Show what moved between two runs, or within one. By default, between its two halves."""
     if sum(each is not None for each in (current, at, by)) > 1:
         raise UsageError("Give only one of these: a second output folder, --at DATE or --by TAG.")
+    if against is not None and by is None:
+        raise UsageError("--against names one of the groups of --by, so it needs that option.")
     if baseline and current:
         _between_runs(baseline, current, config, as_json)
     elif config.gate.fail_on_regression:
@@ -53,10 +59,10 @@ def compare(
     elif baseline:
         from ctxrot_pipeline.stages.compare.stored import tables_of
 
-        _within(tables_of(baseline), baseline, at, by, config, as_json)
+        _within(tables_of(baseline), baseline, at, by, against, config, as_json)
     else:
         with loaded(with_input(config)) as fleet:
-            _within(fleet.scan, config.output, at, by, config, as_json)
+            _within(fleet.scan, config.output, at, by, against, config, as_json)
 
 
 def _between_runs(baseline: Path, current: Path, config: RunConfig, as_json: bool) -> None:
@@ -78,7 +84,13 @@ def _between_runs(baseline: Path, current: Path, config: RunConfig, as_json: boo
 
 
 def _within(
-    scan: "Scan", output: Path, at: str | None, by: str | None, config: RunConfig, as_json: bool
+    scan: "Scan",
+    output: Path,
+    at: str | None,
+    by: str | None,
+    against: str | None,
+    config: RunConfig,
+    as_json: bool,
 ) -> None:
     """The history in `output` has the advice that `--at` checks."""
     from ctxrot_pipeline.stages.compare.before_after import before_and_after, halfway
@@ -87,7 +99,7 @@ def _within(
     from ctxrot_pipeline.views.terminal.comparison import print_groups, print_split
 
     if by is not None:
-        (print_json if as_json else print_groups)(by_tag(scan, by, config))
+        (print_json if as_json else print_groups)(by_tag(scan, by, config, against))
         return
     moment = as_utc(parse_bound(at, "--at", zone=time_zone(config.timezone)) or halfway(scan))
     split = before_and_after(scan, moment, last_run_before(output, moment), config)

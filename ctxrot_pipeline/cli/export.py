@@ -71,18 +71,24 @@ def export(
     if output and output.is_file() and _is_a_trace(output, config.inputs):
         raise UsageError(f"--output would overwrite the input {output}.")
     from ctxrot_pipeline.stages.read.secret_reads import withhold_secret_reads
+    from ctxrot_pipeline.stages.read.signs.titles import task_of
+    from ctxrot_pipeline.stages.read.signs.wording import Wording
     from ctxrot_pipeline.traces.export import export_line
 
     redactor = Redactor(config.redaction.patterns) if redact else None
     wants_several = everything or states is not None or config.filters != Filters()
     chosen = _chosen(config, sessions or ([] if wants_several else [None]), states)
     written: set[str] = set()
+    wording = Wording(config.phrases)
     with _opened(output) as stream:
         say((_REDACTION_NOTE if redact else _PRIVACY_WARNING, "yellow"), error=True)
         for session in chosen:
             if redact:
                 withhold_secret_reads(session, config.tools)
-            stream.write(export_line(session, export_format, redactor))
+            if session.score is not None:
+                session.success = session.score >= config.thresholds.success_score
+            task = task_of(session, wording)
+            stream.write(export_line(session, export_format, redactor, task))
             written.add(session.key)
     say(
         f"Exported {counted(len(written), 'session')}{f' to {output}' if output else ''}.",

@@ -22,6 +22,9 @@ _STEP = r"(?:\[\[ ## |<)(?:thought|tool_name|tool_args|observation)_\d+(?: ## \]
 _STEP_START = re.compile(rf"^(?={_STEP})", re.MULTILINE)
 _INPUT_START = re.compile(r"\n\n(?=\[\[ ## \w+ ## \]\]\n|<\w+>\n)")
 _CLOSING = "\n\nRespond with "
+_ANY_CLOSING = re.compile(
+    r"(?:\A|\n\n)(?:Respond with (?:the corresponding|a JSON)|Output format \()"
+)
 _TRAJECTORY = re.compile(
     rf"^(?:\[\[ ## trajectory ## \]\]|<trajectory>)"
     # A live policy puts its notice where the first steps were.
@@ -29,6 +32,8 @@ _TRAJECTORY = re.compile(
     re.MULTILINE,
 )
 _FIELD_NAME = re.compile(r"^(?:\[\[ ## (\w+) ## \]\]|<(\w+)>)$", re.MULTILINE)
+# ReAct and RLM add these inputs to the program's.
+_ADDED_FIELDS = ("turn_budget", "tools", "iteration", "repl_history")
 _RESULTS = "tool_call_results"
 _WRITTEN_CALLS = re.compile(
     r"next_tool_name|\[\[ ## tool_calls ## \]\]|<tool_calls>"
@@ -78,6 +83,21 @@ def trajectory_in(text: str) -> Trajectory | None:
 
 def is_step(text: str) -> bool:
     return bool(_STEP_START.match(text))
+
+
+def is_react(system_prompt: str) -> bool:
+    return "`next_thought`" in system_prompt
+
+
+def without_closing(text: str) -> str:
+    """A user message without the adapter's reminder of the answer's form."""
+    return _ANY_CLOSING.split(text, maxsplit=1)[0]
+
+
+def inputs_in(text: str) -> str:
+    """The fields of a user message that the program was called with."""
+    fields = _INPUT_START.split(without_closing(text))
+    return "\n\n".join(f for f in fields if not any(is_field(f, name) for name in _ADDED_FIELDS))
 
 
 def field_names(text: str) -> list[str]:

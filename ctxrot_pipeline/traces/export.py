@@ -12,15 +12,18 @@ from ctxrot_pipeline.traces.formats.ctxrot.writer import native_record
 from ctxrot_pipeline.traces.formats.opentraces.writer import opentraces_record
 from ctxrot_pipeline.traces.model import Session
 
-_BUILDERS = {ExportFormat.OPENTRACES: opentraces_record, ExportFormat.CTXROT: native_record}
 # These are legal inside JSON strings, but they drive terminals or pass for the end of a line.
 _ACTIVE = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def export_line(
-    session: Session, export_format: ExportFormat, redactor: Redactor | None = None
+    session: Session,
+    export_format: ExportFormat,
+    redactor: Redactor | None = None,
+    task: str | None = None,
 ) -> bytes:
-    record = _BUILDERS[export_format](session)
+    is_native = export_format is ExportFormat.CTXROT
+    record = native_record(session) if is_native else opentraces_record(session, task)
     line = msgspec.json.encode(redactor.value(record) if redactor else record).decode()
     if redactor:
         own = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises where there is none

@@ -15,6 +15,9 @@ from ctxrot_pipeline.inputs.pieces import Piece
 _in_one_spelling = json.JSONEncoder(sort_keys=True, ensure_ascii=False, check_circular=False).encode
 
 MAIN_THREAD = "main"
+# A program may hold several conversations. The largest is its main thread, and the names of the
+# others start with this.
+CONVERSATION = "conversation "
 # A side call is one that an agent makes beside its conversation. Each is a thread of its own,
 # whose name starts with one of these.
 SIDE_THREAD, SUMMARY_THREAD = "side call", "side call for a summary"
@@ -226,6 +229,11 @@ def by_arrival(session: Session) -> Iterator[tuple[tuple[int, int], Message]]:
         if message.entered_step is not None:
             seen[message.entered_step] += 1
             yield (message.entered_step, seen[message.entered_step]), message
+
+
+def is_conversation(thread: str) -> bool:
+    """Whether it is one of the session's own, and no sub-agent's or side call."""
+    return thread == MAIN_THREAD or thread.startswith(CONVERSATION)
 
 
 def session_key(*parts: str) -> str:

@@ -10,8 +10,8 @@ import pytest
 
 from ctxrot_pipeline import CtxRotStore
 from ctxrot_pipeline.config import Filters
-from examples.two_versions import Rag, decide, examples, judged, retrieve
 from tests.recorder.programs import echo_script, react
+from tests.recorder.rag import Rag, decide, examples, judged, retrieve
 from tests.support import FIXTURES, cli, run_fleet
 
 
@@ -44,13 +44,13 @@ def test_two_versions_are_scored_and_compared_example_by_example(record, tmp_pat
 
     result = json.loads(cli("compare", out.folder, "--by", "version", "--json").stdout)
     (match,) = result["matches"]
-    assert (match["better"], match["paired_examples"]) == ("wide", 15)
+    assert (result["to_ship"], match["paired_examples"]) == ("wide", 15)
     score, cost = match["changes"][:2]
     assert (score["before"], score["after"], cost["verdict"]) == (0.4, 0.8, "worse")
     # Six of 15 differences are 1, and Student's t for 14 degrees is 2.145.
     assert score["high"] - 0.4 == pytest.approx(2.145 * (0.24 / 14) ** 0.5, rel=0.01)
     printed = cli("compare", out.folder, "--by", "version").stdout
-    assert "version=wide is better" in printed
+    assert "Ship version=wide." in printed
     assert "costs most is respond.predict" in printed
     assert cli("compare", out.folder, "--by", "colour").exit_code == 2
 
@@ -69,7 +69,7 @@ def test_an_optimisers_trials_are_billed_apart_and_its_demos_are_a_part(record, 
         num_threads=2,
         max_labeled_demos=0,
     )
-    optimiser.compile(Rag(5), trainset=examples(3))
+    optimiser.compile(Rag(1), trainset=examples(3))
     compiled = dspy.BootstrapFewShot(max_labeled_demos=0).compile(Rag(5), trainset=examples(4))
     compiled(question="What grew on plot 9?")
     out = report_of(recording, tmp_path)
@@ -83,6 +83,9 @@ def test_an_optimisers_trials_are_billed_apart_and_its_demos_are_a_part(record, 
     )
     assert parts["demos"] > 3 * parts["user"]
     assert out.totals["calls"] == len(recording.model.log)
+    # Trials that failed are in no count of failures, as they are in no success rate.
+    assert out.sessions.filter(success=False).height > 0
+    assert "outcome=failure" not in out.html
     assert out.totals["scored_sessions"] == 1
 
 
@@ -178,7 +181,7 @@ def test_dspys_cache_does_not_make_the_second_version_the_cheaper(record, tmp_pa
     (match,) = result["matches"]
     cost = match["changes"][1]
     assert cost["before"] == pytest.approx(out.totals["cost_usd"] / 5)
-    assert (cost["after"], match["better"]) == (pytest.approx(cost["before"]), None)
+    assert (cost["after"], result["to_ship"]) == (pytest.approx(cost["before"]), "a")
     first, second = result["groups"]
     assert (first["cached_calls"], second["cached_calls"]) == (0, 10)
     assert second["dearest_share"] == pytest.approx(first["dearest_share"])
@@ -207,8 +210,10 @@ def test_the_sessions_of_a_plain_function_on_one_example_are_compared_as_one(rec
     for shape, program in (("module", rag), ("function", function), ("function", function)):
         with recording.callback.tagged(shape=shape):
             evaluate(program)
-    (match,) = compared(recording, tmp_path, "shape")[0]["matches"]
-    assert (match["paired_examples"], match["better"]) == (4, None)
+    result, _ = compared(recording, tmp_path, "shape")
+    (match,) = result["matches"]
+    assert match["paired_examples"] == 4
+    assert result["groups"][1]["cost_usd"] == pytest.approx(result["groups"][0]["cost_usd"])
     for change in match["changes"]:
         assert change["after"] == pytest.approx(change["before"]), change["metric"]
 

@@ -29,6 +29,8 @@ class Lever:
     where: str
     snippet: str
     risk: str
+    # The snippet for one predictor of a DSPy program, for which PREDICTOR stands.
+    for_a_predictor: str = ""
     source: str = ""
     # The first version that has it, or else the one in which it was checked.
     since: str = ""
@@ -112,10 +114,13 @@ class Habits:
 class WhatIf:
     lever: Lever
     value: int | float | str
+    # If any are given, it is made only for these DSPy predictors.
+    predictors: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
-        return f"{self.lever.setting}={self.value}"
+        text = f"{self.lever.setting}={self.value}"
+        return f"{text} for {', '.join(self.predictors)}" if self.predictors else text
 
     @property
     def size(self) -> float:

@@ -1,5 +1,7 @@
 """The few changes that are worth most, and what they save together."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
@@ -40,7 +42,7 @@ def chosen_advice(
     others = [each for each in ranked if each not in trouble]
     listed = sorted([*trouble, *others[: _LISTED - len(trouble)]], key=_rank)
     saved = [
-        policies.saved_by(each.advice.setting, each.advice.agent)
+        policies.saved_by(each.advice.setting, each.advice.agent)[1]
         for each in listed
         if policies and each.advice.basis == "policy"
     ]
@@ -55,7 +57,10 @@ def chosen_advice(
 def _of_agent(
     recorded: AgentCalls, spending: Spending, policies: PolicyAdviser, least: float
 ) -> list[Option]:
-    """The agent's levers or a policy, whichever saves more. Each lever must add to the rest."""
+    """The agent's levers, a policy or, for different predictors, both.
+
+    Each lever must add to the rest.
+    """
     kept: list[Option] = []
     changes: list[WhatIf] = []
     joint = 0.0
@@ -72,8 +77,25 @@ def _of_agent(
                 kept, changes, joint = [*kept, option], [*changes, option.change], share
     # A ready-made agent manages its own context, and can't load a policy.
     policy = None if recorded.name in agents() else policies.advice(recorded.name, spending)
-    # A policy was replayed with the cache and the demos as they were, so the two don't add up.
-    return [Option(policy)] if policy and policy.share > joint else kept
+    if policy is None:
+        return kept
+    # A policy was replayed with the cache and the demos as they were, so for one predictor the two
+    # don't add up.
+    apart = [each for each in kept if _are_apart(each.advice, policy)]
+    if policy.share <= joint - sum(each.advice.share for each in apart):
+        return kept
+    bounds = [
+        Option(replace(each.advice, at_most=True))
+        for each in kept
+        if each not in apart and each.advice.predictors
+    ]
+    return [Option(policy), *apart, *bounds]
+
+
+def _are_apart(one: Advice, other: Advice) -> bool:
+    """Whether they change different predictors."""
+    both = one.predictors and other.predictors
+    return bool(both) and set(one.predictors).isdisjoint(other.predictors)
 
 
 def _rank(option: Option) -> tuple[float, float]:

@@ -17,9 +17,9 @@ from ctxrot_pipeline.stages.analyse.findings.errors import FAILED_RETRY
 from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN, kinds
 from ctxrot_pipeline.stages.analyse.findings.loops import LOOP, POLLING
 from ctxrot_pipeline.stages.analyse.findings.model import commonest
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import Advice
-from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 TROUBLE = "trouble"
 
@@ -82,8 +82,8 @@ class FindingsAdvice:
 
         def contexts(scan: Scan) -> pl.LazyFrame:
             own = scan("sessions").filter(is_own)
-            main = scan("steps").filter(thread=MAIN_THREAD)
-            return main.join(own, on="session_key", how="semi").select("context_tokens")
+            steps = scan("steps").filter(IN_CONVERSATION)
+            return steps.join(own, on="session_key", how="semi").select("context_tokens")
 
         starts = self.tables.gathered(
             lambda scan: scan("steps").join(episodes.lazy(), on=STEP_KEY).select("context_tokens")

@@ -9,6 +9,7 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.llm.caching import cache_rules
 from ctxrot_pipeline.policies.levers import Lever, WhatIf, versions_that_worked
+from ctxrot_pipeline.stages.advice import predictors
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
 from ctxrot_pipeline.stages.fleet.summary import Advice, Saving, Trial
 from ctxrot_pipeline.stages.replay.sums import by_session
@@ -55,7 +56,7 @@ def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[p
 
 def lever_options(recorded: AgentCalls, spending: Spending) -> Iterator[Option]:
     levers = [each for each in recorded.agent.levers if each.values and _may_apply(each, recorded)]
-    changes = [WhatIf(lever, value) for lever in levers for value in lever.values]
+    changes = [each for lever in levers for each in _changes(lever, recorded)]
     # A value that nothing exceeded is no change for this user.
     breached = [
         each for each in zip(changes, breach_counts(changes, recorded), strict=True) if each[1]
@@ -69,6 +70,28 @@ def lever_options(recorded: AgentCalls, spending: Spending) -> Iterator[Option]:
         own = {each.change.value: each for each in tried if each.change.lever is lever}
         if option := _chosen(lever, own, recorded, spending):
             yield option
+
+
+def _changes(lever: Lever, recorded: AgentCalls) -> list[WhatIf]:
+    """Each value, for just the predictors for which the boldest one pays, if they have names."""
+    names: list[str] = []
+    if lever.for_a_predictor:
+        threads = collected(predictors.predictors_of_threads(recorded.scan("steps")))
+        if threads.height:
+            saved = _saved_by_thread(WhatIf(lever, lever.values[-1]), recorded)
+            names, _ = predictors.worth_changing(saved, threads)
+    # The ledger is not redacted, and a name that must be hidden can't be shown in code.
+    if any(recorded.config.redaction.redactor().text(name) != name for name in names):
+        names = []
+    return [WhatIf(lever, value, tuple(names)) for value in lever.values]
+
+
+def _saved_by_thread(change: WhatIf, recorded: AgentCalls) -> pl.DataFrame:
+    def saved(batch: Batch) -> pl.DataFrame:
+        (threads,) = replayed_threads(batch, recorded, {change.text: [change]})
+        return collected(threads.select(*SAVED, "thread"))
+
+    return recorded.by_session(("saved by thread", change.text, recorded.compaction), saved)
 
 
 def _may_apply(lever: Lever, recorded: AgentCalls) -> bool:
@@ -106,9 +129,11 @@ def _chosen(
         agent=recorded.name,
         setting=lever.setting,
         value=value,
-        snippet=change.filled(lever.snippet),
+        snippet=predictors.for_each(change.filled(lever.for_a_predictor), change.predictors)
+        or change.filled(lever.snippet),
         basis="what_if",
-        title=lever.title.replace("VALUE", shown),
+        title=predictors.titled(lever.title.replace("VALUE", shown), change.predictors),
+        predictors=list(change.predictors),
         reason=reason,
         where=lever.where + (f" Known to work from {worked_in}." if worked_in else ""),
         risk=risk,

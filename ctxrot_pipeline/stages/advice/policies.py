@@ -10,6 +10,7 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.policies.registry import RECORDED, as_toml, build, settings_for
 from ctxrot_pipeline.policies.simple import CapOutputs, Mask
+from ctxrot_pipeline.stages.advice import predictors
 from ctxrot_pipeline.stages.advice.policy_results import policy_results
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending, dearest_first
 from ctxrot_pipeline.stages.analyse.findings.model import commonest
@@ -18,6 +19,7 @@ from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult
 
 # How the results of mini-swe-agent's templates begin.
 _MINI_SWE_RESULT = r'<returncode>|<exception>|\{\s*"returncode"'
+_FOR_ONE = '#   PREDICTOR.lm = ctxrot_pipeline.ManagedLM(model, policy="policy.toml")'
 _LOADING = """
 
 # With DSPy:
@@ -39,17 +41,18 @@ class PolicyAdviser:
         best = self._best(agent)
         if best is None:
             return None
-        saved = self.saved_by(best.policy, agent)
+        names, saved = self.saved_by(best.policy, agent)
         key = dearest_first(saved, "saved_usd", "saved_tokens")["session_key"][0]
         steps = self.tables.scan("steps").filter(session_key=key).select("step", "context_tokens")
         step, size = collected(steps.drop_nulls().sort("context_tokens", "step")).row(-1)
+        read = (best.context_tokens or 0) + (best.saved_tokens or 0)
         reason = (
-            f"Replayed on {counted(best.sessions, 'session')}, "
-            f"it reads {best.saved_token_share or 0:.0%} fewer tokens."
+            f"Replayed on {counted(saved['saved_tokens'].count(), 'session')}, "
+            f"it reads {saved['saved_tokens'].sum() / (read or 1):.0%} fewer tokens."
         )
-        if best.dearer_sessions:
-            reason += f" {best.dearer_sessions:,} of them would cost more."
-        snippet = self._snippet(best.policy, agent)
+        if dearer := (saved["saved_usd"] < 0).sum():
+            reason += f" {dearer:,} of them would cost more."
+        snippet = self._snippet(best.policy, agent, names)
         return Advice(
             **vars(spending.saving(saved)),
             agent=agent,
@@ -57,7 +60,8 @@ class PolicyAdviser:
             value=best.policy,
             snippet=snippet,
             basis="policy",
-            title=f"Adopt the policy {best.policy}",
+            title=predictors.titled(f"Adopt the policy {best.policy}", names),
+            predictors=names,
             reason=reason,
             where="Save this as policy.toml."
             if snippet
@@ -66,11 +70,24 @@ class PolicyAdviser:
             example=spending.example(key, step, f"It read {size:,} tokens."),
         )
 
-    def saved_by(self, policy: str, agent: str | None) -> pl.DataFrame:
-        """What the policy saves on each of the agent's sessions."""
-        return self.tables.gathered(
-            lambda scan: _of_agent(agent, scan, "replays").filter(policy=policy).select(SAVED)
+    def saved_by(self, policy: str, agent: str | None) -> tuple[list[str], pl.DataFrame]:
+        """The predictors that should get the policy, if any, and what it saves on each session."""
+
+        def rows(table: str, *more: str) -> pl.DataFrame:
+            return self.tables.gathered(
+                lambda scan: (
+                    _of_agent(agent, scan, table).filter(policy=policy).select(*SAVED, *more)
+                )
+            )
+
+        threads = self.tables.gathered(
+            lambda scan: predictors.predictors_of_threads(_of_agent(agent, scan, "steps"))
         )
+        if threads.height:
+            names, saved = predictors.worth_changing(rows("thread_replays", "thread"), threads)
+            if names:
+                return names, predictors.by_session(saved)
+        return [], rows("replays")
 
     def _best(self, agent: str | None) -> PolicyResult | None:
         """The policy that saves most at a low risk: in dollars, or in tokens if unpriced."""
@@ -106,12 +123,14 @@ class PolicyAdviser:
         ]
         return max(ready or safe, key=saved_share, default=None)
 
-    def _snippet(self, policy: str, agent: str | None) -> str:
+    def _snippet(self, policy: str, agent: str | None, names: list[str]) -> str:
         """The policy's file and how to load it. A policy that was given as an object has none."""
         settings = _live_settings(settings_for(self.choices[policy], agent), agent, self.tables)
         text = as_toml(settings)
         if text is None:
             return ""
+        if names:
+            return f"{text}\n\n# Then, in your program:\n{predictors.for_each(_FOR_ONE, names)}"
         arguments = ", summarize=ask_model" if build(settings).needs_summaries() else ""
         return text + _LOADING.format(arguments)
 

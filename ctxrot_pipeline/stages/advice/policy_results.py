@@ -4,6 +4,7 @@ import polars as pl
 
 from ctxrot_pipeline.core.tables import collected, known_sum, ratio
 from ctxrot_pipeline.policies.registry import RECORDED
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import PolicyResult, Replay
 
@@ -21,16 +22,13 @@ _SUMMED = (
 
 
 def replay_summary(sums: pl.DataFrame, tables: Overview) -> Replay:
-    reasons = tables.gathered(
-        lambda scan: (
-            scan("replays")
-            .select("session_key", "not_replayable")
-            .drop_nulls()
-            .unique()
-            .group_by("not_replayable")
-            .len()
-        )
-    )
+    def left_out(scan: Scan) -> pl.LazyFrame:
+        """Counts the sessions of which all or one conversation was not replayed."""
+        rows = (scan("replays"), scan("thread_replays").filter(IN_CONVERSATION))
+        reasons = pl.concat(each.select("session_key", "not_replayable") for each in rows)
+        return reasons.drop_nulls().unique().group_by("not_replayable").len()
+
+    reasons = tables.gathered(left_out)
     sessions = reasons.group_by("not_replayable").sum().sort("not_replayable")
     return Replay(policy_results(sums), dict(sessions.iter_rows()))
 

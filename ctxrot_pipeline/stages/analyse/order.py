@@ -64,7 +64,7 @@ def with_findings(ledger: Tables, config: RunConfig) -> AnalysedTables:
         **vars(ledger),
         tools=tool_impact(sessions, ledger.tool_calls, ledger.messages),
         findings=findings,
-        epochs=epochs(steps),
+        epochs=epochs(steps, sessions),
         sources=context_sources(steps, ledger.messages),
         spend=parts,
         turns=turns.select(*TURNS),

@@ -1,4 +1,4 @@
-"""A against B: the groups that one tag makes within a run."""
+"""The groups that one tag makes within a run, and which of them to ship."""
 
 import json
 from dataclasses import dataclass
@@ -14,22 +14,32 @@ from ctxrot_pipeline.stages.compare.comparison import (
     EXAMPLE,
     FEWEST_FOR_AN_INTERVAL,
     compare,
+    mean_of_runs,
 )
-from ctxrot_pipeline.stages.compare.measures import BETWEEN_GROUPS
+from ctxrot_pipeline.stages.compare.measures import BETWEEN_GROUPS, MEASURES
 from ctxrot_pipeline.stages.fleet.filters import tag_values
 from ctxrot_pipeline.stages.fleet.overview import Scan
 from ctxrot_pipeline.stages.fleet.predictors import predictor_figures
 from ctxrot_pipeline.stages.fleet.summary import Change
 
-_MOST_GROUPS = 20
+MOST_GROUPS = 20
 # Columns that serve as tags, where no tag has their name.
 _PLACES = ("repository", "branch", "project")
+# These do different work, so none of them is an alternative to another.
+_NO_ALTERNATIVES = (*_PLACES, "person", "user", "developer", "author", "team", "customer")
 
 
 @dataclass(frozen=True)
 class Group:
     value: str
     sessions: int
+    # Means for one run of the program.
+    score: float | None
+    cost_usd: float | None
+    flagged_share: float | None
+    peak_context: float | None
+    # It has enough scores to tell, and they are not clearly lower than the best group's.
+    is_good_enough: bool
     dearest_predictor: str | None
     # Of what the group's predictors cost or, without prices, read.
     dearest_share: float | None
@@ -39,13 +49,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Match:
-    """One group against the first."""
+    """One group against the baseline."""
 
     value: str
     # 0 if the sessions were compared without pairing.
     paired_examples: int
     changes: list[Change]
-    better: str | None
 
 
 @dataclass(frozen=True)
@@ -53,11 +62,17 @@ class TagComparison:
     key: str
     # In the order in which they began.
     groups: list[Group]
+    baseline: str
     matches: list[Match]
+    # The group with the highest score, and the cheapest that is not clearly worse.
+    best: str | None
+    to_ship: str | None
+    # How much lower than the best that one may score, by the interval of their difference.
+    possible_shortfall: float | None
 
 
-def by_tag(scan: Scan, key: str, config: RunConfig) -> TagComparison:
-    """`scan` gives one run's tables by their names."""
+def by_tag(scan: Scan, key: str, config: RunConfig, baseline: str | None = None) -> TagComparison:
+    """`scan` gives one run's tables by their names. The usual baseline is the earliest group."""
     sessions = collected(scan("sessions"))
     if "purpose" not in sessions.columns:
         raise UsageError("An earlier release wrote that folder; run again to compare by a tag.")
@@ -67,18 +82,27 @@ def by_tag(scan: Scan, key: str, config: RunConfig) -> TagComparison:
         values = sessions[key]
     tagged = sessions.with_columns(value=values).drop_nulls("value")
     tagged, steps = _as_if_sent(tagged, scan("steps"), config)
-    groups = tagged.sort("started_at", "value", nulls_last=True).partition_by("value")
-    if not 2 <= len(groups) <= _MOST_GROUPS:
+    in_order = tagged.sort("started_at", "value", nulls_last=True).partition_by("value")
+    groups = {group["value"][0]: group for group in in_order}
+    if not 2 <= len(groups) <= MOST_GROUPS:
         keys = {
             name for text in sessions["tags"].drop_nulls().unique() for name in json.loads(text)
         }
         raise UsageError(
-            f"--by needs a tag with 2 to {_MOST_GROUPS} values, and {key!r} has {len(groups)}. "
+            f"--by needs a tag with 2 to {MOST_GROUPS} values, and {key!r} has {len(groups)}. "
             f"The run's tags are: {', '.join(sorted(keys)) or 'none'}. "
             "`run --folder-tags` makes tags of folders."
         )
-    described = [_described(group, steps, scan("findings")) for group in groups]
-    return TagComparison(key, described, [_match(groups[0], other) for other in groups[1:]])
+    baseline = next(iter(groups)) if baseline is None else baseline
+    if baseline not in groups:
+        raise UsageError(f"--against needs one of {', '.join(groups)}, and not {baseline!r}.")
+    matches = [_match(groups[baseline], g) for value, g in groups.items() if value != baseline]
+    best, near = _near_the_best(groups)
+    described = [_described(g, steps, scan("findings"), v in near) for v, g in groups.items()]
+    is_a_choice = key.lower() not in _NO_ALTERNATIVES or all(m.paired_examples for m in matches)
+    to_ship = _cheapest(described) if is_a_choice else None
+    shortfall = None if to_ship is None else near[to_ship]
+    return TagComparison(key, described, baseline, matches, best, to_ship, shortfall)
 
 
 def _as_if_sent(
@@ -115,13 +139,30 @@ def _as_if_sent(
     return sessions, steps.update(hits.lazy(), on=STEP_KEY)
 
 
-def _described(group: pl.DataFrame, steps: pl.LazyFrame, findings: pl.LazyFrame) -> Group:
+def _described(
+    group: pl.DataFrame, steps: pl.LazyFrame, findings: pl.LazyFrame, is_good_enough: bool
+) -> Group:
     figures = predictor_figures(steps, group, findings)
     name = share = None
     if figures.height:
         sizes = figures["cost_usd"] if figures["cost_usd"].sum() else figures["context_tokens"]
         name, share = figures["predictor"][0], sizes[0] / (sizes.sum() or 1)
-    return Group(group["value"][0], group.height, name, share, int(group["cached_calls"].sum()))
+    return Group(
+        group["value"][0],
+        group.height,
+        score=_mean("score", group),
+        cost_usd=_mean("cost_per_session", group),
+        flagged_share=_mean("flagged_share", group),
+        peak_context=_mean("peak_context", group),
+        is_good_enough=is_good_enough,
+        dearest_predictor=name,
+        dearest_share=share,
+        cached_calls=int(group["cached_calls"].sum()),
+    )
+
+
+def _mean(measure: str, group: pl.DataFrame) -> float | None:
+    return mean_of_runs(MEASURES[measure], group)
 
 
 def _match(first: pl.DataFrame, other: pl.DataFrame) -> Match:
@@ -130,8 +171,30 @@ def _match(first: pl.DataFrame, other: pl.DataFrame) -> Match:
     # Pairs that leave out most of a group would answer another question.
     is_paired = shared >= max(FEWEST_FOR_AN_INTERVAL, min(map(len, examples)) / 2)
     changes = compare(first, other, ANY_SIZE, BETWEEN_GROUPS, paired=is_paired).changes
-    verdicts = {each.metric: each.verdict for each in changes}
-    winners = {"worse": first["value"][0], "better": other["value"][0]}
-    # The score decides, and only where it can't, the cost.
-    better = winners.get(verdicts["score"]) or winners.get(verdicts["cost_per_session"])
-    return Match(other["value"][0], shared if is_paired else 0, changes, better)
+    return Match(other["value"][0], shared if is_paired else 0, changes)
+
+
+def _near_the_best(groups: dict[str, pl.DataFrame]) -> tuple[str | None, dict[str, float]]:
+    """The best group, and those not clearly worse, each with how much lower it may still score."""
+    scores = {
+        value: _mean("score", group) or 0
+        for value, group in groups.items()
+        if len(MEASURES["score"].values(group)) >= FEWEST_FOR_AN_INTERVAL
+    }
+    if len(scores) < 2:
+        return None, {}
+    best = max(scores, key=lambda value: scores[value])
+    near = {best: 0.0}
+    for value in scores.keys() - {best}:
+        (change,) = (c for c in _match(groups[best], groups[value]).changes if c.metric == "score")
+        if change.verdict in ("no_clear_change", "better"):
+            near[value] = max(0.0, -(change.low or 0))
+    return best, near
+
+
+def _cheapest(groups: list[Group]) -> str | None:
+    """Of those that are good enough. Without all their prices, there is no telling."""
+    good = [each for each in groups if each.is_good_enough]
+    if not good or any(each.cost_usd is None for each in good):
+        return None
+    return min(good, key=lambda each: (round(each.cost_usd or 0, 12), -(each.score or 0))).value

@@ -71,6 +71,13 @@ def compare(
     )
 
 
+def mean_of_runs(measure: Measure, sessions: pl.DataFrame) -> float | None:
+    """The sessions that one run made on an example count as one."""
+    if sessions["example"].null_count():
+        return mean_of(measure.values(sessions))
+    return mean_of(_by_example(measure, sessions).sort("example")["value"])
+
+
 def _rests_on_tokenizer(measure: Measure, *sides: pl.DataFrame) -> bool:
     if measure.needs_tokenizer == "for_estimates":
         return any(side["estimated_calls"].sum() for side in sides)

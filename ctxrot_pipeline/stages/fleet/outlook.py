@@ -6,9 +6,12 @@ from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.model_names import one_spelling
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.stages.analyse.metrics import formulas
+from ctxrot_pipeline.stages.analyse.metrics.epochs import DRIFT_WHERE_IT_APPLIES
 from ctxrot_pipeline.traces.model import CLAUDE_CODE
 
 _STANDARD_WINDOW = 200_000
+# A program's run is over when it returns. Nobody goes on with it, cleans it up or restarts it.
+_AHEAD = r"^(compaction_tokens|turns_remaining|entropy.*|cadence.*|.*ing_saves_(tokens|usd))$"
 _WORKING = (
     *("last_model", "last_context_window", "last_window_source", "main_peak", "shown_window"),
     *("turns_in_epoch", "epoch_start_tokens", "opening_tokens", "was_compacted", "cached_price"),
@@ -17,6 +20,7 @@ _WORKING = (
         "parentless_tokens",
         "keeps_images",
         "shows_results",
+        "works_on_files",
         "reports_cache",
         "is_scored",
         "is_assessed",
@@ -70,6 +74,10 @@ def with_outlook(
             ),
         )
         .with_columns(entropy_level=formulas.entropy_level(), cadence=formulas.cadence())
+        .with_columns(
+            pl.when(~pl.col("dspy")).then(pl.col(_AHEAD)).name.keep(),
+            DRIFT_WHERE_IT_APPLIES,
+        )
         .drop(_WORKING)
     )
 

@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
-from ctxrot_pipeline.core.tables import collected, running_number, unified
+from ctxrot_pipeline.core.tables import THREAD_KEY, collected, running_number, unified
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.fleet.intervals import wilson_interval
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.session_regression import Floats, Panel, slope_of
@@ -22,7 +23,6 @@ from ctxrot_pipeline.stages.fleet.summary import (
     SuccessBand,
     Trend,
 )
-from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 _RISK = 0.025
 _SIGNALS = ("errors", "repeats", "trouble")
@@ -64,7 +64,7 @@ def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
     fleet = _with_success(curve_of(compared, thresholds), sessions, thresholds)
 
     def of_group(members: pl.DataFrame) -> RotCurve:
-        own = compared.filter(pl.col("session_key").is_in(members["session_key"].implode()))
+        own = compared.filter(pl.col("owner").is_in(members["session_key"].implode()))
         return _with_success(curve_of(own, thresholds), members, thresholds)
 
     return replace(
@@ -77,8 +77,12 @@ def rot_curve(tables: Overview, thresholds: Thresholds) -> RotCurve:
 
 
 def compared_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
+    """Each conversation is compared with itself, so it gets a `session_key` of its own."""
     return (
-        steps.filter(pl.col("thread") == MAIN_THREAD)
+        steps.filter(IN_CONVERSATION)
+        .with_columns(owner="session_key", session_key=pl.struct(THREAD_KEY).hash())
+        .with_columns(first_row=pl.int_range(pl.len()))
+        .sort(pl.col("first_row").min().over("session_key"), maintain_order=True)
         # The first step can't repeat, which alone would make small contexts look better.
         .filter(
             ~pl.col("session_key").is_first_distinct(),
@@ -87,6 +91,7 @@ def compared_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
         )
         .select(
             "session_key",
+            "owner",
             "context_tokens",
             errors="tool_failed",
             repeats=pl.when(pl.col("repeats_previous").is_not_null()).then(
@@ -103,8 +108,8 @@ def compared_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
 
 
 def curve_of(steps: pl.DataFrame, thresholds: Thresholds) -> RotCurve:
-    """`steps` has `session_key`, `context_tokens`, and the flags of each signal and `bad`."""
-    sessions = steps["session_key"].n_unique()
+    """Of the steps that `compared_steps` gives."""
+    sessions = steps["owner"].n_unique()
     overall = _trend(steps, "bad", _RISK) if sessions >= thresholds.rot_curve_min_sessions else None
     if overall is None:
         return RotCurve("too_little_data", sessions)

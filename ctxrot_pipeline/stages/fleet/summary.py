@@ -228,6 +228,8 @@ class Advice(Saving):
     at_most: bool = False
     example: Example | None = None
     curve: list[Trial] = field(default_factory=list)
+    # The DSPy predictors to change. If there are none, the change is for the whole agent.
+    predictors: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import polars as pl
 
 from ctxrot_pipeline.core.tables import THREAD_KEY, collected, known_sum
 from ctxrot_pipeline.policies.registry import RECORDED
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.replay.calls import NO_WINDOW
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
@@ -114,8 +115,12 @@ def by_thread(labels: Sequence[str], stack: pl.DataFrame, threads: pl.DataFrame)
 
 
 def by_session(threads: pl.LazyFrame) -> pl.LazyFrame:
-    """A sub-agent that can't be replayed counts as recorded; a main thread leaves no figures."""
+    """A thread that can't be replayed counts as recorded.
+
+    If that is the main thread, and no other conversation was replayed, the session has no figures.
+    """
     reason = pl.col("not_replayable")
+    was_replayed = IN_CONVERSATION & reason.is_null() & (pl.col("calls") > 1)
 
     def total(name: str) -> pl.Expr:
         if name == "peak_context_tokens":
@@ -125,12 +130,16 @@ def by_session(threads: pl.LazyFrame) -> pl.LazyFrame:
         return (pl.when(is_whole).then(total) if name.endswith("usd") else total).alias(name)
 
     sessions = (
-        threads.with_columns(of_main=pl.when(pl.col("thread") == MAIN_THREAD).then(reason))
+        threads.with_columns(
+            was_replayed=was_replayed, of_main=pl.when(pl.col("thread") == MAIN_THREAD).then(reason)
+        )
         .group_by("session_key", "policy", maintain_order=True)
         .agg(
             *map(total, _FIGURES),
             not_replayable=pl.coalesce(
-                pl.col("of_main").first(ignore_nulls=True),
+                pl.when(~pl.col("was_replayed").any()).then(
+                    pl.col("of_main").first(ignore_nulls=True)
+                ),
                 pl.when(reason.null_count() == 0).then(reason.first()),
             ),
         )

@@ -91,7 +91,8 @@ def _spans(sample: Fields, trace_id: str) -> Iterator[Span]:
             span.span_id, span.parent_id = event.name("id") or place, event.name("parent_id")
             # What a scorer, a tool or another agent asks a model is no part of the conversation.
             if event.raw("type") in ("agent", "tool", "scorer", "subtask"):
-                span.kind, span.agent = "agent", event.name("name")
+                span.agent = event.name("name")
+                span.kind = "agent" if event.raw("type") == "agent" else "other"
         elif kind == "model":
             _as_call(span, event, pool, attachments)
             span.after_compaction, was_compacted = was_compacted, False

@@ -11,9 +11,10 @@ from ctxrot_pipeline.traces.spans.model import Span
 _INHERITED = ("input", "output", "call_id", "name", "provider", "cost_usd", "fallback_cost_usd")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Node:
     span: Span
+    parent: "Node | None" = None
     conversation: str | None = None
     agent: str | None = None
     # The nearest tool run above it, and the model call that it lies directly within.
@@ -55,7 +56,7 @@ def _place(node: Node, above: Node | None, trace_conversation: str | None) -> No
     # A sub-agent with a conversation of its own still belongs to its caller's.
     inherited = above.conversation if above and (above.tool or above.span.kind == "tool") else None
     node.conversation, node.agent = inherited or span.conversation, span.agent
-    node.missing_parent = span.parent_id
+    node.parent, node.missing_parent = above, span.parent_id
     if above:
         kind = above.span.kind
         node.missing_parent = above.missing_parent if kind in ("call", "other") else None

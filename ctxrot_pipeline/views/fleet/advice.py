@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.fleet.summary import Advice, Example, Saving, Summary
+from ctxrot_pipeline.stages.replay.calls import NO_WINDOW
 from ctxrot_pipeline.views.fleet import charts
 from ctxrot_pipeline.views.fleet.model import Chart, Run, ShownAdvice
 from ctxrot_pipeline.views.fleet.sections.policies import CAUTION
@@ -25,7 +26,9 @@ def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdv
                 saves=f"up to {_amount(item)}" if item.at_most else _amount(item),
                 extent=_extent(item),
                 excerpt=cited.get(item.example) if item.example else None,
-                flag=f"--what-if {setting}" if item.basis == "what_if" else None,
+                flag=f"--what-if {setting}"
+                if item.basis == "what_if" and not item.predictors
+                else None,
                 chart=_curve(item, number),
             )
         )
@@ -61,6 +64,13 @@ def _why_no_advice(summary: Summary, least_share: float, has_drifted: bool) -> s
         return "There is no session to give advice on."
     if summary.replay is None:
         return f"No finding is worth {least_share:.0%} of the spend. No setting was replayed."
+    left_out = {why: n for why, n in summary.replay.not_replayable.items() if why != NO_WINDOW}
+    if left_out:
+        reasons = "; ".join(f"{counted(n, 'session')}, as {why}" for why, n in left_out.items())
+        return (
+            f"No change that we know would save {least_share:.0%} on what could be replayed. "
+            f"No policy was tried on all or part of {reasons}."
+        )
     is_complete = totals.scored_sessions and not (
         summary.records.rejected or summary.left_out.unreadable_files or has_drifted
     )

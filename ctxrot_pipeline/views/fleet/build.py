@@ -21,12 +21,14 @@ from ctxrot_pipeline.views.fleet.sections import (
     runs,
     spend,
     unused,
+    versions,
     window,
     worst,
 )
 from ctxrot_pipeline.views.fleet.trouble import what_went_wrong
 
 CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]] = {
+    "Versions": (versions.which_to_ship,),
     "Sessions": (worst.worst_sessions,),
     "Over time": (
         window.against_the_window_before,

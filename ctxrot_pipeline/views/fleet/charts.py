@@ -1,6 +1,6 @@
 """The fleet's charts, as SVG. No trace text goes into them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
 
 import polars as pl
@@ -30,6 +30,18 @@ def rot_curve(points: pl.DataFrame) -> str:
     plot.band(low, high, _ALERT)
     plot.line(rate, _ALERT)
     plot.dots(rate, _ALERT)
+    return plot.svg()
+
+
+def score_against_cost(points: Mapping[int, Point], chosen: Sequence[Point]) -> str:
+    """Each point is a cost and a score, under the number that it is shown with."""
+    costs, scores = zip(*points.values(), strict=True)
+    cost = Axis("Cost of a run", 0, max(costs) * _HEADROOM, "${:g}".format)
+    plot = Plot(cost, Axis("Score", min(0, *scores), max(scores) * _HEADROOM, "{:g}".format))
+    plot.dots(points.values(), _LINE, radius=4)
+    plot.dots(chosen, _ALERT, radius=6)
+    for number, point in points.items():
+        plot.number(point, number)
     return plot.svg()
 
 

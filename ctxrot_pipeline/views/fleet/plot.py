@@ -57,6 +57,10 @@ class Plot:
             for x, y in map(self._placed, points)
         )
 
+    def number(self, point: Point, number: int) -> None:
+        x, y = self._placed(point)
+        self._marks.append(_text(x + 8, y + 4, str(number), "start"))
+
     def bars(self, points: Iterable[Point], colour: str, opacity: float = 1) -> None:
         """Each is a little less than one unit wide."""
         for middle, value in points:

@@ -34,7 +34,7 @@ def _sessions(run: Run, worst: pl.DataFrame) -> Iterator[Link]:
 def _counts(run: Run) -> Iterator[Link]:
     if flagged := run.summary.totals.flagged:
         yield Link(f"{flagged:,} flagged", list_anchor(flagged="yes"))
-    if failed := run.sessions.filter(success=False).height:
+    if failed := run.sessions.filter("in_rot_figures", success=False).height:
         yield Link(f"{failed:,} failed", list_anchor(outcome="failure"))
     reasons = set(" ".join(run.sessions["flag_reasons"].unique()).split())
     about, found = kinds(run.config), run.summary.findings

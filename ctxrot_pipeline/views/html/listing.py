@@ -17,7 +17,12 @@ from ctxrot_pipeline.views.numbers import digits
 
 _LARGEST = 10 * MEGABYTE
 _LONGEST_NAME = 120
-_OUTCOME = pl.col("success").replace_strict({True: "success", False: "failure"}, default="unknown")
+# Judges and trials are in no success rate, so they are listed under neither outcome.
+_OUTCOME = (
+    pl.when("in_rot_figures")
+    .then("success")
+    .replace_strict({True: "success", False: "failure"}, default="unknown")
+)
 
 
 def session_listing(run: Run, order: pl.Series, with_pages: int) -> str:

@@ -1,12 +1,14 @@
 """Printing comparisons."""
 
 from ctxrot_pipeline.stages.compare.before_after import BeforeAfter
-from ctxrot_pipeline.stages.compare.by_tag import Match, TagComparison
+from ctxrot_pipeline.stages.compare.by_tag import TagComparison
 from ctxrot_pipeline.stages.fleet.summary import Comparison
 from ctxrot_pipeline.views.fleet import changes
 from ctxrot_pipeline.views.fleet.model import Table
+from ctxrot_pipeline.views.fleet.sections import versions
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
-from ctxrot_pipeline.views.terminal.printing import print_table, say
+from ctxrot_pipeline.views.terminal.printing import print_table, print_unwrapped, say
+from ctxrot_pipeline.views.terminal.scatter import score_against_cost
 
 _VERDICTS = {
     "took_effect": "took effect",
@@ -58,20 +60,14 @@ def print_split(split: BeforeAfter) -> None:
 
 
 def print_groups(comparison: TagComparison) -> None:
-    first, key = comparison.groups[0].value, comparison.key
-    for match in comparison.matches:
-        say((_conclusion(key, first, match), "bold"))
-        pairs = match.paired_examples
-        pairing = f"Paired over {pairs:,} examples." if pairs else "Not paired."
-        _print_table(changes.table(match.changes, (first, match.value), footnote=pairing))
+    if comparison.to_ship is not None:
+        say((f"Ship {comparison.key}={comparison.to_ship}. ", "bold"), versions.reason(comparison))
         say()
-    for group in comparison.groups:
-        if group.dearest_predictor:
-            say(
-                f"In {group.value}, the predictor that costs most is ",
-                (group.dearest_predictor, "bold"),
-                f" ({percent(group.dearest_share)}).",
-            )
+    table = versions.table(comparison)
+    print_table([column.title for column in table.columns], table.rows)
+    say((table.footnote or "", "dim"))
+    if len(points := versions.placed(comparison)) > 1:
+        print_unwrapped("", score_against_cost({str(n): point for n, (point, _) in points.items()}))
     if cached := sum(group.cached_calls for group in comparison.groups):
         say((f"Calls that DSPy's cache answered, priced as if they were sent: {cached:,}.", "dim"))
 
@@ -80,14 +76,3 @@ def _print_table(table: Table) -> None:
     rows = [["-" if cell == "" else cell for cell in row] for row in table.rows]
     print_table([column.title for column in table.columns], rows)
     say((f"Intervals are {table.columns[3].meaning}. {table.footnote or ''}".strip(), "dim"))
-
-
-def _conclusion(key: str, first: str, match: Match) -> str:
-    if match.better is None:
-        return f"Neither {first} nor {match.value} is clearly better."
-    name, of_scores = f"{key}={match.better}", match.changes[0].verdict
-    if of_scores == "too_little_data":
-        return f"{name} costs less. There are too few scores to say whether it does as well."
-    if of_scores == "no_clear_change":
-        return f"{name} is better: it costs less, and the scores don't clearly differ."
-    return f"{name} is better: it scores higher."

@@ -89,12 +89,12 @@ def test_nothing_is_compared_that_two_tokenizers_counted(run_on, tmp_path):
     assert (other.exit_code, "Give both the same --tokenizer" in other.stderr) == (1, True)
 
 
-def test_a_groups_name_is_only_text_in_the_title_of_its_column(run_on, tmp_path):
+def test_a_groups_name_is_only_text_in_its_row(run_on, tmp_path):
     tags = (json.dumps({"v": name}) for name in ("a\x1b[2J", "[red]b"))
     run_on([worked("So.", id=tag, tags_json=tag) for tag in tags], "out")
     printed = cli("compare", tmp_path / "out", "--by", "v").stdout
     assert "\x1b" not in printed
-    assert printed.count("[red]b") == 2
+    assert printed.count("[red]b") == 1
 
 
 def test_a_run_is_compared_with_the_last_in_its_folder(run_on):

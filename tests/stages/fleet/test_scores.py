@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from ctxrot_pipeline.config import Thresholds
 from tests.builders import simple, worked
 from tests.support import cli
@@ -19,17 +21,51 @@ def test_outcomes_take_fractions_as_people_write_them(run, tmp_path):
     assert out.found("error", "line") == [(6,), (7,)]
 
 
-def test_without_scores_or_shared_examples_the_cheaper_group_is_better(run):
-    out = run(
+def scored_groups(run, key, groups):
+    """Each group is its size of context and its scores."""
+    return run(
         *(
-            worked("So.", id=f"{name}{n}", opening=size + n, tags_json=json.dumps({"v": name}))
-            for name, size in (("a", 2000), ("b", 1000))
-            for n in range(5)
+            worked("So.", id=f"{name}{n}", opening=size + n, score=score, **tagged(key, name))
+            for name, (size, scores) in groups.items()
+            for n, score in enumerate(scores)
         )
     )
-    (match,) = json.loads(cli("compare", out.folder, "--by", "v", "--json").stdout)["matches"]
-    assert (match["better"], match["paired_examples"]) == ("b", 0)
-    assert match["changes"][0]["verdict"] == "too_little_data"
-    assert (
-        "v=b costs less. There are too few scores" in cli("compare", out.folder, "--by", "v").stdout
-    )
+
+
+def tagged(key, name):
+    return {"tags_json": json.dumps({key: name, "team": name})}
+
+
+def compared(out, *options):
+    return json.loads(cli("compare", out.folder, "--json", "--by", *options).stdout)
+
+
+def test_without_scores_there_is_a_table_and_no_choice(run):
+    out = scored_groups(run, "v", {"a": (2000, [None] * 5), "b": (1000, [None] * 5)})
+    result = compared(out, "v")
+    (match,) = result["matches"]
+    assert (result["to_ship"], match["paired_examples"]) == (None, 0)
+    assert [each["verdict"] for each in match["changes"][:2]] == ["too_little_data", "better"]
+    printed = cli("compare", out.folder, "--by", "v").stdout
+    assert ("Ship" in printed, "Score" in printed, "Cost change" in printed) == (False, False, True)
+
+
+def test_the_cheapest_group_that_is_not_clearly_worse_is_the_one_to_ship(run):
+    groups = {
+        "a": (500, [0, 0.1] * 4),
+        "b": (9000, [0.7, 1] * 4),
+        "c": (2000, [0.6, 1] * 4),
+        # Two scores are too few to show that it is good enough.
+        "d": (100, [1, 1]),
+    }
+    out = scored_groups(run, "v", groups)
+    result = compared(out, "v", "--against", "b")
+    assert (result["baseline"], result["best"], result["to_ship"]) == ("b", "b", "c")
+    assert [match["value"] for match in result["matches"]] == ["a", "c", "d"]
+    assert result["possible_shortfall"] == pytest.approx(-result["matches"][1]["changes"][0]["low"])
+    printed = cli("compare", out.folder, "--by", "v").stdout
+    assert printed.startswith("Ship v=c. It scores 0.80, against 0.85 for b.")
+    assert (printed.count("baseline"), "└" in printed) == (2, True)
+    assert out.markdown.count("### Which to ship") == 1
+    assert compared(out, "team")["to_ship"] is None
+    assert cli("compare", out.folder, "--by", "v", "--against", "z").exit_code == 2

@@ -125,7 +125,8 @@ def test_a_recorded_compaction_starts_the_policy_afresh(run):
 
 
 def test_prompts_that_are_no_growing_history_and_unknown_windows_are_marked(run):
-    out = run(native(*(lm_call("a", prompt=[user(f"Question {n}")]) for n in range(4))))
+    drafts = (lm_call(f"Draft {n + 1}", prompt=[user(f"Improve: Draft {n}")]) for n in range(4))
+    out = run(native(*drafts))
     assert of(out, "mask")["not_replayable"] == "the prompts are no growing history"
     assert (of(out, "mask")["cost_usd"], of(out, "recorded")["context_tokens"]) == (None, 400)
     session = long_run(9)

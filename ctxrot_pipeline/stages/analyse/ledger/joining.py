@@ -18,6 +18,7 @@ from ctxrot_pipeline.core.tables import (
     running_number,
 )
 from ctxrot_pipeline.inputs.pieces import Piece, follow_claims, missing_files
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.analyse.ledger.numbering import Numbering
 from ctxrot_pipeline.stages.analyse.ledger.sub_agents import (
     IS_FROM_TOTALS,
@@ -109,7 +110,9 @@ def _without_repeats(steps: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame
     # Local servers reuse ids, so the size must agree too. Claude Code's ids are real.
     of_claude = records.filter(agent=CLAUDE_CODE)["session_key"].implode()
     size = pl.when(~pl.col("session_key").is_in(of_claude)).then("context_tokens")
-    call = ("key", "thread", "provider_call_id", "size")
+    # Each piece sorts its calls into conversations by itself, so their names may differ.
+    branch = pl.when(IN_CONVERSATION).then(pl.lit(MAIN_THREAD)).otherwise("thread")
+    call = ("key", "branch_of_call", "provider_call_id", "size")
     is_best = pl.col("fullness") == pl.col("fullness").max().over(call)
     # The piece that loses may still hold the final output count, and the other a placeholder.
     is_shared = pl.col("provider_call_id").is_not_null() & (
@@ -117,14 +120,14 @@ def _without_repeats(steps: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame
     )
     output = pl.col("output_tokens")
     return (
-        steps.with_columns(fullness=fullness, size=size)
+        steps.with_columns(fullness=fullness, size=size, branch_of_call=branch)
         .with_columns(
             pl.when(is_shared).then(output.max().over(*call, "context_tokens")).otherwise(output),
             # Qwen Code names a sub-agent's model only in the parent's file.
             pl.col("model").fill_null(pl.when(is_shared).then(pl.col("model").max().over(call))),
         )
         .filter(pl.col("provider_call_id").is_null() | is_best)
-        .drop("fullness", "size")
+        .drop("fullness", "size", "branch_of_call")
     )
 
 

@@ -5,6 +5,10 @@ import polars as pl
 from ctxrot_pipeline.core.tables import THREAD_KEY, collected, known_sum, ratio
 from ctxrot_pipeline.stages.analyse.findings.neighbours import before
 
+DRIFT_WHERE_IT_APPLIES = (
+    pl.when("works_on_files").then(pl.col("drift_ratio", "drift_usd")).name.keep()
+)
+
 
 def drift() -> dict[str, pl.Expr]:
     """Over any group of steps. Null where a path can't be placed, or the actions are unknown."""
@@ -18,7 +22,7 @@ def drift() -> dict[str, pl.Expr]:
     }
 
 
-def epochs(steps: pl.DataFrame) -> pl.DataFrame:
+def epochs(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     context = pl.col("context_tokens").drop_nulls()
     last = before(pl.col("end_tokens"))
     return collected(
@@ -38,6 +42,9 @@ def epochs(steps: pl.DataFrame) -> pl.DataFrame:
             cost_usd=known_sum(pl.col("cost_usd").filter(~pl.col("copied"))),
             **drift(),
         )
+        .join(sessions.lazy().select("session_key", "works_on_files"), on="session_key")
+        .with_columns(DRIFT_WHERE_IT_APPLIES)
+        .drop("works_on_files")
         .sort(*THREAD_KEY, "epoch")
         .with_columns(before_tokens=last, dropped_tokens=last - pl.col("start_tokens"))
     )

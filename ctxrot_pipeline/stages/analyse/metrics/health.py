@@ -2,9 +2,18 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import Tables, collected, joined, known_sum, ratio, summed_waste
+from ctxrot_pipeline.core.tables import (
+    THREAD_KEY,
+    Tables,
+    collected,
+    joined,
+    known_sum,
+    ratio,
+    summed_waste,
+)
 from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_BREAK
 from ctxrot_pipeline.stages.analyse.findings.weight import IMAGE, LARGE_OUTPUT, TANGENT
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.analyse.metrics import formulas
 from ctxrot_pipeline.stages.analyse.metrics.epochs import drift
 from ctxrot_pipeline.traces.model import MAIN_THREAD
@@ -15,6 +24,7 @@ def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
     sessions = tables.sessions.lazy()
     for figures in (
         _of_main_thread(tables),
+        _of_conversations(tables),
         _of_everything(tables),
         _of_findings(findings.lazy()),
     ):
@@ -47,6 +57,7 @@ def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
         waste("certain_usd", "cost_usd"),
         pl.col("findings").fill_null(0),
         is_assessed=is_assessed,
+        works_on_files=pl.col("works_on_files") | pl.col("working_directory").is_not_null(),
         growth_per_turn=formulas.growth_per_turn(),
         orphan_tokens=pl.when(pl.col("entered_tokens").is_not_null()).then(orphans),
         not_checked=pl.concat_str(
@@ -64,7 +75,6 @@ def with_health(tables: Tables, findings: pl.DataFrame) -> pl.DataFrame:
 
 def _of_main_thread(tables: Tables) -> pl.LazyFrame:
     context = pl.col("context_tokens")
-    noise = pl.when("redundant").then(context).otherwise("noise_tokens")
     is_latest = pl.col("epoch") == pl.col("epoch").max()
     return (
         tables.steps.lazy()
@@ -82,28 +92,46 @@ def _of_main_thread(tables: Tables) -> pl.LazyFrame:
             epoch_start_tokens=context.filter(is_latest).first(),
             turns_in_epoch=is_latest.sum(),
             was_compacted=pl.col("after_compaction").any(),
-            signal_percent=100 * (1 - ratio(noise.sum(), context.sum())),
             waiting_usd_per_turn=(pl.col("cost_usd") * pl.col("learns_nothing")).mean(),
             is_scored=pl.col("action_hash").count() > 0,
         )
     )
 
 
+def _of_conversations(tables: Tables) -> pl.LazyFrame:
+    """A lone call, such as a planner's, has no history to be noisy, and would only dilute it."""
+    context = pl.col("context_tokens")
+    noise = pl.when("redundant").then(context).otherwise("noise_tokens")
+    return (
+        tables.steps.lazy()
+        .filter(IN_CONVERSATION, context.is_not_null())
+        .filter((pl.col("thread") == MAIN_THREAD) | (pl.len().over(THREAD_KEY) > 1))
+        .group_by("session_key")
+        .agg(signal_percent=100 * (1 - ratio(noise.sum(), context.sum())))
+    )
+
+
 def _of_everything(tables: Tables) -> pl.LazyFrame:
-    tokens, is_main = pl.col("tokens"), pl.col("thread") == MAIN_THREAD
+    tokens = pl.col("tokens")
     has_no_call = (pl.col("role") == "tool") & pl.col("tool_name").is_null()
     of_steps = (
         tables.steps.lazy()
         .group_by("session_key")
-        .agg(**drift(), reports_cache=pl.col("cache_read_tokens").count() > 0)
+        .agg(
+            **drift(),
+            works_on_files=pl.col("scope").count() > 0,
+            reports_cache=pl.col("cache_read_tokens").count() > 0,
+        )
     )
     of_messages = (
         tables.messages.lazy()
         .group_by("session_key")
         .agg(
             entered_tokens=known_sum(tokens),
-            sidechain_tokens=pl.when(tokens.count() > 0).then(tokens.filter(~is_main).sum()),
-            unanswered_tokens=tokens.filter(is_main & has_no_call).sum(),
+            sidechain_tokens=pl.when(tokens.count() > 0).then(
+                tokens.filter(~IN_CONVERSATION).sum()
+            ),
+            unanswered_tokens=tokens.filter(IN_CONVERSATION & has_no_call).sum(),
         )
     )
     of_calls = (

@@ -12,8 +12,8 @@ from ctxrot_pipeline.stages.analyse.findings.model import Kind
 from ctxrot_pipeline.stages.analyse.findings.progress import FORGETTING, NO_PROGRESS, REVERSAL
 from ctxrot_pipeline.stages.analyse.findings.relapses import RELAPSE
 from ctxrot_pipeline.stages.analyse.findings.replies import COLLAPSE, REPETITION
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
-from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # Added to a session's length, so that one bad step out of two doesn't outrank a long run of them.
 _STEPS_OF_DOUBT = 5
@@ -144,7 +144,7 @@ def _of_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
 
 def _of_calls(tables: Tables) -> pl.DataFrame:
     """A loop of failures has points of its own, and a sub-agent's misses never reach the user."""
-    counted = tables.steps.filter(~pl.col("copied"), ~pl.col("redundant"), thread=MAIN_THREAD)
+    counted = tables.steps.filter(~pl.col("copied"), ~pl.col("redundant"), IN_CONVERSATION)
     failed = tables.tool_calls.filter("failed").join(counted, on=STEP_KEY, how="semi")
     return failed.group_by("session_key").agg(failed_calls=pl.len())
 

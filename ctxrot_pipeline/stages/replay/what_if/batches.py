@@ -11,6 +11,7 @@ from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, collected, joined, ratio
 from ctxrot_pipeline.llm.prices import PriceList
 from ctxrot_pipeline.policies.levers import agent_named
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.replay.billing import BILLED
 from ctxrot_pipeline.stages.replay.calls import PreparedCalls, prepared_calls
 from ctxrot_pipeline.traces.model import CLAUDE_CODE, MAIN_THREAD, SIDE_THREAD, SUMMARY_THREAD
@@ -19,6 +20,7 @@ Scan = Callable[[str], pl.LazyFrame]
 
 _OF_STEPS = (
     *("session_key", "thread", "step", "timestamp", "copied", "after_compaction", "summarises"),
+    "predictor",
     *("model", "priced_as", "service_tier", "region", "cost_usd", "extra_cost_usd"),
     *("context_tokens", "output_tokens", "cached_price", "context_window", "context_estimated"),
     *("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
@@ -33,7 +35,7 @@ _OF_CALLS = (
     *("cached_price", "cache_write_tokens", "cache_write_1h_tokens", "on_request", "counts_cache"),
     *("opens_thread", "is_main", "is_turn", "is_automatic", "is_warm", "was_edited", "begins_task"),
     *("before", "base", "fit", "window", "idle", "reread", "summary_size", "first_context"),
-    *("uses_cache", "summarises_aside", "is_sub_agent"),
+    *("uses_cache", "summarises_aside", "is_sub_agent", "predictor"),
 )
 # A first call that is larger than this, or than twice the usual one, resumed an earlier session.
 _LARGEST_STANDING = 60_000
@@ -71,7 +73,7 @@ class BatchBuilder:
         prepared = prepared_calls(collected(scan("steps").select(_OF_STEPS)), sessions, self.prices)
         steps = prepared.steps
         messages = collected(scan("messages").select(_OF_MESSAGES))
-        for side, more in (("entered", ["copied"]), ("left", [])):
+        for side, more in (("entered", ["copied", "predictor"]), ("left", [])):
             rows = steps.select("session_key", *more, **{f"{side}_step": "step", side: "row"})
             messages = joined(messages, rows, ("session_key", f"{side}_step"))
         files = collected(scan("file_accesses").select(*CALL_KEY, "thread", "path", "effect"))
@@ -121,7 +123,7 @@ class BatchBuilder:
                 pl.col("is_turn", "begins_task").fill_null(False),
                 pl.col("reread").fill_null(0),
                 is_main=is_main,
-                is_sub_agent=~is_main & ~pl.col("thread").str.starts_with(SIDE_THREAD),
+                is_sub_agent=~IN_CONVERSATION & ~pl.col("thread").str.starts_with(SIDE_THREAD),
                 first_context=context.first().over("thread_row"),
                 uses_cache=pl.col("cache_read_tokens").sum().over("thread_row") > 0,
                 # A context can shrink without a trace of what left; it then holds less of each.
@@ -204,7 +206,7 @@ def _results(messages: pl.DataFrame) -> pl.DataFrame:
 def _demos(messages: pl.DataFrame) -> pl.DataFrame:
     is_answer = pl.col("role") == "assistant"
     return messages.filter(part="demos").select(
-        *("entered_step", "entered", "left"),
+        *("entered_step", "entered", "left", "predictor"),
         size="scaled_tokens",
         earlier=(is_answer.cum_sum() - is_answer).over("session_key", "entered_step"),
     )

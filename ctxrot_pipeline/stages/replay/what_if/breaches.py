@@ -118,7 +118,11 @@ def _breaks(change: WhatIf, batch: Batch, compaction: Compaction) -> pl.Expr:
         case "tasks":
             breaks = pl.col("begins_task") & ~pl.col("after_compaction")
         case "caching":
-            breaks = effects.never_cached() & (context >= pl.col("least_tokens"))
+            breaks = (
+                effects.never_cached()
+                & effects.is_chosen(change)
+                & (context >= pl.col("least_tokens"))
+            )
         case "demos":
             surplus = per_step(batch.steps, effects.surplus_demos(change, batch)["entered"])
             breaks = pl.lit(surplus).gather("row") > 0

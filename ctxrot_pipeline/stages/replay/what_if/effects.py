@@ -122,7 +122,7 @@ def capped_results(change: WhatIf, batch: Batch) -> pl.DataFrame:
 
 
 def surplus_demos(change: WhatIf, batch: Batch) -> pl.DataFrame:
-    return batch.demos.filter(pl.col("earlier") >= change.size)
+    return batch.demos.filter(pl.col("earlier") >= change.size, is_chosen(change))
 
 
 def _on_another_model(calls: pl.DataFrame, change: WhatIf, recorded: AgentCalls) -> pl.DataFrame:
@@ -217,7 +217,7 @@ def _with_cache_change(calls: pl.DataFrame, change: WhatIf) -> pl.DataFrame:
             "is_warm": idle < change.size,
         }
     elif change.lever.effect == "caching":
-        applies = never_cached()
+        applies = never_cached() & is_chosen(change)
         # The only mark is at the end of the last request, so an edit before it loses everything.
         shared = pl.when("was_edited").then(0).otherwise("new_before")
         is_read = (
@@ -234,6 +234,12 @@ def _with_cache_change(calls: pl.DataFrame, change: WhatIf) -> pl.DataFrame:
         *(pl.when(applies).then(new).otherwise(name).alias(name) for name, new in changed.items()),
         caches_otherwise=pl.col("caches_otherwise") | applies,
     )
+
+
+def is_chosen(change: WhatIf) -> pl.Expr:
+    if not change.predictors:
+        return pl.lit(True)
+    return pl.col("predictor").is_in(change.predictors).fill_null(False)
 
 
 def is_a_break(change: WhatIf) -> pl.Expr:

@@ -34,6 +34,7 @@ from ctxrot_pipeline.traces.model import (
 from ctxrot_pipeline.traces.parsing.chat_content import ROLES
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History
+from ctxrot_pipeline.traces.parsing.threads import Conversations
 from ctxrot_pipeline.traces.parsing.usage import Dialect
 from ctxrot_pipeline.traces.reader import RecordReader, UnusableRecordError
 from ctxrot_pipeline.traces.store.prompts import prompts_of
@@ -53,6 +54,10 @@ _USAGE = Dialect(
     watched="*_tokens",
 )
 _LARGEST_SCORE = 1e18
+# The recorder's name for a module that runs beside another, or within a tool.
+_BRANCH = "sub-agent"
+# The formats of stores and of earlier exports.
+_UNSORTED = (None, 1, 2, 3)
 _IMAGE_ROWS = list[tuple[Annotated[int, msgspec.Meta(ge=0, le=10**12)], ...]]
 _PURPOSES = {name: name for name in get_args(Purpose)}
 
@@ -70,7 +75,10 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
     tools: dict[int | None, list[Fields]] = defaultdict(list)
     for row in record.children("tool_calls"):
         tools[row.count("after_seq")].append(row)
-    history = History(session)
+    history, conversations = History(session), Conversations(session)
+    # Since format 4, the threads of our exports are conversations already.
+    has_branches = session.dspy and first_of(record.raw("ctxrot_pipeline"), "format") in _UNSORTED
+    branches: dict[str, str | None] = {}
     numbers: dict[int | None, int] = {}
     caller: Step | None = None
     for row, prompt in zip(rows, session.prompts(), strict=True):
@@ -79,14 +87,19 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
         if prompt is None and row.raw("prompt_edits") is not None:
             message = "The prompt builds on a call that the store has lost, so it is unknown."
             row.note(Code.DAMAGED_STORE, message, Severity.WARNING)
+        parts, branch = prompt_parts(prompt, row), step.thread
+        if has_branches:
+            conversations.place(step, parts)
+            if branch == MAIN_THREAD or branch.startswith(_BRANCH):
+                branches[branch] = None
         if row.flag("after_compaction"):
             history.compact(step.thread)
         _add_inputs(history, row.children("inputs"), step.thread)
-        number = history.add_call(step, prompt_parts(prompt, row))
+        number = history.add_call(step, parts)
         if (seq := row.count("seq")) is not None:
             numbers[seq] = number
         # ctxrot files a tool under the latest call, but no sub-query of its has ever called one.
-        if caller is None or step.thread == MAIN_THREAD or row.raw("thread"):
+        if caller is None or branch == MAIN_THREAD or row.raw("thread"):
             caller = step
         for call in (_tool_call(tool, caller.text, session) for tool in tools.pop(seq, [])):
             caller.tool_calls.append(call)
@@ -100,6 +113,7 @@ def read_rows(record: Fields, format_name: str = FORMAT, rank: int = NATIVE_RANK
     session.precedence = precedence(rank, len(session.steps), session.terminal_state)
     stated_end = session.ended_at
     history.finish()
+    conversations.name(branches)
     # Here no end means that the session is unfinished.
     session.ended_at = stated_end
     _restore_images(record.child("session"), session)

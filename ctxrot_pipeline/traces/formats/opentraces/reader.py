@@ -34,6 +34,7 @@ from ctxrot_pipeline.traces.parsing.split_replies import (
     is_same_call,
     merge_into,
 )
+from ctxrot_pipeline.traces.parsing.threads import Conversations
 from ctxrot_pipeline.traces.reader import RecordReader, UnusableRecordError
 
 FORMAT = "opentraces"
@@ -82,7 +83,9 @@ class _StepReader:
     def __init__(self, record: Fields, session: Session) -> None:
         self._record = record
         self._session = session
-        self._history = History(session)
+        self._history, self._conversations = History(session), Conversations(session)
+        # For each branch, the thread of its latest call.
+        self._threads: dict[str, str] = {}
         self._steps = list(record.children("steps"))
         metadata = record.child("metadata")
         self._by_ctxrot = (
@@ -125,7 +128,7 @@ class _StepReader:
                 self._add_call(fields, thread, usage, is_last=position == len(self._steps))
             else:
                 self._history.add_text("user", fields.text("content"), thread)
-            self._add_observations(fields, thread)
+            self._add_observations(fields, self._threads.get(thread, thread))
         if self._repeated:
             self._note_repeated_usage()
         # Other producers' totals are estimates from price tables of their own.
@@ -135,6 +138,7 @@ class _StepReader:
         steps = self._session.steps
         self._session.prompts = lambda: (step.source.get("messages") for step in steps)
         session = self._history.finish()
+        self._conversations.name({MAIN_THREAD: None})
         if not self._by_ctxrot and not any(step.usage.context_tokens for step in steps):
             metrics = self._record.child("metrics")
             share_out(total_usage(metrics, session.agent), session, metrics)
@@ -198,10 +202,13 @@ class _StepReader:
                 step.failed, step.text, step.usage = True, None, Usage()
             for call in step.tool_calls:
                 adapt_tool_call(call, step.text, self._session.agent)
+        branch, parts = step.thread, prompt_parts(fields.raw("messages"), fields)
+        if self._session.dspy:
+            self._conversations.place(step, parts)
         self._add_system_prompt(fields.text("system_prompt_hash"), step.thread)
-        self._history.add_call(step, prompt_parts(fields.raw("messages"), fields))
+        self._history.add_call(step, parts)
         if not step.failed:
-            self._latest[step.thread] = step
+            self._latest[branch], self._threads[branch] = step, step.thread
 
     def _add_system_prompt(self, key: str | None, thread: str) -> None:
         if key is not None and thread not in self._has_system_prompt:

@@ -14,7 +14,6 @@ from ctxrot_pipeline.traces.store.rows import (
 )
 
 _TERMINAL_STATES = {
-    "completed": "goal_reached",
     "errored": "error",
     **{state: state for state in ("goal_reached", "interrupted", "error", "abandoned")},
 }
@@ -23,16 +22,14 @@ _CALL_FIELDS = ("seq", "model", "started_at", "completion", "messages_json", "in
 _TOOL_FIELDS = ("after_seq", "tool_name", "duration_ms", "input_json", "output_text", "error")
 
 
-def opentraces_record(session: Session) -> Row:
+def opentraces_record(session: Session, task: str | None = None) -> Row:
     rows = native_record(session)
     head, totals = rows["session"], rows["summary"]
     tools: dict[int, list[Row]] = defaultdict(list)
     for tool in rows["tool_calls"]:
         tools[tool["after_seq"]].append(tool)
     steps, step_extras = _steps(rows["lm_calls"], tools, head.get("unread_inputs", []))
-    outcome = known(
-        success=session.success, terminal_state=_TERMINAL_STATES.get(session.terminal_state or "")
-    )
+    outcome = known(success=session.success, terminal_state=_end_of(session), reward=session.score)
     return known(
         schema_version="0.3.0",
         trace_id=head["id"],
@@ -40,6 +37,7 @@ def opentraces_record(session: Session) -> Row:
         timestamp_start=head["started_at"],
         timestamp_end=head["ended_at"],
         agent={"name": session.agent or "unknown", "model": session.model},
+        task={"description": task} if task else None,
         steps=steps,
         outcome=outcome or None,
         metrics=_metrics(session, steps, totals),
@@ -61,6 +59,15 @@ def opentraces_record(session: Session) -> Row:
             },
         ),
     )
+
+
+def _end_of(session: Session) -> str | None:
+    """A program that returned has reached its goal only if something says that it succeeded."""
+    if session.terminal_state != "completed":
+        return _TERMINAL_STATES.get(session.terminal_state or "")
+    if session.success:
+        return "goal_reached"
+    return "interrupted" if session.out_of_iterations else None
 
 
 def _steps(

@@ -1,18 +1,11 @@
-"""Evaluates two versions of a small RAG agent on a scripted model, for `compare --by version`."""
+"""A small RAG program with a judge, and its script."""
 
-import argparse
 import json
-import os
 import re
-
-from examples.scripted_model import Json, Reply, serve
-
-# Otherwise DSPy fetches a price list, which this example doesn't need.
-os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
 import dspy
 
-from ctxrot_pipeline import CtxRotCallback
+from examples.scripted_model import Json, Reply
 
 PLOTS = 20
 CROPS = ("barley", "flax", "oats", "rye", "turnips")
@@ -32,7 +25,7 @@ def retrieve(query: str, count: int) -> list[str]:
     return passages[:count]
 
 
-class Rag(dspy.Module):  # type: ignore[misc]
+class Rag(dspy.Module):
     def __init__(self, passages: int) -> None:
         super().__init__()
         self.passages = passages
@@ -65,22 +58,3 @@ def examples(count: int = PLOTS) -> list[dspy.Example]:
         )
         for plot in range(count)
     ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--db", default="versions.db")
-    callback = CtxRotCallback(parser.parse_args().db, store_content=True)
-    with serve(decide) as model:
-        lm = dspy.LM(
-            "openai/gpt-4o-mini", "chat", api_base=model.api_base, api_key="none", cache=False
-        )
-        dspy.configure(lm=lm, callbacks=[callback])
-        evaluate = dspy.Evaluate(devset=examples(), metric=judged, num_threads=4)
-        for version, passages in {"narrow": 2, "wide": 4}.items():
-            with callback.tagged(version=version):
-                print(f"{version}: {evaluate(Rag(passages)).score}%")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,7 @@
+"""Which rows belong to a session's own conversations, as opposed to sub-agents and side calls."""
+
+import polars as pl
+
+from ctxrot_pipeline.traces.model import CONVERSATION, MAIN_THREAD
+
+IN_CONVERSATION = (pl.col("thread") == MAIN_THREAD) | pl.col("thread").str.starts_with(CONVERSATION)

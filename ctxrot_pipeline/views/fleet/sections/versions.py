@@ -1,0 +1,131 @@
+"""The groups that a tag makes, side by side, and which of them to ship."""
+
+import json
+from itertools import compress
+
+from ctxrot_pipeline.stages.compare.by_tag import MOST_GROUPS, Group, TagComparison, by_tag
+from ctxrot_pipeline.stages.fleet.summary import Change
+from ctxrot_pipeline.views.fleet import charts
+from ctxrot_pipeline.views.fleet.model import Chart, Column, Note, Run, Section, Table
+from ctxrot_pipeline.views.numbers import dollars, percent, score, whole
+
+_TAGS_SHOWN = 3
+_BASELINE = "baseline"
+# A cost that is less than this many times another is not worth a sentence.
+_DEARER = 1.05
+
+
+def which_to_ship(run: Run) -> list[Section]:
+    """One for each tag that sets scored runs apart, such as the versions of an evaluation."""
+    scored = run.tables.sessions.filter("in_rot_figures").drop_nulls("score")
+    keys = {key for text in scored["tags"].drop_nulls().unique() for key in json.loads(text)}
+    every = run.tables.sessions.filter("in_rot_figures")["tags"].drop_nulls().unique()
+    tags = list(map(json.loads, every))
+    keys = {k for k in keys if 2 <= len({each[k] for each in tags if k in each}) <= MOST_GROUPS}
+    comparisons = (by_tag(run.tables.scan, key, run.config) for key in sorted(keys)[:_TAGS_SHOWN])
+    return [_section(each, number) for number, each in enumerate(comparisons, 1) if each.to_ship]
+
+
+def _section(comparison: TagComparison, number: int) -> Section:
+    points = placed(comparison)
+    chosen = [point for point, group in points.values() if group.value == comparison.to_ship]
+    svg = charts.score_against_cost({n: point for n, (point, _) in points.items()}, chosen)
+    description = "Each group's score against its cost, by its number. The one to ship is marked."
+    return Section(
+        "Which to ship",
+        "The cheapest group that does not score clearly lower than the best.",
+        table(comparison),
+        [Chart(f"ship-{number}.svg", description, svg)],
+        [Note(f"{comparison.key}={comparison.to_ship}", reason(comparison))],
+    )
+
+
+def placed(comparison: TagComparison) -> dict[int, tuple[tuple[float, float], Group]]:
+    """By their number in the table, the groups that have both a cost and a score."""
+    return {
+        number: ((group.cost_usd, group.score), group)
+        for number, group in enumerate(comparison.groups, start=1)
+        if group.cost_usd is not None and group.score is not None
+    }
+
+
+def reason(comparison: TagComparison) -> str:
+    """Why `to_ship` was chosen, and where its cost arises."""
+    groups = {group.value: group for group in comparison.groups}
+    chosen, best = groups[comparison.to_ship or ""], groups[comparison.best or ""]
+    if chosen.score == best.score:
+        sentences = ["No group scores higher."]
+    else:
+        sentences = [
+            f"It scores {score(chosen.score)}, against {score(best.score)} for {best.value}."
+        ]
+    if shortfall := comparison.possible_shortfall:
+        sentences.append(f"On this much data, it may be up to {score(shortfall)} below the best.")
+    sentences += (
+        f"{each.value} costs {each.cost_usd / chosen.cost_usd:.1f} times as much "
+        "for no clearly higher score."
+        for each in comparison.groups
+        if each is not chosen and each.is_good_enough and each.cost_usd and chosen.cost_usd
+        if each.cost_usd >= _DEARER * chosen.cost_usd
+    )
+    if chosen.dearest_predictor:
+        share = percent(chosen.dearest_share)
+        sentences.append(f"The predictor that costs most is {chosen.dearest_predictor} ({share}).")
+    return " ".join(sentences)
+
+
+def table(comparison: TagComparison) -> Table:
+    """Without the columns that no group has a figure for."""
+    changes = {match.value: {c.metric: c for c in match.changes} for match in comparison.matches}
+    columns = [
+        Column("Group", "name"),
+        *map(Column, ("#", "Sessions", "Score", "Score change", "Cost", "Cost change", "Flagged")),
+        Column("Peak context"),
+        Column("Dearest predictor", "name"),
+    ]
+    rows = []
+    for number, group in enumerate(comparison.groups, start=1):
+        own = changes.get(group.value, {})
+        flagged = percent(group.flagged_share)
+        if (change := own.get("flagged_share")) and change.verdict in ("better", "worse"):
+            flagged = f"{flagged} ({change.verdict})"
+        rows.append(
+            [
+                group.value,
+                str(number),
+                whole(group.sessions),
+                score(group.score),
+                _score_change(own["score"]) if own else _BASELINE,
+                dollars(group.cost_usd),
+                _cost_change(own["cost_per_session"]) if own else _BASELINE,
+                flagged,
+                whole(group.peak_context),
+                group.dearest_predictor,
+            ]
+        )
+    shown = [
+        any(cell not in (None, _BASELINE) for cell in cells) for cells in zip(*rows, strict=True)
+    ]
+    paired = sum(match.paired_examples > 0 for match in comparison.matches)
+    pairing = "" if not paired else " Groups that ran the same examples are compared on those."
+    return Table(
+        list(compress(columns, shown)),
+        [list(compress(row, shown)) for row in rows],
+        f"Figures are means for one run, and changes have 95% intervals.{pairing}",
+    )
+
+
+def _score_change(change: Change) -> str | None:
+    if change.before is None or change.after is None or change.low is None:
+        return None
+    return f"{change.after - change.before:+z.2f} ({change.low:+z.2f} to {change.high:+z.2f})"
+
+
+def _cost_change(change: Change) -> str | None:
+    if not change.before or change.after is None:
+        return None
+    text = f"{change.after / change.before - 1:+z.0%}"
+    if change.low is None or change.high is None:
+        return f"{text} (too few)"
+    low, high = (max(end / change.before, -1) for end in (change.low, change.high))
+    return f"{text} ({low:+z.0%} to {high:+z.0%})"
