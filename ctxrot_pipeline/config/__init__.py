@@ -94,7 +94,7 @@ class Limits:
         16 * MEGABYTE, "How much input a worker holds at once.", key="batch_mb"
     )
     excerpt_bytes: Bytes = setting(
-        64 * MEGABYTE, "How much input is read again for a report's excerpts.", key="excerpt_mb"
+        256 * MEGABYTE, "How much input is read again for a report's excerpts.", key="excerpt_mb"
     )
     cache_bytes: Bytes = setting(
         4096 * MEGABYTE, "Past this, the caches of other inputs are removed.", key="cache_mb"

@@ -96,7 +96,7 @@ def test_the_markdown_of_a_wide_fleet_fits_in_a_comment(run):
 @pytest.mark.parametrize("name", HOSTILE)
 def test_trace_text_stays_text(name, traces, tmp_path):
     def report_of(text, folder):
-        write_jsonl(traces / "a.jsonl", [looping(text)])
+        write_jsonl(traces / "a.jsonl", [looping(text), simple()])
         result = cli("run", "-i", traces, "-o", tmp_path / folder, "--tokenizer", "chars", "--csv")
         return result.stdout, Output(tmp_path / folder)
 

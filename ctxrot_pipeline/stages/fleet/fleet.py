@@ -21,7 +21,7 @@ from ctxrot_pipeline.stages.fleet.filters import filtered
 from ctxrot_pipeline.stages.fleet.folder_tags import with_folder_tags
 from ctxrot_pipeline.stages.fleet.outcomes import Outcomes, with_outcomes
 from ctxrot_pipeline.stages.fleet.outlook import with_outlook
-from ctxrot_pipeline.stages.fleet.places import with_repositories
+from ctxrot_pipeline.stages.fleet.places import with_one_name_a_project, with_repositories
 from ctxrot_pipeline.stages.read.stage import Read
 
 
@@ -129,7 +129,7 @@ class Fleet:
             everyone, self.outcomes, config.thresholds.success_score
         )
         # Filters come after the ledger, so that they never change which session owns a call.
-        everyone = with_folder_tags(with_repositories(everyone), config)
+        everyone = with_folder_tags(with_repositories(with_one_name_a_project(everyone)), config)
         sessions = everyone if self.active is None else everyone.filter(_is_among(self.active))
         sessions = filtered(sessions, models, config.filters)
         left_out, steps = everyone.height - sessions.height, self.ledger.scan("steps")

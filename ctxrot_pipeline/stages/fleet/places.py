@@ -1,9 +1,16 @@
-"""Which repository each session worked in. Only the traces are asked, never the disk."""
+"""The project and the repository of each session. Only the traces are asked, never the disk."""
+
+import hashlib
+import re
+from collections import defaultdict
 
 import polars as pl
 
 from ctxrot_pipeline.core.tables import joined
 from ctxrot_pipeline.core.worktrees import main_folder as main_folder_of
+
+# Claude Code names a project after its folder, with a dash for each of these.
+NOT_IN_DASHED_NAMES = r"[^A-Za-z0-9]"
 
 
 def main_folder() -> pl.Expr:
@@ -14,6 +21,21 @@ def main_folder() -> pl.Expr:
         return directories.replace(folders)
 
     return pl.col("working_directory").map_batches(of_each, pl.String)
+
+
+def with_one_name_a_project(sessions: pl.DataFrame) -> pl.DataFrame:
+    """Where agents spell one folder in different ways, its path names the project for them all."""
+    projects = set(sessions["project"].drop_nulls().unique())
+    folders: dict[str, set[str]] = defaultdict(set)
+    for folder in sessions["working_directory"].drop_nulls().unique():
+        dashed = re.sub(NOT_IN_DASHED_NAMES, "-", folder)
+        # Gemini CLI gives only the hash.
+        spellings = projects & {folder, dashed, hashlib.sha256(folder.encode()).hexdigest()}
+        for spelling in spellings if len(spellings) > 1 else ():
+            folders[spelling].add(folder)
+    # With dashes, a/b and a-b look the same. Such a name is left as it is.
+    paths = {spelling: own.pop() for spelling, own in folders.items() if len(own) == 1}
+    return sessions.with_columns(pl.col("project").replace(paths)) if paths else sessions
 
 
 def with_repositories(sessions: pl.DataFrame) -> pl.DataFrame:

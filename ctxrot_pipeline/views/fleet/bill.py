@@ -1,4 +1,4 @@
-"""The bill by part, by tool, and by file or command. Each level adds up to the one above."""
+"""The bill by part, tool, command and file. Each level adds up to the one above."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Self
 
 import polars as pl
 
+from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import CALL_KEY, collected
 from ctxrot_pipeline.runtime.cache.memo import digest
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
@@ -14,16 +15,24 @@ from ctxrot_pipeline.stages.fleet.summary import Totals
 from ctxrot_pipeline.views.numbers import apportioned, digits, in_units, units_of
 from ctxrot_pipeline.views.session.spend import PART_TITLES
 
-OTHERS = "the rest"
-
-_LEVELS = ("part", "name", "subject")
-_CHILDREN = 8
+# A subject is a command or, for a tool that runs none, a file. A file is one that a command read.
+_LEVELS = ("part", "name", "subject", "file")
+# Of a piece's children, the first few are divided further and lead to their sessions.
+_CHILDREN_IN_FULL, _CHILDREN = 8, 500
+# What a piece's remainder is called, by its part or else by the level of its children.
+_UNNAMED = {
+    "replies": "words and calls",
+    "summaries": "reading them",
+    "name": "without a name",
+    "subject": "without a file or command",
+    "file": "without a known file",
+}
 _SESSIONS_LISTED = 200
 
 
 @dataclass
 class BillItem:
-    # Its part, and then its name and its file or command, as far as it has them.
+    # Its part, and then its name, its subject and its file, as far as it has them.
     path: tuple[str, ...]
     tokens: int
     # Dollars in the last decimal place that is shown or, where nothing has a price, tokens.
@@ -65,7 +74,7 @@ class Bill:
         amount = pl.col("usd" if places else "tokens").fill_null(0).cast(pl.Float64)
 
         def paid(depth: int, scan: Scan) -> pl.LazyFrame:
-            rows = _results(scan) if _LEVELS[depth] == "subject" else scan("spend")
+            rows = scan("spend") if _LEVELS[depth] in ("part", "name") else _results(scan)
             return _by_session(rows.with_columns(amount=amount), _LEVELS[: depth + 1])
 
         levels = [tables.gathered(partial(paid, depth)) for depth in range(len(_LEVELS))]
@@ -85,7 +94,7 @@ def _results(scan: Scan) -> pl.LazyFrame:
     files = scan("file_accesses").drop_nulls("path").unique(CALL_KEY, keep="first")
     programs = scan("tool_calls").drop_nulls("program").select(*CALL_KEY, "program")
     folders = scan("sessions").select("session_key", folder=pl.col("working_directory") + "/")
-    is_command = pl.col("program").is_not_null() & pl.col("effect").ne_missing("read")
+    is_read_by_a_command = pl.col("program").is_not_null() & (pl.col("effect") == "read")
     return (
         results.select(
             "session_key",
@@ -97,11 +106,12 @@ def _results(scan: Scan) -> pl.LazyFrame:
         )
         .join(files.select(*CALL_KEY, "path", "effect"), on=CALL_KEY, how="left")
         .join(programs, on=CALL_KEY, how="left")
-        .with_columns(subject=pl.when(is_command).then("program").otherwise("path"))
-        .drop_nulls("subject")
         .join(folders, on="session_key", how="left")
         # One file is one piece, in whichever checkout it was read.
-        .with_columns(pl.col("subject").str.strip_prefix(pl.col("folder").fill_null("")))
+        .with_columns(pl.col("path").str.strip_prefix(pl.col("folder").fill_null("")))
+        .with_columns(
+            subject=pl.coalesce("program", "path"), file=pl.when(is_read_by_a_command).then("path")
+        )
         .rename({"carried_tokens": "tokens", "carried_usd": "usd"})
     )
 
@@ -139,16 +149,22 @@ def _divide(parent: BillItem, levels: list[pl.DataFrame], scale: int) -> None:
         )
         .sort("total", "tokens", level, descending=True)
     )
-    for name, tokens, total, keys, amounts, count in shares.head(_CHILDREN).iter_rows():
-        paid = list(zip(keys, amounts, strict=True))
+    for rank, row in enumerate(shares.head(_CHILDREN).iter_rows()):
+        name, tokens, total, keys, amounts, count = row
+        paid = list(zip(keys, amounts, strict=True)) if rank < _CHILDREN_IN_FULL else []
         parent.children.append(
             BillItem((*parent.path, name), tokens, total * scale, 0, [], paid, count)
         )
-    named = list(parent.children)
-    rest = parent.exact - sum(child.exact for child in named)
-    tokens = max(parent.tokens - sum(child.tokens for child in named), 0)
+    named = parent.children[:_CHILDREN_IN_FULL]
+    if (smaller := shares.slice(_CHILDREN)).height:
+        path = (*parent.path, counted(smaller.height, "smaller one"))
+        tokens, total = smaller.select(pl.col("tokens", "total").sum()).row(0)
+        parent.children.append(BillItem(path, tokens, total * scale))
+    rest = parent.exact - sum(child.exact for child in parent.children)
+    tokens = max(parent.tokens - sum(child.tokens for child in parent.children), 0)
     if named and parent.path and rest > parent.exact * 1e-4:
-        parent.children.append(BillItem((*parent.path, OTHERS), tokens, rest))
+        label = _UNNAMED.get(parent.path[0], _UNNAMED[level])
+        parent.children.append(BillItem((*parent.path, label), tokens, rest))
     shown = apportioned([child.exact for child in parent.children], parent.units)
     for child, units in zip(parent.children, shown, strict=True):
         child.units = units

@@ -55,9 +55,8 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]]
         curve.success_by_context,
         health.budget,
         health.health,
-        health.continuity,
     ),
-    "Policies": (policies.policies,),
+    "Policies": (policies.agents_settings, policies.policies),
     "Diagnoses": (diagnoses.diagnoses, diagnoses.recurring_causes),
     "Data quality": (problems.problems, costs.cost_sources),
 }
@@ -88,6 +87,7 @@ def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
         spend.picture(run.bill),
         window.sentence(run.summary.windows) if run.summary.windows else None,
         shown_lessons(run.summary.lessons, run.config.timezone),
+        spend.dearest_session(run),
     )
 
 

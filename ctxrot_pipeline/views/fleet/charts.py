@@ -6,10 +6,13 @@ from datetime import date, datetime, timedelta
 import polars as pl
 
 from ctxrot_pipeline.views.fleet.plot import Axis, Plot, Point
+from ctxrot_pipeline.views.numbers import rounded
 
 # Okabe and Ito's blue and vermilion, which are legible on light and dark pages.
 _LINE, _ALERT = "#2b8cc4", "#d55e00"
 _HEADROOM = 1.05
+# An outlier is this many times the next value, and is drawn only a little above that.
+_OUTLIER, _ROOM_FOR_AN_OUTLIER, _FEWEST_BESIDE_AN_OUTLIER = 3, 1.4, 3
 
 
 def growth_band(bands: pl.DataFrame) -> str:
@@ -26,7 +29,10 @@ def rot_curve(points: pl.DataFrame) -> str:
     """`points` has `context_tokens`, `low`, `rate` and `high`."""
     low, rate, high = (points.select("context_tokens", n).rows() for n in ("low", "rate", "high"))
     tokens = Axis("Context tokens", 0, rate[-1][0] * _HEADROOM, _short, least_step=1)
-    plot = Plot(tokens, Axis("Steps that fail or repeat", 0, _top(high), _percent))
+    plot = Plot(
+        tokens,
+        Axis("Steps that fail, repeat or lie in an episode of trouble", 0, _top(high), _percent),
+    )
     plot.band(low, high, _ALERT)
     plot.line(rate, _ALERT)
     plot.dots(rate, _ALERT)
@@ -61,11 +67,14 @@ def cost_curve(points: Sequence[Point], advised: Sequence[Point]) -> str:
 def by_day(first: date, totals: Sequence[float], waste: Sequence[float], in_dollars: bool) -> str:
     """Both have a value for each day from the first on."""
     days = Axis("", -0.5, len(totals) - 0.5, lambda n: f"{first + timedelta(n):%b %d}", 1)
-    top = _top(list(enumerate(totals)))
+    top = _top_without_outlier(totals)
     amounts = Axis("Cost", 0, top, lambda usd: f"${_short(usd)}")
     plot = Plot(days, amounts if in_dollars else Axis("Context tokens", 0, top, _short, 1))
     plot.bars(enumerate(totals), _LINE, opacity=0.45)
     plot.bars(enumerate(waste), _ALERT)
+    for day, total in enumerate(totals):
+        if total > top:
+            plot.note_above(day, f"↑ ${total:,.2f}" if in_dollars else f"↑ {rounded(total)}")
     return plot.svg()
 
 
@@ -83,6 +92,13 @@ def trend(values: Sequence[tuple[datetime, float]], in_dollars: bool) -> str:
 
 def _top(points: Sequence[Point]) -> float:
     return max(value for _, value in points) * _HEADROOM or 1
+
+
+def _top_without_outlier(values: Sequence[float]) -> float:
+    """One value that would flatten all the others is left to run off the chart."""
+    highest, *others = sorted(filter(None, values), reverse=True) or [1]
+    is_outlier = len(others) >= _FEWEST_BESIDE_AN_OUTLIER and highest > _OUTLIER * others[0]
+    return others[0] * _ROOM_FOR_AN_OUTLIER if is_outlier else highest * _HEADROOM
 
 
 def _short(value: float) -> str:

@@ -11,7 +11,7 @@ from ctxrot_pipeline.core.problems import DOUBTS_ABOUT_USAGE, Code
 from ctxrot_pipeline.stages.fleet.summary import Summary, Totals, WeeklyBudget
 from ctxrot_pipeline.views.fleet.model import Run
 from ctxrot_pipeline.views.fleet.price_gaps import price_caveats
-from ctxrot_pipeline.views.numbers import Figure, addends, dollars, percent, whole
+from ctxrot_pipeline.views.numbers import Figure, addends, dollars, percent, rounded
 
 _UNKNOWN = "not available"
 _ROTTING_SHARE, _WASTEFUL_SHARE = 0.2, 0.05
@@ -113,9 +113,9 @@ def rot_verdict(run: Run) -> str:
     among = f"over {curve.sessions:,} long sessions"
     if not rising:
         return (
-            f"Errors and repeats show no clear rise with the context: {curve.low_context_rate:.1%} "
-            f"of steps in the emptier part of a session and {curve.high_context_rate:.1%} in the "
-            f"fuller, {among}."
+            f"Steps show no clear change for the worse as the context grows, {among}: "
+            f"{curve.low_context_rate:.1%} fail, repeat or lie in an episode of trouble in the "
+            f"emptier part of a session, and {curve.high_context_rate:.1%} in the fuller."
         )
     moves = {
         name: f"from {trend.low_context_rate:.1%} to {trend.high_context_rate:.1%}"
@@ -162,28 +162,36 @@ def _spent(week: WeeklyBudget) -> str:
 def figures(run: Run) -> list[Figure]:
     summary, totals = run.summary, run.summary.totals
     cached = percent(totals.cache_hit_rate)
-    output = whole(totals.output_tokens, totals.estimated_calls > 0) or _UNKNOWN
+    output = _tokens(
+        totals.output_tokens, totals.estimated_calls > 0, totals.output_floor_calls > 0
+    )
     return [
         Figure("Sessions", f"{totals.sessions:,}", f"{totals.flagged:,} flagged"),
         *_success(run),
         _cost(summary),
         Figure(
             "Waste",
-            dollars(totals.wasted_usd) or whole(totals.wasted_tokens) or _UNKNOWN,
+            dollars(totals.wasted_usd) or _tokens(totals.wasted_tokens),
             _waste_detail(summary),
         ),
         Figure("Model calls", f"{totals.calls:,}", f"{totals.failed_calls:,} failed"),
         Figure(
             "Context tokens",
-            whole(totals.context_tokens, totals.estimated_context_tokens > 0) or _UNKNOWN,
+            _tokens(totals.context_tokens, totals.estimated_context_tokens > 0),
             f"{cached} read from the cache" if cached else f"cache use {_UNKNOWN}",
         ),
-        Figure(
-            "Output tokens",
-            f"≥ {output}" if totals.output_floor_calls else output,
-            "what the models wrote",
-        ),
+        Figure("Output tokens", output, "what the models wrote"),
     ]
+
+
+def _tokens(count: int | None, is_estimated: bool = False, is_floor: bool = False) -> str:
+    if count is None:
+        return _UNKNOWN
+    if is_estimated:
+        return f"About {rounded(count)}"
+    # Rounded down, so that it stays true.
+    unit = 10 ** max(len(str(count)) - 3, 0)
+    return f"At least {rounded(count // unit * unit)}" if is_floor else rounded(count)
 
 
 def _success(run: Run) -> Iterator[Figure]:
@@ -208,7 +216,7 @@ def _cost(summary: Summary) -> Figure:
         f"{counted(number, noun)} {why}"
         for number, noun, why in (
             (totals.unpriced_calls, "call", "unpriced"),
-            (totals.output_floor_calls, "call", "with a placeholder for output"),
+            (totals.output_floor_calls, "call", "whose output was not counted"),
             (totals.missing_sub_agents, "sub-agent", "not in the input"),
         )
         if number
@@ -231,7 +239,7 @@ def _waste_detail(summary: Summary) -> str:
     if summary.totals.wasted_tokens is None:
         return "the traces hold too little to tell"
     if summary.totals.wasted_usd is None:
-        return f"tokens, in {found}; {whole(summary.totals.certain_tokens or 0)} is certain"
+        return f"tokens, in {found}; {rounded(summary.totals.certain_tokens or 0)} is certain"
     return f"in {found}; {_certain_and_not(summary.totals)[0]} is certain"
 
 
@@ -271,7 +279,10 @@ def caveats(run: Run) -> Iterator[str]:
         )
     if totals.output_floor_calls:
         calls = counted(totals.output_floor_calls, "call")
-        yield f"Output tokens and cost are a floor: Claude Code logged a placeholder for {calls}."
+        yield (
+            f"Output tokens and cost are a floor: for {calls}, Claude Code logged a placeholder "
+            "in place of the final count of output."
+        )
     if totals.missing_sub_agents:
         ran = counted(totals.missing_sub_agents, "sub-agent")
         yield f"Tokens and cost are a floor: the input lacks the calls of {ran} that ran."
@@ -301,7 +312,7 @@ def _input_left_out(summary: Summary) -> Iterator[str]:
                 else " that are empty or no traces",
             ),
             (records.duplicate, "duplicate record", ""),
-            (summary.totals.copied_calls, "copied call", ""),
+            (summary.totals.copied_calls, "copied call", " from earlier sessions"),
             (left_out.filtered_sessions, "session", " outside the filters"),
         )
         if number

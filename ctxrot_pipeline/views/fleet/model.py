@@ -148,6 +148,8 @@ class Bar:
     start: float
     share: float
     anchor: str | None
+    # The pieces that it stands for, if it opens. Each one's `detail` is its amount.
+    within: list[Link] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,7 @@ class Report:
     # The window beside the one before it, in a sentence.
     window: str | None
     lessons: list[ShownLesson]
+    dearest: Link | None
 
     @property
     def charts(self) -> list[Chart]:

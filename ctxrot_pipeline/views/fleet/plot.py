@@ -62,14 +62,18 @@ class Plot:
         self._marks.append(_text(x + 8, y + 4, str(number), "start"))
 
     def bars(self, points: Iterable[Point], colour: str, opacity: float = 1) -> None:
-        """Each is a little less than one unit wide."""
+        """Each is a little less than one unit wide, and is cut at the top of the axis."""
         for middle, value in points:
-            left, top = self._placed((middle - 0.4, value))
+            left, top = self._placed((middle - 0.4, min(value, self.y.high)))
             right, bottom = self._placed((middle + 0.4, 0))
             self._marks.append(
                 f'<rect x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" '
                 f'height="{bottom - top:.1f}" fill="{colour}" opacity="{opacity}"/>'
             )
+
+    def note_above(self, x: float, words: str) -> None:
+        across, top = self._placed((x, self.y.high))
+        self._marks.append(_text(across, top - 3, words, "end" if across > _WIDTH / 2 else "start"))
 
     def svg(self) -> str:
         floor = self.height - _BOTTOM

@@ -1,13 +1,14 @@
 """What went wrong, for the first screen."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
-from ctxrot_pipeline.views.numbers import cost_of, steps_named
+from ctxrot_pipeline.views.numbers import cost_of, dollars, steps_named
 from ctxrot_pipeline.views.session.findings import ranked_findings
 
 _SESSIONS, _KINDS = 3, 4
@@ -23,12 +24,21 @@ def _sessions(run: Run, worst: pl.DataFrame) -> Iterator[Link]:
     findings, about = ranked_findings(run.tables.findings, worst), kinds(run.config)
     for session in worst.to_dicts():
         key = session["session_key"]
-        reasons = (
-            f"{about[each['kind']].title}, {steps_named(each['first_step'], each['last_step'])}"
-            for each in findings.filter(session_key=key).head(1).to_dicts()
+        worst_finding = findings.filter(session_key=key).head(1).to_dicts()
+        detail = "".join(
+            _episode(each, about[each["kind"]].title, cost_of(session)) for each in worst_finding
         )
-        detail = " · ".join(filter(None, [*reasons, cost_of(session)]))
         yield Link(session["title"] or session["session_id"], session_anchor(key), detail)
+
+
+def _episode(finding: dict[str, Any], title: str, session_cost: str | None) -> str:
+    named = f"{title}, {steps_named(finding['first_step'], finding['last_step'])}"
+    if finding["episode_usd"]:
+        return f"{named}: {dollars(finding['episode_usd'])} of the session's {session_cost}"
+    if finding["wasted_usd"]:
+        waste = ("" if finding["certain"] else "up to ") + f"{dollars(finding['wasted_usd'])}"
+        return f"{named}: {waste} wasted, of the session's {session_cost}"
+    return named
 
 
 def _counts(run: Run) -> Iterator[Link]:

@@ -208,7 +208,10 @@ class Excerpts:
         return f"{head} {failure}".lstrip()
 
     def _cut(self, text: str, length: int) -> str:
-        return self._redactor.start(text, length)
+        """The first line of code keeps its indentation too."""
+        start = self._redactor.start(text, length)
+        indentation = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
+        return indentation[:length] + start if start else ""
 
 
 def worst_episodes(

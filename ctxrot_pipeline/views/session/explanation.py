@@ -44,6 +44,9 @@ def why_it_cost(
 ) -> Iterator[str]:
     """The first sentence is about its calls. The others sum up `parts` and `waste`."""
     if not (calls and calls["calls"] and parts):
+        if session["cost_usd"]:
+            steps = counted(session["steps"], "call")
+            yield f"It cost {cost_of(session)} in {steps}. The trace doesn't say what they read."
         return
     size, cached = rounded(calls["context"]), session["cache_hit_rate"]
     reading = f"{counted(calls['calls'], 'call')} read {size} tokens"

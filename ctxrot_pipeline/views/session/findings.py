@@ -29,6 +29,8 @@ class FindingView:
     is_episode: bool
     # Its episode is only the steps of its evidence, and not those between them.
     is_scattered: bool
+    # It rests on what the user and the agent said to each other.
+    is_dialogue: bool
 
 
 def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
@@ -79,6 +81,7 @@ def finding_view(
         row["flags"],
         row["flags"] or kind.is_trouble,
         kind.is_scattered,
+        bool(row["evidence_turns"]),
     )
 
 

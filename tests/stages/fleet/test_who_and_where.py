@@ -51,6 +51,7 @@ def test_a_repository_with_its_worktrees_and_a_branch_group_and_filter(traces, t
         put(traces, f"{name}.jsonl", reply(name, session=name, cwd=folder, gitBranch=branch))
     put(traces, "nowhere.jsonl", simple("nowhere"))
     assert chosen(projects="shop") == {"home", "tree", "beside", "windows"}
+    assert "By branch" in Output(tmp_path / "out").markdown
     assert chosen(projects=["/srv/shop/", "c:/src"], branches="*/*") == {
         "tree",
         "beside",
@@ -62,7 +63,8 @@ def test_a_repository_with_its_worktrees_and_a_branch_group_and_filter(traces, t
     out = Output(tmp_path / "out")
     assert set(out.sessions["session_id"]) == {"home", "other"}
     assert out.summary["left_out"]["filtered_sessions"] == 4
-    assert all(words in out.markdown for words in ("By repository", "`shop-docs`", "By branch"))
+    assert all(words in out.markdown for words in ("By repository", "`shop-docs`"))
+    assert "By branch" not in out.markdown
     groups = json.loads(cli("compare", out.folder, "--by", "repository", "--json").stdout)["groups"]
     assert [group["value"] for group in groups] == ["shop", "shop-docs"]
 

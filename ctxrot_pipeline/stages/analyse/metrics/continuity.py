@@ -22,9 +22,9 @@ def things_learned(tables: Tables) -> pl.DataFrame:
     steps = (
         tables.steps.lazy()
         .filter(~pl.col("copied"), thread=MAIN_THREAD)
-        .join(sessions.select("session_key", "project"), on="session_key")
+        .join(sessions, on="session_key", how="semi")
     )
-    steps = collected(steps.select(*STEP_KEY, "project", "cached_price", "fresh_price")).lazy()
+    steps = collected(steps.select(*STEP_KEY, "cached_price", "fresh_price")).lazy()
     results = (
         tables.tool_calls.lazy()
         .filter(~pl.col("failed").fill_null(False))
@@ -50,13 +50,14 @@ def things_learned(tables: Tables) -> pl.DataFrame:
     firsts = (
         items.sort("session_key", "step", "tokens")
         .unique(("session_key", "item"), keep="first")
-        .select("session_key", "project", "item", "tokens", "price", kind=pl.lit(kind))
+        .select("session_key", "item", "tokens", "price", kind=pl.lit(kind))
         for kind, items in (("files", files), ("texts", texts))
     )
     return pl.concat(map(collected, firsts))
 
 
 def projects(sessions: pl.DataFrame, learned: pl.DataFrame) -> pl.DataFrame:
+    learned = joined(learned, sessions.select("session_key", "project"), "session_key")
     table = (
         sessions.lazy()
         .drop_nulls("project")

@@ -14,7 +14,7 @@ _TRAILING_NOTE = re.compile("<system-reminder>|Note: The user's next message may
 # Codex's editor extension lists the open files first.
 _BEFORE_THE_REQUEST = "## My request for Codex:"
 # Tags that hold the person's words themselves.
-_QUOTING = ("user_query", "user_message", "user_request", "user_input")
+_QUOTING = ("user_query", "user_message", "user_request", "user_input", "pr_description")
 # A command that has a body opens so. One that the client runs itself opens with its name.
 _COMMAND = "<command-message>"
 _BEFORE_THE_REASON = re.compile(r"the user said:|with the following feedback:")

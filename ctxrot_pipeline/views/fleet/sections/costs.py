@@ -51,6 +51,8 @@ def cost_sources(run: Run) -> Section | None:
         if rate is not None
     ]
     introduction = f"On average {' and '.join(rates)}." if rates else "No call has a price."
+    if totals.unpriced_calls:
+        introduction += " An unpriced call has a model with no known price, or no known size."
     columns = [
         Column("Source", "word"),
         *map(Column, ("Calls", "Share of calls", "Cost", "Share of cost")),

@@ -8,7 +8,7 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.fleet.summary import Trend
 from ctxrot_pipeline.views.fleet import charts
 from ctxrot_pipeline.views.fleet.model import Chart, Column, Run, Section, Table
-from ctxrot_pipeline.views.numbers import percent, whole
+from ctxrot_pipeline.views.numbers import percent, rounded, whole
 
 _VERDICTS = {"rot": "rises", "none": "no clear rise", "too_little_data": "too little data"}
 
@@ -48,8 +48,9 @@ def rot_curve(run: Run) -> Section | None:
     )
     first, last = curve.points[0], curve.points[-1]
     description = (
-        f"{first.rate:.1%} of steps fail or repeat at about {first.context_tokens:,} tokens and "
-        f"{last.rate:.1%} at about {last.context_tokens:,}. The band is a 95% interval."
+        f"{first.rate:.1%} of steps fail, repeat or lie in an episode of trouble at about "
+        f"{rounded(first.context_tokens)} tokens, and {last.rate:.1%} at about "
+        f"{rounded(last.context_tokens)}. The band is a 95% interval."
     )
     return Section(
         "Rot curve",

@@ -33,24 +33,27 @@ _OVERLAPPING = ("tag",)
 
 
 def by_agent(run: Run) -> Section | None:
-    return _by_session("agent", run.tables.sessions, run, "Each session counts under its agent.")
+    return _where_they_differ("agent", run, "Each session counts under its agent.")
 
 
 def by_repository(run: Run) -> Section | None:
-    return _where_known("repository", run, "Worktrees count under their repository.")
+    return _where_they_differ("repository", run, "Worktrees count under their repository.")
 
 
 def by_branch(run: Run) -> Section | None:
-    return _where_known("branch", run, "A session counts under the branch of most of its work.")
+    return _where_they_differ(
+        "branch", run, "A session counts under the branch of most of its work."
+    )
 
 
 def by_project(run: Run) -> Section | None:
-    return _where_known("project", run, "Each project is named as its traces name it.")
+    return _where_they_differ("project", run, "Each project is named as its traces name it.")
 
 
-def _where_known(key: str, run: Run, introduction: str) -> Section | None:
+def _where_they_differ(key: str, run: Run, introduction: str) -> Section | None:
+    """A table of one row would only repeat the totals."""
     sessions = run.tables.sessions
-    return _by_session(key, sessions, run, introduction) if sessions[key].count() else None
+    return _by_session(key, sessions, run, introduction) if sessions[key].n_unique() > 1 else None
 
 
 def by_purpose(run: Run) -> Section | None:

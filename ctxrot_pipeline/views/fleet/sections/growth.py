@@ -7,6 +7,7 @@ from ctxrot_pipeline.core.tables import running_number
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 from ctxrot_pipeline.views.fleet import charts
 from ctxrot_pipeline.views.fleet.model import Chart, Run, Section
+from ctxrot_pipeline.views.numbers import rounded
 
 _FEWEST_FOR_A_BAND = 5
 _POINTS = 300
@@ -39,9 +40,9 @@ def context_growth(run: Run) -> Section | None:
         return None
     first, last = bands.row(0, named=True), bands.row(-1, named=True)
     description = (
-        f"The median context is {first['median']:,.0f} tokens at step {first['step']} "
-        f"({counted(first['sessions'], 'session')}) and {last['median']:,.0f} at step "
-        f"{last['step']:,} ({counted(last['sessions'], 'session')})."
+        f"The median context is {rounded(first['median'])} tokens at step {first['step']} "
+        f"({counted(first['sessions'], 'session')}) and {rounded(last['median'])} at "
+        f"step {last['step']:,} ({counted(last['sessions'], 'session')})."
     )
     svg = charts.growth_band(bands.gather_every(-(-bands.height // _POINTS)))
     return Section(

@@ -1,10 +1,10 @@
 """The fleet's signal and noise, its budget, and what its projects learn again."""
 
-from ctxrot_pipeline.core.display import counted
+import polars as pl
+
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
 
-_PROJECTS_LISTED = 10
 # Each has plain words, and in its meaning the name that ContextSpectre gives it.
 _MEASURES = {
     "signal_percent": ("Useful context", "The share that no finding calls waste (signal)."),
@@ -58,7 +58,9 @@ def health(run: Run) -> Section | None:
             meaning,
         ]
         for name, (title, meaning) in _MEASURES.items()
+        if run.tables.sessions[name].count()
     ]
+    rows += _learning_again(run)
     columns = [
         Column("Measure", "word"),
         Column("Value", "word"),
@@ -94,42 +96,18 @@ def budget(run: Run) -> Section | None:
     return Section("Weekly budget", introduction, Table(columns, rows) if rows else None)
 
 
-def continuity(run: Run) -> Section | None:
-    projects = run.tables.projects.drop_nulls("continuity_index").sort(
-        "continuity_tax_tokens", descending=True, nulls_last=True, maintain_order=True
-    )
-    if projects.is_empty():
-        return None
-    columns = [
-        Column("Project", "name"),
-        Column("Sessions"),
-        Column("Index", meaning="100 where no session repeats another's reading or briefing"),
-        *map(Column, ("Files read again", "Texts given again", "Tax in tokens", "Tax")),
-    ]
-    counts = (
-        "sessions",
-        "continuity_index",
-        "repeated_files",
-        "repeated_texts",
-        "continuity_tax_tokens",
-    )
-    rows = [
-        [
-            each["project"],
-            *(whole(each[name]) for name in counts),
-            dollars(each["continuity_tax_usd"]),
-        ]
-        for each in projects.head(_PROJECTS_LISTED).to_dicts()
-    ]
-    more = projects.height - len(rows)
-    return Section(
-        "Continuity",
-        "What each session of a project had to learn again, and project notes could hold.",
-        Table(
-            columns, rows, f"{counted(more, 'more project')} in projects.parquet." if more else None
-        ),
-        folded=True,
-    )
+def _learning_again(run: Run) -> list[list[str | None]]:
+    """A row for the continuity tax, unless it is a trifle."""
+    projects, totals = run.tables.projects.drop_nulls("continuity_index"), run.summary.totals
+    tokens, usd, sessions = projects.select(
+        pl.col("continuity_tax_tokens", "continuity_tax_usd", "sessions").sum()
+    ).row(0)
+    share = usd / totals.cost_usd if totals.cost_usd else tokens / (totals.context_tokens or 1)
+    if share < run.config.thresholds.policy_saving_share:
+        return []
+    meaning = "Files and briefings that sessions of one project each took in anew (continuity tax)."
+    value = f"{tokens:,} ({dollars(usd)})" if usd else f"{tokens:,}"
+    return [["Learned again", value, whole(sessions), meaning]]
 
 
 def _counts(counts: dict[str, int]) -> str | None:

@@ -1,6 +1,8 @@
 """What each context policy would have saved."""
 
 from ctxrot_pipeline.core.display import counted
+from ctxrot_pipeline.policies.files import agents_not_replayed
+from ctxrot_pipeline.policies.levers import WhatIf, agents
 from ctxrot_pipeline.policies.registry import RECORDED
 from ctxrot_pipeline.stages.fleet.summary import PolicyResult
 from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
@@ -11,6 +13,8 @@ CAUTION = (
     "still succeed."
 )
 _SHOWN_IN_CENTS = 0.1
+# A smaller share would be shown as "+0.0%".
+_LEAST_CHANGE = 0.0005
 COLUMNS = [
     Column("Policy", "name"),
     Column("Sessions"),
@@ -28,20 +32,64 @@ COLUMNS = [
 ]
 
 
-def policies(run: Run) -> Section | None:
-    replay = run.summary.replay
-    if replay is None or not replay.policies:
+def agents_settings(run: Run) -> Section | None:
+    """A ready-made agent can load no policy, but it has settings of its own."""
+    used = [name for name in agents() if name in run.tables.sessions["agent"]]
+    if not (used and run.summary.replay):
         return None
+    advised = {(item.agent, item.setting): item.value for item in run.summary.advice}
+    rows: list[list[str | None]] = []
+    for name in used:
+        for lever in (each for each in agents()[name].levers if each.values):
+            usual = lever.values[len(lever.values) // 2]
+            trial = WhatIf(lever, advised.get((name, lever.setting), usual))
+            verdict = "advised above" if (name, lever.setting) in advised else "-"
+            rows.append([name, trial.filled(lever.title), f"--what-if {trial.text}", verdict])
+    columns = [
+        Column("Agent", "name"),
+        Column("Change", "prose"),
+        Column("Flag", "name", meaning="give it to ctxrot-pipeline replay to see the saving"),
+        Column("Advice", "word"),
+    ]
+    introduction = (
+        "A ready-made agent can't load a context policy. These are the settings and habits that "
+        "its user can change, and that can be replayed on these sessions with any value."
+    )
+    return Section("The agent's own settings", introduction, Table(columns, rows), folded=True)
+
+
+def policies(run: Run) -> Section | None:
+    """Unless they were asked for, only those that change something."""
+    replay, is_asked = run.summary.replay, not agents_not_replayed(run.config)
+    if replay is None:
+        return None
+    shown = [each for each in replay.policies if is_asked or _says_something(each)]
+    if all(each.policy == RECORDED for each in shown):
+        return None
+    notes = []
+    if idle := len(replay.policies) - len(shown):
+        notes.append(f"Left out for changing nothing: {idle:,} of the policies.")
     skipped = [
         f"{counted(count, 'session')} because {why}" for why, count in replay.not_replayable.items()
     ]
-    footnote = f"Counted as recorded in some rows: {'; '.join(skipped)}." if skipped else None
+    if skipped:
+        notes.append(f"Counted as recorded in some rows: {'; '.join(skipped)}.")
+    if ready_made := int(run.tables.sessions["agent"].is_in(list(agents())).sum()):
+        notes.append(
+            f"The figures {'include' if is_asked else 'leave out'} "
+            f"{counted(ready_made, 'session')} of ready-made agents, which can't load a policy."
+        )
     return Section(
         "Context policies",
-        CAUTION,
-        Table(COLUMNS, [row(result) for result in replay.policies], footnote),
+        f"A policy shortens what an agent of your own sends to its model. {CAUTION}",
+        Table(COLUMNS, list(map(row, shown)), " ".join(notes) or None),
         folded=not any(item.basis == "policy" for item in run.summary.advice),
     )
+
+
+def _says_something(result: PolicyResult) -> bool:
+    shares = (result.saved_token_share, result.saved_cost_share)
+    return result.policy == RECORDED or any(abs(each or 0) >= _LEAST_CHANGE for each in shares)
 
 
 def row(result: PolicyResult) -> list[str | None]:

@@ -14,7 +14,8 @@ def problems(run: Run) -> Section:
     records = run.summary.records
     introduction = (
         f"{counted(records.read, 'record')} read: {records.accepted:,} accepted, "
-        f"{records.rejected:,} rejected, {records.duplicate:,} duplicate."
+        f"{records.rejected:,} rejected, {records.duplicate:,} duplicate. A record is a line, an "
+        "array's element or a stored session, and a duplicate one came twice and counts once."
     )
     # Errors are told apart by their field, since each needs a mend of its own.
     is_error = pl.col("severity") == Severity.ERROR.value
@@ -36,7 +37,7 @@ def problems(run: Run) -> Section:
         )
     )
     if groups.is_empty():
-        return Section("Problems", f"{introduction} Nothing was wrong with them.")
+        return Section("Problems", f"{introduction} Nothing was wrong.")
     columns = [
         Column("Severity", "word"),
         Column("Code", "name"),

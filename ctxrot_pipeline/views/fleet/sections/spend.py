@@ -2,18 +2,40 @@
 
 from collections.abc import Iterator
 
-from ctxrot_pipeline.views.fleet.bill import OTHERS, Bill, BillItem
-from ctxrot_pipeline.views.fleet.model import Bar, Column, Run, Section, Table, list_anchor
-from ctxrot_pipeline.views.numbers import percent, whole
+from ctxrot_pipeline.views.fleet.bill import Bill, BillItem
+from ctxrot_pipeline.views.fleet.model import (
+    Bar,
+    Column,
+    Link,
+    Run,
+    Section,
+    Table,
+    list_anchor,
+    session_anchor,
+)
+from ctxrot_pipeline.views.numbers import cost_of, percent, rounded, whole
 
-_LISTED = 14
+_LISTED, _PIECES_OF_A_PART = 14, 8
+_REST = "the rest"
 # At each depth of the picture: how many lines a piece may have, and their least share of the bill.
-_DRAWN = ((8, 0.0), (3, 0.02), (2, 0.004))
+_DRAWN = ((8, 0.0), (3, 0.02), (2, 0.004), (1, 0.004))
 _FIGURES = [
     Column("Cost"),
     Column("Share", meaning="of the cost or, without prices, of the tokens"),
     Column("Tokens", meaning="its size, times the calls that read it"),
 ]
+
+
+def dearest_session(run: Run) -> Link | None:
+    """By its tokens, where no session has a price."""
+    size = "cost_usd" if run.summary.totals.cost_usd else "context_tokens"
+    row = run.sessions[size].arg_max()
+    if run.sessions.height < 2 or row is None:
+        return None
+    session = run.sessions.row(row, named=True)
+    amount = cost_of(session) if size == "cost_usd" else f"{rounded(session[size])} tokens"
+    name = session["title"] or session["session_id"]
+    return Link(name, session_anchor(session["session_key"]), amount or "")
 
 
 def picture(bill: Bill) -> list[Bar]:
@@ -31,13 +53,37 @@ def _bars(bill: Bill, parent: BillItem, start: float) -> Iterator[Bar]:
         if piece.children:
             yield from _bars(bill, piece, start)
         start += share
-    if depth and drawn and (rest := parent.units - sum(piece.units for piece in drawn)) > 0:
-        share = rest / bill.whole.units
-        yield Bar(depth, parent.path[0], OTHERS, bill.amount(rest), start, share, None)
+    rest = [each for each in parent.children if not any(each is shown for shown in drawn)]
+    if not (depth and rest and drawn):
+        return
+    units = sum(piece.units for piece in rest)
+    is_some = any(piece.exact > 0 for piece in rest)
+    share, amount = sum(map(bill.share, rest)), bill.amount(units, is_some)
+    if len(rest) == 1:
+        yield Bar(depth, parent.path[0], rest[0].labels[-1], amount, start, share, _anchor(rest[0]))
+    else:
+        lines = [
+            Link(piece.labels[-1], _anchor(piece) or "", _amount(bill, piece) or "n/a")
+            for piece in rest
+        ]
+        yield Bar(depth, parent.path[0], _REST, amount, start, share, None, lines)
+
+
+def _first_few(part: BillItem) -> list[BillItem]:
+    first, others = part.children[:_PIECES_OF_A_PART], part.children[_PIECES_OF_A_PART:]
+    if len(others) < 2:
+        return part.children or [part]
+    rest = BillItem(
+        (*part.path, _REST),
+        sum(each.tokens for each in others),
+        sum(each.exact for each in others),
+        sum(each.units for each in others),
+    )
+    return [*first, rest]
 
 
 def by_part(run: Run) -> Section | None:
-    pieces = [piece for part in run.bill.whole.children for piece in part.children or [part]]
+    pieces = [piece for part in run.bill.whole.children for piece in _first_few(part)]
     if not pieces:
         return None
     introduction = (
@@ -55,7 +101,10 @@ def by_file_and_command(run: Run) -> Section | None:
         return None
     dearest = sorted(pieces, key=lambda piece: -piece.exact)[:_LISTED]
     table = _table(run.bill, dearest, 1, [Column("Tool", "name"), Column("Name", "name")], None)
-    introduction = "Only the dearest tool results, over all sessions."
+    introduction = (
+        "Only the dearest tool results, over all sessions. A file that a command read counts under "
+        "that command."
+    )
     return Section("By file and command", introduction, table, folded=True)
 
 
@@ -76,8 +125,13 @@ def _table(
 
 
 def _figures(bill: Bill, piece: BillItem) -> list[str | None]:
-    cost = bill.amount(piece.units, piece.exact > 0) if bill.places else None
+    cost = _amount(bill, piece) if bill.places else None
     return [cost, percent(bill.share(piece)), whole(piece.tokens)]
+
+
+def _amount(bill: Bill, piece: BillItem) -> str | None:
+    """None for tokens that no priced call read."""
+    return bill.amount(piece.units) if piece.exact else None
 
 
 def _anchor(piece: BillItem) -> str | None:

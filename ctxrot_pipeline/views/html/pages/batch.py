@@ -32,11 +32,15 @@ class Made(NamedTuple):
     may_be_used_again: bool
 
 
+def cited_examples(summary: Summary) -> list[Example]:
+    """The steps that the advice and the lessons point to."""
+    examples = [item.example for item in summary.advice if item.example]
+    return examples + [place for lesson in summary.lessons for place in lesson.places]
+
+
 def examples_of(summary: Summary, key: str) -> list[Example]:
-    """The calls in this session that the advice and the lessons point to."""
-    examples = [item.example for item in summary.advice]
-    examples += (place for lesson in summary.lessons for place in lesson.places)
-    return [each for each in examples if each and each.call and each.session_key == key]
+    """Those that are about a tool call in this session."""
+    return [each for each in cited_examples(summary) if each.call and each.session_key == key]
 
 
 @dataclass(frozen=True)

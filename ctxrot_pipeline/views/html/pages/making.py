@@ -17,11 +17,18 @@ from ctxrot_pipeline.stages.read.texts import affordable
 from ctxrot_pipeline.traces.formats.ctxrot import store as ctxrot_store
 from ctxrot_pipeline.views.fleet.commands import input_words
 from ctxrot_pipeline.views.fleet.model import Run
-from ctxrot_pipeline.views.html.pages.batch import TABLES_SHOWN, PageMaker, examples_of
+from ctxrot_pipeline.views.html.pages.batch import (
+    TABLES_SHOWN,
+    PageMaker,
+    cited_examples,
+    examples_of,
+)
 from ctxrot_pipeline.views.html.pages.page import PAGE_COLUMNS
 
 MOST_PAGES, MOST_STEPS = 10_000, 500_000
-MOST_WITH_TEXT = 150
+MOST_WITH_TEXT = 1_000
+# So many of the worst and the dearest come before failed runs, which may be thousands.
+_FIRST_WITH_TEXT = 20
 _STEPS_AT_ONCE = 20_000
 # A session's own row and page take as much memory as this many steps.
 _STEPS_LIKE_A_SESSION = 3
@@ -115,11 +122,25 @@ def _row_hashes(run: Run, keys: pl.Series) -> list[int]:
     return sessions.hash_rows().to_list()
 
 
+def _first_for_text(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
+    """The flagged, those that advice or a lesson cites, the failed, and then the others."""
+    key = pl.col("session_key")
+    cited = [each.session_key for each in cited_examples(run.summary)]
+    reasons = (
+        key == (run.config.focus or ""),
+        pl.col("flag_reasons") != "",
+        key.is_in(pl.Series(cited, dtype=pl.String).implode()),
+        pl.col("success").eq_missing(False) | (pl.int_range(pl.len()) < _FIRST_WITH_TEXT),
+    )
+    return sessions.sort(reasons, descending=True, nulls_last=True, maintain_order=True)
+
+
 def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     """Adds `no_text`, the reason that a session's text is not shown, and `text_steps`."""
     config, key = run.config, pl.col("session_key")
     is_focus = key == (config.focus or "")
-    wanted = sessions.filter("has_content", config.shows_text).head(MOST_WITH_TEXT)
+    wanted = _first_for_text(run, sessions).filter("has_content", config.shows_text)
+    wanted = wanted.head(MOST_WITH_TEXT)
     keys, limit = wanted["session_key"].to_list(), config.limits.excerpt_bytes
 
     def within_limit() -> list[str]:
@@ -134,7 +155,7 @@ def _with_text_allowed(run: Run, sessions: pl.DataFrame) -> pl.DataFrame:
     reasons = {
         "this report was made with --no-content": pl.lit(not config.shows_text),
         "its trace holds none": ~pl.col("has_content"),
-        f"a report quotes only the worst and the dearest {MOST_WITH_TEXT} sessions": ~key.is_in(
+        f"a report quotes only {MOST_WITH_TEXT:,} sessions, the flagged ones first": ~key.is_in(
             wanted["session_key"].implode()
         ),
         f"a run reads at most {limit / MEGABYTE:g} MB again for excerpts (limits.excerpt_mb), "

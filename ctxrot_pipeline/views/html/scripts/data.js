@@ -48,3 +48,5 @@ function costOf(row) {
 }
 
 const anchorOf = (key, step) => `session-${key}${step ? `-step-${step}` : ""}`;
+// Findings count from 1 in an address.
+const findingAnchor = (key, index) => `${anchorOf(key)}-finding-${index + 1}`;

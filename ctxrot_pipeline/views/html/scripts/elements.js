@@ -38,7 +38,7 @@ function copyButton(label, text) {
   return button;
 }
 
-const linkButton = () => copyButton("Copy link", () => location.href);
+const linkButton = (anchor) => copyButton("Copy link", () => new URL(anchor ? `#${anchor}` : location.hash, location).href);
 
 function withCopyButton(snippet) {
   snippet.append(copyButton("Copy", () => snippet.querySelector("pre").textContent));

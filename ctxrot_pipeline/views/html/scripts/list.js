@@ -38,7 +38,7 @@ const COLUMNS = {
 };
 
 const chosenPiece = () => (Object.hasOwn(listing.pieces, query.get("piece")) ? listing.pieces[query.get("piece")] : null);
-const listAnchor = () => (query.size ? `sessions?${query}` : "sessions");
+const listAnchor = () => (query.toString() ? `sessions?${query}` : "sessions");
 
 function sorting() {
   const given = query.get("sort") ?? (chosenPiece() ? "-piece" : "");
@@ -109,7 +109,7 @@ function showList() {
   showChoices(piece);
   for (const heading of headings) {
     heading.hidden = heading.dataset.name === "piece" && !piece;
-    heading.ariaSort = heading.dataset.name === name ? (descends ? "descending" : "ascending") : null;
+    heading.setAttribute("aria-sort", heading.dataset.name === name ? (descends ? "descending" : "ascending") : "none");
   }
   const rows = sorted(matching()), last = Math.max(Math.ceil(rows.length / PAGE_SIZE), 1);
   const page = Math.min(Math.max(parseInt(query.get("page")) || 1, 1), last), first = (page - 1) * PAGE_SIZE;
@@ -121,14 +121,29 @@ function showList() {
   for (const [id, target] of [["previous", page - 1], ["next", page + 1]]) {
     // A disabled button would drop the keyboard's focus.
     const leadsNowhere = target < 1 || target > last;
-    byId(id).ariaDisabled = leadsNowhere;
-    byId(id).onclick = () => leadsNowhere || change({ page: target > 1 && target });
+    byId(id).setAttribute("aria-disabled", leadsNowhere);
+    byId(id).onclick = () => leadsNowhere || turnTo(target);
   }
+}
+
+// The buttons are beneath the list, so its first row may be out of view after a turn.
+function turnTo(page) {
+  change({ page: page > 1 && page });
+  const table = byId("browser").querySelector("table");
+  if (table.getBoundingClientRect().top < 0) table.scrollIntoView();
+}
+
+// Turns to the page that lists the session, and gives its link. Null if the filters leave it out.
+function linkInList(key) {
+  const place = sorted(matching()).indexOf(sessions.key.indexOf(key)), page = Math.floor(place / PAGE_SIZE) + 1;
+  if (place < 0) return null;
+  change({ page: page > 1 && page });
+  return byId("browser").querySelector(`a[href="#${anchorOf(key)}"]`);
 }
 
 function startList() {
   for (const [facet, title] of Object.entries(FACETS)) {
-    const values = listing.facets[facet].toSorted(([, a], [, b]) => b.length - a.length).slice(0, CHOICES);
+    const values = listing.facets[facet].slice().sort(([, a], [, b]) => b.length - a.length).slice(0, CHOICES);
     const options = values.map(([value, rows]) => html("option", { value }, `${facet === "finding" ? listing.kinds[value] : value.slice(0, 80)} (${whole(rows.length)})`));
     const select = html("select", { name: facet, id: `filter-${facet}` }, html("option", { value: "" }, "All"), options);
     const decidesNothing = values.every(([, rows]) => rows.length === everyRow.length) && facet !== "outcome";

@@ -2,7 +2,7 @@
 const REPORT_TITLE = document.title;
 const view = () => (byId("fleet").hidden ? byId("session") : byId("fleet"));
 const within = (selector) => [...view().querySelectorAll(selector)];
-const FOCUSABLE = "a, button, summary, input, select";
+const FOCUSABLE = "a:not(svg a), button, summary, input, select, .chart";
 let journey = 0, isMoving = true;
 
 function rememberPlace() {
@@ -36,21 +36,29 @@ function bringIntoView(target) {
   target.scrollIntoView();
 }
 
+function showRow(link) {
+  link.focus({ preventScroll: true });
+  link.scrollIntoView({ block: "center" });
+}
+
 async function follow() {
   const own = ++journey, place = history.state;
   const [, anchor, filters] = location.hash.match(/^#?([^?]*)\??(.*)$/);
-  const [, key, step] = anchor.match(/^session-(\w+)(?:-step-(\d+))?$/) ?? [];
+  const [, key, step, finding] = anchor.match(/^session-(\w+)(?:-step-(\d+)|-finding-(\d+))?$/) ?? [];
+  const left = byId("fleet").hidden && opened?.key;
   isMoving = true;
   query = new URLSearchParams(anchor === "sessions" ? filters : (place?.query ?? query));
   const session = key && (await sessionView(key));
   if (own !== journey) return;
   byId("fleet").hidden = Boolean(key);
   byId("session").hidden = !key;
-  if (key) showSession(session, Number(step ?? 1));
+  if (key) showSession(session, step && Number(step));
   else showList();
   document.title = key ? session.article.querySelector("h1").textContent : REPORT_TITLE;
-  if (step) byId(anchor)?.classList.add("current");
+  if (step || finding) byId(anchor)?.classList.add("current");
+  const row = !place && anchor === "sessions" && left && linkInList(left);
   if (place) returnTo(place);
+  else if (row) showRow(row);
   else bringIntoView(byId(anchor) ?? session?.article);
   isMoving = false;
   rememberPlace();
@@ -65,7 +73,8 @@ addEventListener("click", (event) => {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   link.focus({ preventScroll: true });
-  go(link.hash === "#sessions" ? listAnchor() : link.hash.slice(1));
+  const anchor = link.getAttribute("href").slice(1);
+  go(anchor === "sessions" ? listAnchor() : anchor);
 });
 addEventListener("beforeprint", () => {
   const folded = within("details:not([open])");
@@ -74,4 +83,6 @@ addEventListener("beforeprint", () => {
 });
 document.querySelectorAll(".snippet").forEach(withCopyButton);
 startList();
+document.querySelectorAll(".without-scripts").forEach((each) => each.remove());
+document.body.classList.remove("static");
 await follow();

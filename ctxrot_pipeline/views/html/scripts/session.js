@@ -3,24 +3,47 @@ let opened = null;
 
 function findingItem(key, page, finding, number) {
   const evidence = page.evidence[number] ?? [];
-  const quoted = evidence.map((step) => html("li", {}, html("p", { class: "facts" }, stepLink(key, step)), exchange(page, step)));
+  const quoted = evidence.map((step) => html("li", {}, html("p", { class: "facts" }, stepLink(key, step)), exchange(page, step, finding.is_dialogue)));
   return html(
     "details",
-    { class: `finding${finding.is_episode ? " trouble" : ""}`, open: number === 0 || finding.flags },
+    { id: findingAnchor(key, number), class: `finding${finding.is_episode ? " trouble" : ""}`, open: number === 0 },
     html("summary", {}, html("b", {}, finding.title), `, ${finding.steps} `, finding.flags && html("span", { class: "badge" }, "flagged this session"), " ", html("span", { class: "muted" }, finding.cost)),
-    html("p", {}, finding.evidence, " ", stepLink(key, finding.first, `Go to step ${whole(finding.first)}`)),
+    html("p", {}, finding.evidence, " ", stepLink(key, finding.first, `Go to step ${whole(finding.first)}`), linkButton(findingAnchor(key, number))),
     quoted.length && html("ol", { class: "steps" }, quoted),
     finding.remedy && html("p", {}, html("b", {}, "What to change: "), finding.remedy),
     html("p", { class: "name muted" }, finding.source),
   );
 }
 
-function findingsOf(key, page) {
-  const [worst, ...others] = page.findings.map((finding, number) => findingItem(key, page, finding, number));
+function sumsTable(caption, sums, labelOf) {
+  const row = (each) => html(
+    "tr",
+    { class: each.name },
+    html("td", {}, labelOf(each), " ", html("span", { class: "muted" }, each.detail), html("span", { class: "bar", style: `width: ${100 * Math.min(each.share, 1)}%` })),
+    html("td", {}, each.amount),
+  );
+  return sums.length && html("table", { class: "sums" }, html("caption", {}, caption), html("tbody", {}, sums.map(row)));
+}
+
+function costOfSession(key, page) {
+  function toItsFirstFinding({ name, label }) {
+    const index = page.findings.findIndex((each) => each.kind === name);
+    return index < 0 ? label : html("a", { href: `#${findingAnchor(key, index)}` }, label);
+  }
+  const tables = [sumsTable("By part", page.parts, (each) => each.label), sumsTable("Avoidable, within those parts", page.waste, toItsFirstFinding)];
+  return page.parts.length && [html("h2", {}, page.parts[0].amount.includes("$") ? "Why it cost that" : "Where the tokens went"), html("div", { class: "pair" }, tables)];
+}
+
+// What flagged the session comes before its cost, and all other findings after.
+function explanation(key, page) {
+  const items = page.findings.map((finding, number) => findingItem(key, page, finding, number));
+  const flagging = items.splice(0, page.findings.filter((each) => each.flags).length);
   const unshown = page.finding_count - page.findings.length;
   return [
-    worst ? [html("h2", {}, page.findings[0].is_episode ? "The worst episode" : "The dearest finding"), worst] : html("p", { class: "lead" }, "Nothing was found in this session."),
-    others.length && [html("h2", {}, "Other findings"), others],
+    flagging.length && [html("h2", {}, "What went wrong"), flagging],
+    costOfSession(key, page),
+    page.actions.length && [html("h2", {}, "What to do"), html("ul", { class: "actions" }, page.actions.map(({ about, text }) => html("li", {}, html("b", {}, `${about}: `), text)))],
+    items.length && [html("h2", {}, flagging.length ? "Other findings" : "Findings"), items],
     unshown && html("p", { class: "muted" }, `${counted(unshown, "cheaper finding")} can be seen in tables/findings.parquet.`),
   ];
 }
@@ -33,9 +56,11 @@ function story(key, page) {
   return [
     html("h1", {}, page.title || page.id),
     html("p", {}, dotted(html("b", { class: page.outcome.startsWith("Failed") && "flag" }, page.outcome), page.cost && html("b", {}, page.cost), html("span", { class: "muted" }, dotted(page.about)))),
+    html("p", { class: "happened" }, page.happened),
+    page.why.length && html("p", { class: "why" }, page.why.join(" ")),
     chartOf(key, page),
     page.no_text && html("p", { class: "notice" }, `This page shows no text, since ${page.no_text}.`),
-    findingsOf(key, page),
+    explanation(key, page),
     diagnosis && [html("h2", {}, "A model's diagnosis"), html("p", {}, html("b", { class: "name" }, diagnosis.subject), `: ${diagnosis.text}`), diagnosis.code && html("details", {}, html("summary", {}, diagnosis.code_title), html("pre", {}, diagnosis.code))],
     html("h2", {}, "Figures"),
     html("dl", { class: "figures" }, page.figures.map(figure)),
@@ -43,7 +68,7 @@ function story(key, page) {
     command(page.command),
     threadTree(key, page),
     html("h2", {}, "Steps"),
-    !page.no_text && isPartial && html("p", { class: "muted" }, `Text is shown for the ${counted(quoted, "step")} nearest to the findings and the ends.`),
+    !page.no_text && isPartial && html("p", { class: "muted" }, `Text is shown for the ${counted(quoted, "step")} at and near the findings and the ends.`),
     html("div", { class: "timeline" }),
   ];
 }
@@ -73,5 +98,6 @@ function showSession(view, step) {
   const { key, page, article } = (opened = view), holder = article.querySelector(".timeline");
   if (!article.isConnected) byId("session").replaceChildren(article);
   article.querySelector(".back a").href = `#${listAnchor()}`;
+  article.querySelector(".finding.current")?.classList.remove("current");
   holder?.replaceChildren(html("div", {}, timeline(key, page, step)));
 }
