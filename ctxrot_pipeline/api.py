@@ -21,8 +21,9 @@ from ctxrot_pipeline.recorder.store import CtxRotStore
 from ctxrot_pipeline.recorder.writer import flush_writers
 from ctxrot_pipeline.runtime.executors import LocalExecutor
 from ctxrot_pipeline.stages.deep.consent import Consent
-from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions, require_ready, result_of
+from ctxrot_pipeline.stages.deep.diagnose import diagnose_session, require_ready, result_of
 from ctxrot_pipeline.stages.deep.errors import AnalysisError
+from ctxrot_pipeline.stages.deep.sources import Sources
 from ctxrot_pipeline.stages.fleet.summary import Summary
 from ctxrot_pipeline.views.ctxrot_result import analysis_result
 from ctxrot_pipeline.views.digest import addresses, with_digest
@@ -163,10 +164,10 @@ def run_deep_analysis(
     config = resolve(table_values({"deep": given}), config_file, defaults=defaults)
     require_ready(config, Consent(api_key))
     flush_writers(store.path)
-    with load_one(store.path, session_id, config) as fleet:
-        tables = fleet.stand_ins.undone(fleet.tables())
     saved = diagnoses_folder(replace(config, output=Path(output))) if output else None
-    (case,) = diagnose_sessions(tables.sessions, tables, config, Consent(api_key), saved)[0].cases
+    with load_one(store.path, session_id, config) as fleet:
+        key = fleet.sessions["session_key"].item()
+        case = diagnose_session(key, Sources.of_fleet(fleet), config, Consent(api_key), saved)
     if case.diagnosis is None:
         raise AnalysisError(case.reason)
     return result_of(case, config)

@@ -7,7 +7,7 @@ from functools import partial
 from ctxrot_pipeline.checking import checked, require_utf8_name
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.loading import load
-from ctxrot_pipeline.privacy.earlier_output import screen_earlier_output
+from ctxrot_pipeline.privacy.earlier_output import diagnoses_folder, screen_earlier_output
 from ctxrot_pipeline.runtime.cache.folders import InputCache
 from ctxrot_pipeline.runtime.cache.memo import Memo
 from ctxrot_pipeline.runtime.cache.versions import stage_versions
@@ -30,28 +30,29 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
     config, consent = checked(config), consent or Consent()
     require_utf8_name(config.output, "--output")
     if config.deep.enabled:
-        # Only now, since they load the price list, which a run on a full cache doesn't need.
+        # Only now, since it loads the price list, which a run on a full cache doesn't need.
         from ctxrot_pipeline.stages.deep.diagnose import require_ready
-        from ctxrot_pipeline.stages.deep.stage import diagnose_flagged
 
         require_ready(config, consent)
     cache = InputCache.of(config)
     with open_workspace(config.output) as space:
         require_free_names(space)
         keep_summary(space.output)
+        has_diagnoses = config.deep.enabled or any(diagnoses_folder(config).glob("*.json"))
         with load(config, executor, for_report=True) as fleet:
             versions = stage_versions(config, fleet.counter.path)
             files = TableFiles(space, config.report.csv, fleet.stand_ins, space.run_id)
             last_run = LastRun(cache.memo("fleet", versions.fleet), fleet, files)
             what_ifs = partial(cache.memo, "what-ifs", versions.fleet)
-            summary = _figures(fleet, files, last_run, executor, what_ifs)
+            summary = _figures(fleet, files, last_run, executor, what_ifs, has_diagnoses)
             titles = fleet.titles()
         # What follows needs only the written tables, so the fleet's memory can go.
         del fleet, last_run
         summary = executor.run("judge", partial(compared_and_gated, summary, config, space))
-        if config.deep.enabled:
-            deep = executor.run("deep", partial(diagnose_flagged, config, consent, files))
-            summary = replace(summary, deep=deep)
+        if has_diagnoses:
+            from ctxrot_pipeline.stages.deep.stage import with_diagnoses
+
+            summary = executor.run("deep", partial(with_diagnoses, summary, config, consent, files))
         memo = cache.memo("report", versions.report)
         # The pages get new workers, as the old ones would hold their memory through all the above.
         with releasing(executor):
@@ -73,11 +74,12 @@ def _figures(
     last_run: LastRun,
     executor: Executor,
     what_ifs: Callable[[], Memo],
+    has_diagnoses: bool,
 ) -> Summary:
     """Stages the fleet's tables, and adds them up."""
-    run, config = executor.run, fleet.config
-    # A deep analysis adds to the tables, and so to their stand-ins.
-    if config.deep.enabled or not (figures := run("reuse", last_run.taken_over)):
+    run = executor.run
+    # Diagnoses add to the tables, and so to their stand-ins.
+    if has_diagnoses or not (figures := run("reuse", last_run.taken_over)):
         # Only now, since they load the price list and NumPy.
         from ctxrot_pipeline.stages.advice.stage import with_advice
         from ctxrot_pipeline.stages.compare.windows import with_windows

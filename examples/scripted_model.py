@@ -28,6 +28,8 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
     # In place of the true counts.
     usage: Json | None = None
+    # The text is the whole reply, already in the form that was asked for.
+    is_whole: bool = False
 
 
 Script = Callable[[Json], Reply]
@@ -123,6 +125,8 @@ def _message(request: Json, reply: Reply) -> Json:
     names = re.findall(r"^\d+\. `(\w+)`", listed[1], re.MULTILINE) if listed else []
     values = {**dict.fromkeys(names, reply.text), **reply.fields}
     message: Json = {"role": "assistant", "content": reply.text}
+    if reply.is_whole:
+        return message
     if names and "[[ ## " in instructions:
         # DSPy 3.1 wants marked fields, the tool call among them.
         values.update(

@@ -14,6 +14,7 @@ import yaml
 from ctxrot_pipeline import run_pipeline
 from ctxrot_pipeline.views.digest.wording import inert
 from tests.builders import HOSTILE, looping, record, shell, simple, step, worked
+from tests.stages.deep import support as deep
 from tests.support import ROOT, Output, cli, write_jsonl
 
 PINGS = ["<!channel> <@U1> @everyone", "_a_ ~b~ #general :boom: &lt;", "/kick evil.example/x"]
@@ -117,3 +118,11 @@ def test_the_github_workflow_runs_its_gate_and_writes_a_job_summary(bucket, chat
     assert Output(tmp_path / "ctxrot-report").html.encode() == bucket.get("report/report.html")
     assert "New trouble in 1 session" in chat.messages[0]
     assert "No new trouble" in chat.messages[1]
+
+
+def test_it_gives_a_models_verdict_but_none_of_its_words(run_on, chat, tmp_path):
+    deep.save_diagnosis(tmp_path / "out")
+    run_on([deep.looping()], "--notify", chat.url)
+    (message,) = chat.messages
+    assert "A model read 1 session: 1 severe. It found 1 episode." in message.splitlines()
+    assert "again and again" not in message

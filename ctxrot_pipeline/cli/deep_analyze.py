@@ -33,7 +33,8 @@ def deep_analyze(
     from ctxrot_pipeline.checking import checked
     from ctxrot_pipeline.privacy.earlier_output import diagnoses_folder
     from ctxrot_pipeline.stages.deep.consent import Consent
-    from ctxrot_pipeline.stages.deep.diagnose import diagnose_sessions, require_ready, result_of
+    from ctxrot_pipeline.stages.deep.diagnose import diagnose_session, require_ready, result_of
+    from ctxrot_pipeline.stages.deep.sources import Sources
     from ctxrot_pipeline.stages.fleet.session_search import find_session
     from ctxrot_pipeline.views.fleet.sections.diagnoses import cost
 
@@ -43,11 +44,8 @@ def deep_analyze(
     consent = Consent(api_key, spending.approval(yes))
     require_ready(config, consent)
     with loaded(config) as fleet:
-        shown = fleet.tables([find_session(fleet, session)])
-    tables = fleet.stand_ins.undone(shown)
-    saved = diagnoses_folder(config)
-    plan, _ = diagnose_sessions(shown.sessions, tables, config, consent, saved)
-    (case,) = plan.cases
+        key, sources = find_session(fleet, session), Sources.of_fleet(fleet)
+        case = diagnose_session(key, sources, config, consent, diagnoses_folder(config))
     if case.status == "planned":
         say("Nothing was sent.")
     elif case.diagnosis is None:
@@ -73,9 +71,10 @@ def _with_named_input(config: RunConfig) -> RunConfig:
 
 
 def _print(result: dict[str, Any]) -> None:
-    from ctxrot_pipeline.views.fleet.sections.diagnoses import cost, doubts, opinion
+    from ctxrot_pipeline.views.fleet.sections.diagnoses import cost
+    from ctxrot_pipeline.views.session.diagnosis import doubts, opinion
 
-    say((f"Written by {result['model']}, which can be wrong.", "dim"))
+    say((f"Diagnosed by {result['model']}, which can be wrong.", "dim"))
     for line in result["report"].expandtabs().splitlines():
         say((line, "bold" if line.startswith("#") else ""))
     say()

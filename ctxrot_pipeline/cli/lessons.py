@@ -6,6 +6,7 @@ from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.inputs import loaded, with_input
 from ctxrot_pipeline.cli.options import BUT_FOR_FILTERS, FOR_A_FLEET, JsonOption, ReportOption
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.runtime.workspace import DIAGNOSES_FOLDER
 from ctxrot_pipeline.views.terminal.printing import print_json
 
 
@@ -18,6 +19,10 @@ def lessons(config: RunConfig, as_json: JsonOption = False, report: ReportOption
         from ctxrot_pipeline.views.html.rendering import lessons_markdown
 
         found = lessons_of(fleet)
+        if (saved := fleet.config.output / DIAGNOSES_FOLDER).is_dir():
+            from ctxrot_pipeline.stages.deep.stage import with_saved_causes
+
+            found = with_saved_causes(found, fleet, saved)
     if as_json:
         print_json(found)
     else:

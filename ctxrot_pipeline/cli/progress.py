@@ -20,7 +20,7 @@ _ACTIVITIES = {
     "plan-replay": "Checking the cache",
     "assemble": "Writing the tables",
     "replay": "Replaying policies",
-    "deep": "Analysing flagged sessions",
+    "deep": "Diagnosing sessions",
     "reuse": "Checking the cache",
     "summarise": "Adding up",
     "advise": "Working out the advice",

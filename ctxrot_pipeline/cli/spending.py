@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,7 @@ from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.views.terminal.printing import say
 
 if TYPE_CHECKING:
-    from ctxrot_pipeline.stages.deep.plan import Plan
+    from ctxrot_pipeline.stages.deep.plan import Case, Plan
 
 ApiKey = Annotated[str | None, typer.Option(help="Else OPENAI_API_KEY, or API_KEY with API_BASE.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before spending.")]
@@ -54,15 +55,18 @@ def _described(plan: "Plan") -> Iterator[str]:
     """What would be sent, where to, and for how much."""
     from ctxrot_pipeline.views.numbers import dollars
 
-    yield f"Text from {counted(len(plan.to_send), 'session')} would go to:"
+    sent = {key for case in plan.to_send for key in (case.session_key, case.passing_key) if key}
+    yield f"Text from {counted(len(sent), 'session')} would go to:"
     yield from dict.fromkeys(f"  {each.model} at {each.shown_address}" for each in plan.models)
-    if not plan.to_send:
+    yield from _sessions(plan)
+    if plan.concludes:
+        yield (
+            "A last request may send the model's own diagnoses, saved ones included, and the "
+            "lessons' lines, to find the causes that they share."
+        )
+    elif not plan.to_send:
         return
-    for case in plan.to_send:
-        steps = counted(case.steps, "step")
-        yield f"Session {case.session_id}: {steps} and {case.text_tokens:,} tokens of text."
-    tokens = sum(case.likely_tokens for case in plan.to_send)
-    likely = dollars(plan.likely_usd) or f"{tokens:,} tokens"
+    likely = dollars(plan.likely.usd) or f"{plan.likely.tokens:,} tokens"
     limits = [dollars(plan.settings.budget_usd)]
     if plan.settings.budget_tokens:
         limits.append(f"{plan.settings.budget_tokens:,} tokens")
@@ -70,6 +74,25 @@ def _described(plan: "Plan") -> Iterator[str]:
         yield f"That would cost roughly {likely}, and at most {at_most}."
     else:
         yield f"That would cost roughly {likely}."
+
+
+def _sessions(plan: "Plan") -> Iterator[str]:
+    """By group. It names the sessions that would be sent, and no others."""
+    groups: dict[str | None, list[Case]] = defaultdict(list)
+    for case in plan.cases:
+        if case.trouble_group or case.status == "planned":
+            groups[case.trouble_group].append(case)
+    for name, cases in groups.items():
+        statuses = Counter(case.status for case in cases)
+        if name:
+            saved = f", {statuses['saved']:,} saved earlier" if statuses["saved"] else ""
+            size = counted(len(cases), "session")
+            yield f"{name}: {size}, {statuses['planned']:,} to send{saved}"
+        for case in (each for each in cases if each.status == "planned"):
+            size = f"{counted(case.steps, 'step')} and {case.text_tokens:,} tokens of text"
+            yield f"  Session {case.session_id}: {size}. {case.chosen_because or ''}".rstrip()
+            if case.passing_id:
+                yield f"    With session {case.passing_id}, which passed, to compare."
 
 
 def require_named_input(config: RunConfig) -> None:

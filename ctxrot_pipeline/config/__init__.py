@@ -192,7 +192,7 @@ class DeepSettings:
     """It holds no API key, since Prefect stores a flow's parameters as plain text."""
 
     # Not in the file, so that a shared file can't send traces anywhere.
-    enabled: bool = setting(False, "Have a model diagnose flagged sessions.", "--deep", key=None)
+    enabled: bool = setting(False, "Have a model diagnose troubled sessions.", "--deep", key=None)
     model: str = setting("openai/gpt-5.4", "The main model.", "--deep-model")
     sub_model: str = setting(
         "openai/gpt-5.4-mini", "The cheaper model that it asks.", "--deep-sub-model"
@@ -207,7 +207,7 @@ class DeepSettings:
     rpm: Positive = setting(60, "Requests a minute.", "--rpm")
     tpm: Count | None = setting(None, "Tokens a minute.", "--tpm")
     concurrency: Count = setting(2, "Analyses at once, of 200 MB each.", "--deep-concurrency")
-    max_sessions: Count = setting(10, "Only the worst so many, saved or not.", "--max-sessions")
+    max_sessions: Count = setting(10, "Choose at most so many, saved or not.", "--max-sessions")
     budget_usd: Amount | None = setting(None, "Never spend more dollars.", "--budget-usd")
     budget_tokens: CountOrZero | None = setting(
         None, "Never use more tokens. An unpriced model needs this.", "--budget-tokens"

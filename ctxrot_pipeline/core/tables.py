@@ -35,6 +35,19 @@ _TYPES: Columns = {
     "hash": pl.UInt64,
     "time": TIME,
     "date": pl.Date,
+    "episodes": pl.List(
+        pl.Struct(
+            dict.fromkeys(("first_step", "last_step"), pl.Int64)
+            | dict.fromkeys(("kind", "cause", "quote", "change"), pl.String)
+            | dict.fromkeys(("long_context", "checked"), pl.Boolean)
+        )
+    ),
+    "verdicts": pl.List(
+        pl.Struct(
+            dict.fromkeys(("first_step", "last_step"), pl.Int64)
+            | dict.fromkeys(("kind", "verdict", "why"), pl.String)
+        )
+    ),
 }
 DECLARED = tomllib.loads((SCHEMAS / "tables.toml").read_text("utf-8"))
 

@@ -79,7 +79,7 @@ def _without_text(summary: dict[str, Any]) -> Any:
         replayed = (item for item in advice if item["basis"] != "findings")
         screened["advice"] = [item | {"example": None} for item in replayed]
     if lessons := summary.get("lessons"):
-        hidden = dict.fromkeys(("repository", "example", "worked", "rule"))
+        hidden = dict.fromkeys(("repository", "example", "worked", "rule", "model_says"))
         screened["lessons"] = [each | hidden | {"places": []} for each in lessons]
     if windows := summary.get("windows"):
         drivers = [each for each in windows["drivers"] if each["kind"] == "part"]

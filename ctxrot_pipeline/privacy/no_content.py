@@ -14,8 +14,10 @@ _TRACE_TEXT = {
     "tool_calls": ("program",),
     "messages": ("item",),
     "file_accesses": ("path",),
-    "diagnoses": ("report", "causes", "recommendations", "quotes", "unverified_quotes"),
+    "diagnoses": ("report", "summary", "causes", "recommendations", "quotes", "unverified_quotes"),
 }
+# Of the records in these columns of `diagnoses`, the steps and the kinds stay.
+_MODELS_WORDS = {"episodes": ("cause", "quote", "change"), "verdicts": ("why",)}
 
 
 def without_content(name: str, table: pl.LazyFrame) -> pl.LazyFrame:
@@ -24,6 +26,11 @@ def without_content(name: str, table: pl.LazyFrame) -> pl.LazyFrame:
         return table.with_columns(message=pl.lit("Left out, since it may quote the trace."))
     if name == "diagnoses":
         table = table.with_columns(reason=pl.when(pl.col("status") != "failed").then("reason"))
+        for column, words in _MODELS_WORDS.items():
+            blanks = (pl.lit(None, pl.String).alias(each) for each in words)
+            table = table.with_columns(
+                pl.col(column).list.eval(pl.element().struct.with_fields(*blanks))
+            )
     types = table.collect_schema()
     return table.with_columns(
         pl.lit(None, types[each]).alias(each) for each in _TRACE_TEXT.get(name, ()) if each in types

@@ -34,7 +34,7 @@ _FAMILIES = {
     "pointer": ("source_pointer", "pointer"),
     "id": ("call_id", "provider_call_id", "example", "model", "priced_as"),
     **{name: (name,) for name in ("project", "repository", "branch", "tags")},
-    "sentence": ("evidence", "remedy", "message", "reason", "report", "title"),
+    "sentence": ("evidence", "remedy", "message", "reason", "report", "summary", "title"),
 }
 _FAMILY_OF = {column: family for family, columns in _FAMILIES.items() for column in columns}
 _OF_IDS = ("file", "session", "thread", "pointer", "id")

@@ -32,7 +32,9 @@ def test_one_session_under_ctxrots_keys_after_a_wait_that_the_server_asked_for(a
     assert (result["severity"], result["onset"], result["unverified_quotes"]) == ("severe", 2, [])
     looked = result["trajectory"][0]["output"]
     for part in (
-        "LOOKED s1 severe loop 6",
+        "LOOKED session_id s1;",
+        "Finding 1: loop, steps",
+        "6.1 result: nothing new",
         "nothing new under [REDACTED]",
         '"ngram_jaccard": 0.333',
         "sub-model agrees",

@@ -1,38 +1,39 @@
-"""Running the RLM on one session."""
+"""Asking the models: the RLM about one session, and one plain request about the fleet."""
 
 import inspect
 import logging
-import re
 from datetime import UTC, datetime
 from typing import Any
 
 import dspy
+import msgspec
 from dspy.utils.exceptions import AdapterParseError
 
 from ctxrot_pipeline.config import DeepSettings
 from ctxrot_pipeline.core.display import printable_lines, without_surrogates
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.deep import brief, checks
 from ctxrot_pipeline.stages.deep.access import Endpoint
 from ctxrot_pipeline.stages.deep.diagnosis import FORMAT_VERSION, Diagnosis
 from ctxrot_pipeline.stages.deep.dossier import Dossier
 from ctxrot_pipeline.stages.deep.errors import AnalysisError
 from ctxrot_pipeline.stages.deep.models import SubLM, ThrottledLM
+from ctxrot_pipeline.stages.deep.report import report_of
 from ctxrot_pipeline.stages.deep.sandbox import Sandboxes
 from ctxrot_pipeline.stages.deep.throttle import Throttle
+from ctxrot_pipeline.stages.deep.timeline import TIMELINE_CHARACTERS
+from ctxrot_pipeline.stages.deep.tools import tools_of
 from ctxrot_pipeline.stages.deep.watch import Watch
 
-_INPUT_TYPES = {"query": str, "session": dict, "metrics": dict, "findings": list, "growth": list}
 # Loose, and read by us afterwards: DSPy drops a whole answer over one field that it can't parse.
 _OUTPUT_TYPES: dict[str, Any] = {
-    "report": str,
+    "summary": str,
     "severity": str | None,
-    "onset": int | str | None,
-    "causes": list[str],
-    "recommendations": list[str],
-    "cited_steps": list[int | str],
-    "quotes": list[str],
+    "episodes": list[Any],
+    "verdicts": list[Any],
 }
-_LARGEST_STEP = 10**9
+# What one round may print: the timeline, with the findings.
+_PRINTED_CHARACTERS = TIMELINE_CHARACTERS + 4_000
 # How DSPy marks an answer that it had to ask for after the last round.
 _FORCED = "Extract forced final output"
 
@@ -61,23 +62,43 @@ def diagnose(
         main = ThrottledLM(models[0], settings, throttle, watch, dossier.redactor)
         sub = SubLM(models[1], settings, throttle, watch, dossier.redactor)
         rlm = _rlm(dossier, settings, sub, sandboxes)
-        # The consent's own callbacks and adapter are for its agent, not for this.
-        with (
-            watch.running(sandboxes.kill),
-            dspy.context(lm=main, callbacks=[], adapter=None, disable_history=False),
-        ):
-            answer = rlm(**dossier.inputs(settings.query))
+        with watch.running(sandboxes.kill), _using(main):
+            answer = rlm(query=dossier.redactor.text(settings.query), session=dossier.facts())
         return _checked(answer, dossier, models, watch)
     except Exception as error:
         raise AnalysisError(watch.reason or throttle.stopped or _cause(error)) from None
 
 
+def shared_causes(
+    inputs: dict[str, str],
+    model: Endpoint,
+    settings: DeepSettings,
+    throttle: Throttle,
+    redactor: Redactor,
+) -> Any:
+    """The model's answer, not yet checked. Raises `AnalysisError` for whatever goes wrong."""
+    fields = _input_fields(brief.FLEET_INPUTS)
+    fields["causes"] = (list[Any], dspy.OutputField(desc=brief.FLEET_OUTPUT))
+    watch = Watch(settings.time_limit)
+    try:
+        main = ThrottledLM(model, settings, throttle, watch, redactor)
+        with watch.running(kill=lambda: None), _using(main):
+            return dspy.Predict(dspy.Signature(fields, brief.FLEET_INSTRUCTIONS))(**inputs).causes
+    except Exception as error:
+        raise AnalysisError(watch.reason or throttle.stopped or _cause(error)) from None
+
+
+def _using(model: ThrottledLM) -> Any:
+    """The caller's own callbacks and adapter are for its agent, not for this."""
+    return dspy.context(lm=model, callbacks=[], adapter=None, disable_history=False)
+
+
+def _input_fields(meanings: dict[str, str]) -> dict[str, Any]:
+    return {name: (str, dspy.InputField(desc=text)) for name, text in meanings.items()}
+
+
 def _rlm(dossier: Dossier, settings: DeepSettings, sub: ThrottledLM, sandboxes: Sandboxes) -> Any:
-    fields = {
-        name: (_INPUT_TYPES[name], dspy.InputField(desc=text))
-        for name, text in brief.INPUTS.items()
-    }
-    fields |= {
+    fields = _input_fields(brief.INPUTS) | {
         name: (_OUTPUT_TYPES[name], dspy.OutputField(desc=text))
         for name, text in brief.OUTPUTS.items()
     }
@@ -91,7 +112,8 @@ def _rlm(dossier: Dossier, settings: DeepSettings, sub: ThrottledLM, sandboxes: 
         dspy.Signature(fields, f"{brief.INSTRUCTIONS}\n\n{answer}"),
         max_llm_calls=settings.max_calls,
         verbose=settings.verbose,
-        tools=dossier.tools(),
+        max_output_chars=_PRINTED_CHARACTERS,
+        tools=tools_of(dossier),
         sub_lm=sub,
         **by_version,
     )
@@ -109,58 +131,52 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _severity(said: str | None) -> str:
-    words = re.findall(r"[a-z]+", (said or "").lower())
-    named = set(words) & set(brief.SEVERITIES)
-    # "Not severe" and "mild to moderate" name no level.
-    return words[0] if len(named) == 1 and words[0] in named else brief.UNCLEAR
-
-
-def _steps(said: list[int | str | None]) -> list[int]:
-    return [
-        number
-        for each in said
-        for number in ([each] if isinstance(each, int) else checks.step_numbers(each or ""))
-    ]
-
-
-def _storable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _storable(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_storable(each) for each in value]
-    if isinstance(value, int):
-        return min(max(value, -_LARGEST_STEP), _LARGEST_STEP)
-    return without_surrogates(value) if isinstance(value, str) else value
-
-
 def _checked(
     answer: Any, dossier: Dossier, models: tuple[Endpoint, Endpoint], watch: Watch
 ) -> Diagnosis:
-    said = _storable({name: getattr(answer, name) for name in (*brief.OUTPUTS, "trajectory")})
-    said["severity"], said["cited_steps"] = _severity(said["severity"]), _steps(said["cited_steps"])
-    said["onset"] = next(iter(_steps([said["onset"]])), None)
-    report, prose = (
-        said["report"],
-        "\n".join([said["report"], *said["causes"], *said["recommendations"]]),
-    )
-    marked = {
-        "missing_sections": checks.missing_sections(report),
-        "unknown_steps": checks.unknown_steps(
-            [said["onset"], *said["cited_steps"]], prose, dossier.steps.height
-        ),
-        "unverified_quotes": checks.unverified_quotes(said["quotes"], report, dossier),
+    summary, severity = checks.text_in(answer.summary), checks.severity(answer.severity)
+    episodes = checks.episodes(answer.episodes, dossier)
+    verdicts = checks.verdicts(answer.verdicts, dossier)
+    checked = [each for each in episodes if each.checked]
+    ends = (step for each in episodes for step in (each.first_step, each.last_step))
+    steps = sorted({step for step in ends if step is not None})
+    quotes = [each.quote for each in episodes if each.quote]
+    prose = "\n".join([summary, *(each.cause for each in episodes)])
+    said = {
+        "report": report_of(dossier, summary, severity, episodes, verdicts),
+        "summary": summary,
+        "severity": severity,
+        "episodes": episodes,
+        "verdicts": verdicts,
+        "onset": min((each.first_step or 0 for each in checked), default=None),
+        "causes": [f"{each.kind}: {each.cause}" for each in checked],
+        "recommendations": list(dict.fromkeys(each.change for each in checked if each.change)),
+        "cited_steps": steps,
+        "quotes": quotes,
+        "missing_sections": [],
+        "unknown_steps": checks.unknown_steps(steps, prose, dossier.steps.height),
+        "unverified_quotes": checks.unverified_quotes(quotes, prose, dossier),
+        "trajectory": [_storable(each) for each in answer.trajectory],
     }
-    return Diagnosis(
-        format_version=FORMAT_VERSION,
-        session_id=dossier.session["session_id"],
-        created_at=datetime.now(UTC).replace(microsecond=0),
-        model=models[0].model,
-        sub_model=models[1].model,
-        failed_requests=watch.failed_requests,
-        tokens=watch.tokens,
-        cost_usd=watch.cost_usd if all(each.rates for each in models) else None,
-        out_of_iterations=answer.final_reasoning == _FORCED,
-        cost_is_bound=watch.cost_is_bound,
-        **dossier.redactor.value(said | marked),
-    )
+    about = {
+        "format_version": FORMAT_VERSION,
+        "session_id": dossier.redactor.text(dossier.session["session_id"], is_id=True),
+        "session_key": dossier.session["session_key"],
+        "content_key": dossier.content_key,
+        "created_at": datetime.now(UTC).replace(microsecond=0),
+        "model": models[0].model,
+        "sub_model": models[1].model,
+        "failed_requests": watch.failed_requests,
+        "tokens": watch.tokens,
+        "cost_usd": watch.cost_usd if all(each.rates for each in models) else None,
+        "cost_is_bound": watch.cost_is_bound,
+        "out_of_iterations": answer.final_reasoning == _FORCED,
+    }
+    return msgspec.convert(about | dossier.redactor.value(msgspec.to_builtins(said)), Diagnosis)
+
+
+def _storable(entry: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: without_surrogates(value) if isinstance(value, str) else value
+        for name, value in entry.items()
+    }

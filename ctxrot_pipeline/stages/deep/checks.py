@@ -1,12 +1,17 @@
-"""Holding a model's answer against the trace."""
+"""Reading a model's answer, however loosely it is filled, and holding it against the trace."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
-from ctxrot_pipeline.stages.deep.brief import SECTIONS
+from ctxrot_pipeline.core.display import without_surrogates
+from ctxrot_pipeline.stages.deep import brief
+from ctxrot_pipeline.stages.deep.diagnosis import Episode, Verdict
 from ctxrot_pipeline.stages.deep.dossier import Dossier
 
-_HEADING = re.compile(r"^ {0,3}(?:#{1,6}|(?:\d\. )?\*\*)(.{1,100})", re.MULTILINE)
+_MOST_EPISODES, _LONGEST_TEXT, _LARGEST_NUMBER = 10, 2_000, 10**9
+# The complaint that shows an episode often comes just after it, and the instruction just before.
+_NEAR_STEPS = 5
 _DIGITS = r"\d{1,2},\d{3}(?!,?\d)|\d{1,9}"
 # With a unit or a fraction, it is an amount.
 _NUMBER = rf"#?(?>{_DIGITS})(?!\w|\.\d| ?(?:%|tokens?\b|times\b|calls\b|char))"
@@ -17,44 +22,91 @@ _STEPS = re.compile(
     rf"{_STEP}s {_NUMBER}(?:(?:,?{_LINK}|, ?){_NUMBER})*|{_STEP} {_NUMBER}(?:{_LINK}{_NUMBER})?",
     re.IGNORECASE,
 )
-_BLOCK_QUOTE = re.compile(r"^ {0,3}> ?(.+)", re.MULTILINE)
 _IN_QUOTES = re.compile(r'["\u201c]([^"\u201c\u201d\n]*)["\u201d]')
-_IN_BACKTICKS = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
-_NAME_OR_CALL = re.compile(r"\w+(?:\(.*\))?")
-_MARKS = ' "`*\u201c\u201d'
 # Shorter ones are mostly terms, not claims about what was said.
 _SHORTEST_QUOTE = 30
+_ANSWERS = {"true": True, "yes": True, "false": False, "no": False}
 
 
-def missing_sections(report: str) -> list[str]:
-    headings = " | ".join(_HEADING.findall(report)).lower()
-    return [title for title in SECTIONS if " ".join(title.lower().split()[:2]) not in headings]
+def episodes(said: Any, dossier: Dossier) -> list[Episode]:
+    return [_episode(each, dossier) for each in records(said)][:_MOST_EPISODES]
 
 
-def step_numbers(text: str) -> list[int]:
+def verdicts(said: Any, dossier: Dossier) -> list[Verdict]:
+    """One for each finding that the model was shown."""
+    given = {number_in(each.get("finding")): each for each in records(said)}
+    found = []
+    for number, finding in enumerate(dossier.findings, start=1):
+        own = given.get(number, {})
+        verdict = one_of(own.get("verdict"), (brief.CONFIRMED, brief.REJECTED), brief.UNSURE)
+        kind, first, last = (finding[name] for name in ("kind", "first_step", "last_step"))
+        found.append(Verdict(kind, first, last, verdict, text_in(own.get("why"))))
+    return found
+
+
+def severity(said: Any) -> str:
+    return one_of(said, tuple(brief.SEVERITIES), brief.UNCLEAR)
+
+
+def unknown_steps(numbers: list[int], prose: str, steps: int) -> list[int]:
+    named = numbers_in(" ".join(_STEPS.findall(prose)))
+    return sorted({number for number in (*numbers, *named) if not 1 <= number <= steps})
+
+
+def unverified_quotes(quotes: list[str], prose: str, dossier: Dossier) -> list[str]:
+    in_prose = (text for text in _IN_QUOTES.findall(prose) if len(text) >= _SHORTEST_QUOTE)
+    return [quote for quote in dict.fromkeys([*quotes, *in_prose]) if not dossier.holds(quote)]
+
+
+def records(said: Any) -> Iterator[dict[str, Any]]:
+    return (each for each in (said if isinstance(said, list) else [said]) if isinstance(each, dict))
+
+
+def text_in(said: Any) -> str:
+    """In one line, so that it can't add a heading to the report."""
+    return without_surrogates(" ".join(str(said or "").split())[:_LONGEST_TEXT])
+
+
+def kind_in(said: Any) -> str:
+    named = re.sub(r"[ -]", "_", text_in(said).strip(" *`'\"").lower())
+    return named if named in brief.EPISODE_KINDS else brief.OTHER
+
+
+def one_of(said: Any, choices: tuple[str, ...], otherwise: str) -> str:
+    words = re.findall(r"[a-z]+", text_in(said).lower())
+    named = set(words) & set(choices)
+    # "Not severe" and "mild to moderate" name none.
+    return words[0] if len(named) == 1 and words[0] in named else otherwise
+
+
+def numbers_in(text: str) -> list[int]:
     return [int(number.replace(",", "")) for number in re.findall(_DIGITS, text)]
 
 
-def unknown_steps(numbers: Iterable[int | None], prose: str, steps: int) -> list[int]:
-    named = step_numbers(" ".join(_STEPS.findall(prose)))
-    return sorted({n for n in (*numbers, *named) if n is not None and not 1 <= n <= steps})
+def number_in(said: Any) -> int | None:
+    if isinstance(said, int):
+        return min(max(int(said), -_LARGEST_NUMBER), _LARGEST_NUMBER)
+    return next(iter(numbers_in(text_in(said))), None)
 
 
-def unverified_quotes(quotes: list[str], report: str, dossier: Dossier) -> list[str]:
-    found = (*_BLOCK_QUOTE.findall(report), *_IN_QUOTES.findall(report), *_code_quotes(report))
-    in_report = (text.strip(_MARKS) for text in found)
-    claimed = dict.fromkeys(
-        [*quotes, *(text for text in in_report if len(text) >= _SHORTEST_QUOTE)]
+def _episode(said: dict[str, Any], dossier: Dossier) -> Episode:
+    given = (number_in(said.get(name)) for name in ("first_step", "last_step"))
+    steps = [step for step in given if step is not None]
+    first, last = min(steps, default=None), max(steps, default=None)
+    quote = text_in(said.get("quote"))
+    is_checked = (
+        first is not None
+        and last is not None
+        and 1 <= first <= last <= dossier.steps.height
+        and dossier.holds(quote, range(first - _NEAR_STEPS, last + _NEAR_STEPS + 1))
     )
-    return [quote for quote in claimed if not dossier.holds(quote.strip(_MARKS))]
-
-
-def _code_quotes(report: str) -> Iterator[str]:
-    """The quotes in backticks, which leaves out names and the code in recommendations."""
-    is_advice = False
-    for line in report.splitlines():
-        heading = _HEADING.match(line)
-        if heading and len(missing := missing_sections(line)) < len(SECTIONS):
-            is_advice = "Recommendations" not in missing
-        if not is_advice:
-            yield from (t for t in _IN_BACKTICKS.findall(line) if not _NAME_OR_CALL.fullmatch(t))
+    return Episode(
+        first_step=first,
+        last_step=last,
+        kind=kind_in(said.get("kind")),
+        cause=text_in(said.get("cause")),
+        quote=quote,
+        long_context=_ANSWERS.get(str(said.get("long_context")).lower()),
+        change=text_in(said.get("change")),
+        checked=is_checked,
+    )

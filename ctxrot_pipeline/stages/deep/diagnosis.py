@@ -1,23 +1,39 @@
-"""A model's diagnosis of one session, as it is saved. Its text is the model's, and untrusted."""
+"""What a model concluded, as it is saved. Its text is the model's, and untrusted."""
 
-from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
-import polars as pl
-import xxhash
 
-from ctxrot_pipeline.config import DeepSettings
-from ctxrot_pipeline.core.files import write_atomically
-from ctxrot_pipeline.core.tables import Tables
-from ctxrot_pipeline.stages.deep import brief
+FORMAT_VERSION = 2
 
-FORMAT_VERSION = 1
+
+class Episode(msgspec.Struct, frozen=True):
+    first_step: int | None
+    last_step: int | None
+    kind: str
+    cause: str
+    quote: str
+    # Whether the length of the context played a part. None if the model didn't say.
+    long_context: bool | None
+    change: str
+    # Its steps exist, and its quote is in or near them.
+    checked: bool
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """On one of our findings, which its kind and its steps name."""
+
+    kind: str
+    first_step: int
+    last_step: int
+    verdict: str
+    why: str
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
+    """Of one session. Version 1 lacks the fields from `session_key` on."""
+
     format_version: int
     session_id: str
     created_at: datetime
@@ -41,47 +57,37 @@ class Diagnosis(msgspec.Struct, frozen=True):
     # The cost and the tokens are a worst case, for lack of usage.
     cost_is_bound: bool = False
     out_of_iterations: bool = False
+    session_key: str | None = None
+    # Equal for as long as the session's content is.
+    content_key: str | None = None
+    summary: str | None = None
+    episodes: list[Episode] = []
+    verdicts: list[Verdict] = []
 
     def would_gain_from(self, max_iters: int) -> bool:
         """Whether more rounds could help. In the key, the limit would void finished analyses."""
         return self.out_of_iterations and len(self.trajectory) < max_iters
 
 
-def diagnosis_key(key: str, tables: Tables, settings: DeepSettings) -> str:
-    """Names a diagnosis by the trace's content, so that new prices or a moved file keep it."""
-    counted = pl.when(~pl.col("context_estimated")).then("context_tokens")
-    content = (
-        tables.sessions.filter(session_key=key).select("session_id").rows(),
-        tables.steps.filter(session_key=key).select("thread", "model", "text_hash", counted).rows(),
-        tables.messages.filter(session_key=key).select("role", "hash").rows(),
-        tables.tool_calls.filter(session_key=key)
-        .select("tool_name", "arguments_hash", "result_hash")
-        .rows(),
-    )
-    asked = (
-        settings.model,
-        settings.sub_model,
-        settings.query,
-        brief.INSTRUCTIONS,
-        brief.INPUTS,
-        brief.OUTPUTS,
-    )
-    return xxhash.xxh3_128_hexdigest(msgspec.json.encode([content, asked]))
+class EpisodeId(msgspec.Struct, frozen=True):
+    content_key: str
+    first_step: int
+    last_step: int
 
 
-def load(folder: Path | None, key: str) -> Diagnosis | None:
-    """The saved diagnosis. None if it is missing or damaged; the next result then replaces it."""
-    with suppress(OSError, msgspec.DecodeError, ValueError):
-        return (
-            msgspec.json.decode((folder / f"{key}.json").read_bytes(), type=Diagnosis)
-            if folder
-            else None
-        )
-    return None
+class SharedCause(msgspec.Struct, frozen=True):
+    kind: str
+    cause: str
+    change: str
+    episodes: list[EpisodeId]
 
 
-def save(folder: Path | None, key: str, diagnosis: Diagnosis) -> None:
-    if folder:
-        write_atomically(
-            folder / f"{key}.json", msgspec.json.format(msgspec.json.encode(diagnosis))
-        )
+class Conclusion(msgspec.Struct, frozen=True):
+    """What the sessions of a fleet have in common."""
+
+    format_version: int
+    created_at: datetime
+    model: str
+    # It is drawn again only when there is an episode that it has not read.
+    read: list[EpisodeId]
+    causes: list[SharedCause]

@@ -1,22 +1,27 @@
-"""Which sessions to analyse, and what that is likely to cost."""
+"""The sessions of a deep analysis, what becomes of each, and what that is likely to cost."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
-
-import polars as pl
+from typing import Any, Literal, NamedTuple, Self
 
 from ctxrot_pipeline.config import DeepSettings
-from ctxrot_pipeline.core.tables import Tables
 from ctxrot_pipeline.stages.deep.access import Endpoint
-from ctxrot_pipeline.stages.deep.diagnosis import Diagnosis, diagnosis_key, load
+from ctxrot_pipeline.stages.deep.diagnosis import Diagnosis
+from ctxrot_pipeline.stages.deep.saved import Found
 
 Status = Literal["planned", "done", "saved", "failed", "skipped"]
+Models = tuple[Endpoint, Endpoint]
 
 # A guess at a typical analysis, since the model decides how much it reads.
-_LIKELY_ITERATIONS, _LIKELY_SUB_CALLS = 8, 5
-_OPENING_TOKENS, _TOKENS_PER_ITERATION, _WRITTEN_TOKENS, _REPORT_TOKENS = 3_000, 2_000, 500, 2_000
-_SUB_CALL_TOKENS = 6_000
+_LIKELY_ROUNDS, _LIKELY_SUB_CALLS = 5, 2
+_OPENING_TOKENS, _TOKENS_PER_ROUND, _WRITTEN_TOKENS, _ANSWER_TOKENS = 2_500, 3_500, 500, 1_000
+_SUB_CALL_TOKENS, _CONCLUSION_TOKENS = 6_000, 3_000
+
+
+class Estimate(NamedTuple):
+    tokens: int = 0
+    # None where a model has no price.
+    usd: float | None = None
 
 
 @dataclass
@@ -24,12 +29,17 @@ class Case:
     session_key: str
     session_id: str
     steps: int
-    rot_score: float | None
     status: Status
-    # The name under which its diagnosis is saved.
-    key: str = ""
+    # What went wrong in it and in others like it, and why it is the one to be sent.
+    trouble_group: str | None = None
+    chosen_because: str | None = None
+    # A session that succeeded, which is sent with it for comparison.
+    passing_key: str | None = None
+    passing_id: str | None = None
     reason: str | None = None
     diagnosis: Diagnosis | None = None
+    # By other models or for another query. It is shown until there is a new one.
+    earlier: Diagnosis | None = None
     text_tokens: int = 0
     likely_tokens: int = 0
     likely_usd: float | None = None
@@ -38,65 +48,69 @@ class Case:
     cost_usd: float | None = None
     cost_is_bound: bool | None = None
 
+    @classmethod
+    def of(cls, session: dict[str, Any], status: Status, **others: Any) -> Self:
+        return cls(
+            session["session_key"], session["session_id"], session["steps"], status, **others
+        )
+
+    @property
+    def shown(self) -> Diagnosis | None:
+        return self.diagnosis or self.earlier
+
+    def take(self, found: Found | None, settings: DeepSettings) -> None:
+        """Takes over what was saved of its session."""
+        if found is None:
+            return
+        is_enough = found.answers and not found.diagnosis.would_gain_from(settings.max_iters)
+        if is_enough or self.status != "planned":
+            self.status, self.diagnosis, self.reason = "saved", found.diagnosis, None
+        else:
+            self.earlier = found.diagnosis
+
 
 @dataclass(frozen=True)
 class Plan:
     cases: list[Case]
-    models: tuple[Endpoint, Endpoint]
+    models: Models
     settings: DeepSettings
+    # A last request may follow, for the causes that the sessions share.
+    concludes: bool = False
 
     @property
     def to_send(self) -> list[Case]:
         return [case for case in self.cases if case.status == "planned"]
 
     @property
-    def likely_usd(self) -> float | None:
-        return (
-            sum(case.likely_usd or 0 for case in self.to_send)
-            if all(each.rates for each in self.models)
-            else None
-        )
+    def likely(self) -> Estimate:
+        parts = [Estimate(case.likely_tokens, case.likely_usd) for case in self.to_send]
+        if self.concludes:
+            parts.append(conclusion_estimate(self.models))
+        is_priced = all(each.rates for each in self.models)
+        usd = sum(each.usd or 0 for each in parts) if is_priced else None
+        return Estimate(sum(each.tokens for each in parts), usd)
 
 
-def make_plan(
-    chosen: pl.DataFrame,
-    tables: Tables,
-    models: tuple[Endpoint, Endpoint],
-    settings: DeepSettings,
-    saved: Path | None,
-) -> Plan:
-    """Saved diagnoses count towards `max_sessions`, so that a rerun sends nothing new."""
-    rows = chosen.select("session_key", "session_id", "steps", "rot_score").iter_rows()
-    cases = [Case(key, name, steps, score, "planned") for key, name, steps, score in rows]
-    for case in cases[settings.max_sessions :]:
-        case.status, case.reason = (
-            "skipped",
-            f"It is not among the {settings.max_sessions:,} worst (--max-sessions).",
-        )
-    for case in cases[: settings.max_sessions]:
-        case.key = diagnosis_key(case.session_key, tables, settings)
-        diagnosis = load(saved, case.key)
-        if diagnosis and not diagnosis.would_gain_from(settings.max_iters):
-            case.status, case.diagnosis = "saved", diagnosis
-        else:
-            case.text_tokens = int(
-                tables.messages.filter(session_key=case.session_key)["tokens"].sum()
-            )
-            _estimate(case, models, settings)
-    return Plan(cases, models, settings)
-
-
-def _estimate(case: Case, models: tuple[Endpoint, Endpoint], settings: DeepSettings) -> None:
+def analysis_estimate(
+    models: Models, settings: DeepSettings, text_tokens: int = _SUB_CALL_TOKENS
+) -> Estimate:
+    """Without `text_tokens`, it is for a session with more text than the model would read."""
     main, sub = models
-    iterations = min(_LIKELY_ITERATIONS, settings.max_iters)
-    requests = [
-        (main, _OPENING_TOKENS + turn * _TOKENS_PER_ITERATION, _WRITTEN_TOKENS)
-        for turn in range(iterations)
-    ]
-    requests.append((main, 0, _REPORT_TOKENS))
-    requests += [(sub, min(case.text_tokens, _SUB_CALL_TOKENS), _WRITTEN_TOKENS)] * min(
-        _LIKELY_SUB_CALLS, settings.max_calls
-    )
-    case.likely_tokens = sum(read + written for _, read, written in requests)
-    if main.rates and sub.rates:
-        case.likely_usd = sum(model.cost(read, written) for model, read, written in requests)
+    read = min(text_tokens, _TOKENS_PER_ROUND)
+    rounds = range(min(_LIKELY_ROUNDS, settings.max_iters))
+    requests = [(main, _OPENING_TOKENS + number * read, _WRITTEN_TOKENS) for number in rounds]
+    requests.append((main, 0, _ANSWER_TOKENS))
+    sub_call = (sub, min(text_tokens, _SUB_CALL_TOKENS), _WRITTEN_TOKENS)
+    requests += [sub_call] * min(_LIKELY_SUB_CALLS, settings.max_calls)
+    return _estimate(requests, models)
+
+
+def conclusion_estimate(models: Models) -> Estimate:
+    return _estimate([(models[0], _CONCLUSION_TOKENS, _ANSWER_TOKENS)], models)
+
+
+def _estimate(requests: Iterable[tuple[Endpoint, int, int]], models: Models) -> Estimate:
+    tokens, usd = 0, 0.0
+    for model, read, written in requests:
+        tokens, usd = tokens + read + written, usd + model.cost(read, written)
+    return Estimate(tokens, usd if all(each.rates for each in models) else None)

@@ -7,10 +7,14 @@ import polars as pl
 
 from ctxrot_pipeline.core.tables import DIAGNOSES, frame
 from ctxrot_pipeline.privacy.redaction import Redactor
-from ctxrot_pipeline.stages.deep.brief import CAUSE_KINDS
+from ctxrot_pipeline.stages.analyse.findings.kinds import BUILT_IN
+from ctxrot_pipeline.stages.deep.brief import EPISODE_KINDS, OTHER
 from ctxrot_pipeline.stages.deep.plan import Case, Plan
 from ctxrot_pipeline.stages.deep.throttle import Throttle
 from ctxrot_pipeline.stages.fleet.summary import DeepRun
+
+# Version 1 had its model choose among the kinds of finding too.
+_CAUSE_KINDS = {*EPISODE_KINDS, *(kind.name for kind in BUILT_IN), "hard_task"}
 
 
 def diagnoses_table(cases: list[Case], redactor: Redactor) -> pl.DataFrame:
@@ -19,14 +23,18 @@ def diagnoses_table(cases: list[Case], redactor: Redactor) -> pl.DataFrame:
 
 def _row(case: Case, redactor: Redactor) -> dict[str, Any]:
     # Again, since it may have been saved before a pattern was added.
-    said = redactor.value(msgspec.to_builtins(case.diagnosis)) if case.diagnosis else {}
+    said = redactor.value(msgspec.to_builtins(case.shown)) if case.shown else {}
     kinds = [_kind(cause) for cause in said["causes"]] if said else None
-    return {**dict.fromkeys(DIAGNOSES), **vars(case), **said, "cause_kinds": kinds}
+    row = {**dict.fromkeys(DIAGNOSES), **vars(case), **said}
+    row |= {"session_key": case.session_key, "cause_kinds": kinds}
+    if case.status == "failed":
+        row |= {"cost_usd": case.cost_usd, "cost_is_bound": case.cost_is_bound}
+    return row
 
 
 def _kind(cause: str) -> str:
     named = cause.partition(":")[0].strip(" *`'\"").lower().replace(" ", "_").replace("-", "_")
-    return named if named in CAUSE_KINDS else "other"
+    return named if named in _CAUSE_KINDS else OTHER
 
 
 def deep_summary(plan: Plan, throttle: Throttle) -> DeepRun:

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from pathlib import Path
 
-from ctxrot_pipeline.stages.deep.diagnosis import save
+from ctxrot_pipeline.privacy.redaction import Redactor
 from ctxrot_pipeline.stages.deep.dossier import Dossier
 from ctxrot_pipeline.stages.deep.errors import AnalysisError, StopError
 from ctxrot_pipeline.stages.deep.plan import Case, Plan
+from ctxrot_pipeline.stages.deep.saved import Saved, file_name
 from ctxrot_pipeline.stages.deep.throttle import Throttle
 from ctxrot_pipeline.stages.deep.watch import Watch
 
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.1
 _LONGEST_REASON = 400
 
 
-def carry_out(plan: Plan, dossier_of: Callable[[Case], Dossier], saved: Path | None) -> Throttle:
+def carry_out(plan: Plan, dossier_of: Callable[[Case], Dossier], saved: Saved) -> Throttle:
     """Sets each case's status. The throttle says what was spent, and why it stopped if it did."""
     throttle = Throttle(plan.settings)
     if plan.to_send:
@@ -29,13 +29,22 @@ def carry_out(plan: Plan, dossier_of: Callable[[Case], Dossier], saved: Path | N
     return throttle
 
 
-def _run_all(
-    plan: Plan, dossier_of: Callable[[Case], Dossier], saved: Path | None, throttle: Throttle
-) -> None:
-    # Otherwise DSPy fetches a price list, which we don't use. It is imported only now, being slow.
+def prepare_for_dspy() -> None:
+    """Call this before importing it, which is slow, and so is left until a request is due."""
+    # Otherwise DSPy fetches a price list, which we don't use.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     # Otherwise LiteLLM, which older DSPy calls models through, takes addresses from any .env.
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+
+
+def reason_for(error: AnalysisError, redactor: Redactor) -> str:
+    return " ".join(redactor.text(str(error)).split())[:_LONGEST_REASON]
+
+
+def _run_all(
+    plan: Plan, dossier_of: Callable[[Case], Dossier], saved: Saved, throttle: Throttle
+) -> None:
+    prepare_for_dspy()
     from ctxrot_pipeline.stages.deep.analyst import diagnose
     from ctxrot_pipeline.stages.deep.sandbox import prepare_sandbox
 
@@ -48,7 +57,7 @@ def _run_all(
                 raise AnalysisError("Its trace changed, or could not be read again.")
             case.diagnosis = diagnose(dossier, plan.models, sandbox, plan.settings, throttle, watch)
         except AnalysisError as error:
-            case.reason = " ".join(dossier.redactor.text(str(error)).split())[:_LONGEST_REASON]
+            case.reason = reason_for(error, dossier.redactor)
             case.status = "skipped" if throttle.stopped and not watch.tokens else "failed"
             if case.status == "failed":
                 case.tokens, case.cost_is_bound = watch.tokens, watch.cost_is_bound
@@ -56,9 +65,9 @@ def _run_all(
             return
         case.status = "done"
         try:
-            save(saved, case.key, case.diagnosis)
+            saved.save(file_name(dossier.content_key, plan.settings), case.diagnosis)
         except OSError as error:
-            throttle.stop(f"A diagnosis can't be saved in {saved}: {error.strerror}.")
+            throttle.stop(f"A diagnosis can't be saved in {saved.folder}: {error.strerror}.")
 
     running: dict[Future[None], tuple[Case, Watch]] = {}
 

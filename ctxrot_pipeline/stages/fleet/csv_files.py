@@ -14,6 +14,8 @@ _ACTIVE = r"[\p{Cc}\u{2028}\u{2029}\u{202a}-\u{202e}\u{2066}-\u{2069}]"
 
 
 def write_csv(table: pl.LazyFrame, target: Path | IO[bytes]) -> None:
+    records = pl.selectors.list(pl.selectors.struct())
+    table = table.with_columns(records.list.eval(pl.element().struct.json_encode()))
     lists = pl.selectors.list()
     flat = table.with_columns(lists.cast(pl.List(pl.String)).list.join(" | "))
     inert = pl.col(pl.String).map_batches(_inert, pl.String, is_elementwise=True)

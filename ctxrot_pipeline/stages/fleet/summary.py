@@ -240,7 +240,7 @@ class Lesson:
     # Null where the sessions have none, and are grouped by their agent.
     repository: str | None
     agents: list[str]
-    kind: Literal["failure", "block", "instruction"]
+    kind: Literal["failure", "block", "instruction", "diagnosis"]
     cause: str
     example: str | None
     worked: str | None
@@ -260,6 +260,8 @@ class Lesson:
     stopped: bool
     # Its first occurrence in each of the latest sessions.
     places: list[Example]
+    # Of a diagnosis: the cause and the change, in the model's words.
+    model_says: str | None = None
 
 
 @dataclass(frozen=True)

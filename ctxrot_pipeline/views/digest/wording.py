@@ -13,11 +13,13 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.core.tables import read_table
 from ctxrot_pipeline.stages.compare.history import earlier_runs
 from ctxrot_pipeline.stages.compare.stored import sessions_of
 from ctxrot_pipeline.stages.fleet.ranking import worst_first
 from ctxrot_pipeline.stages.fleet.summary import Period, Totals
 from ctxrot_pipeline.views.fleet.model import RunResult
+from ctxrot_pipeline.views.fleet.sections.diagnoses import verdict_of
 from ctxrot_pipeline.views.fleet.sections.window import earlier_in_words
 from ctxrot_pipeline.views.numbers import dollars
 
@@ -71,6 +73,7 @@ def digest_of(result: RunResult, known: Collection[str], config: RunConfig) -> D
         f"New trouble in {counted(new.height, 'session')}{among} {', '.join(named)}."
         if named
         else "No new trouble.",
+        *_models_verdict(result),
         *(
             f"Top advice: {quoted(item.title)} ({quoted(item.saves)})."
             for item in report.advice[:1]
@@ -92,6 +95,12 @@ def failure_digest(error: Exception, config: RunConfig) -> Digest:
     is_shown = isinstance(error, UsageError) and config.shows_text
     reason = config.redaction.redactor().text(str(error)) if is_shown else "Its log says why."
     return Digest(_title(config), [f"The run failed. {inert(reason)}"], "failure")
+
+
+def _models_verdict(result: RunResult) -> Iterator[str]:
+    diagnoses = read_table(result.output / "tables", "diagnoses")
+    if verdict := verdict_of(diagnoses.to_dicts()):
+        yield verdict
 
 
 def _news_of_lessons(result: RunResult) -> Iterator[str]:

@@ -9,6 +9,7 @@ from ctxrot_pipeline.stages.fleet.summary import Lesson
 from ctxrot_pipeline.stages.read.stumbles.model import Cause
 from ctxrot_pipeline.views.fleet.model import ShownLesson
 from ctxrot_pipeline.views.numbers import dollars
+from ctxrot_pipeline.views.session.diagnosis import EPISODE_TITLES
 
 _TITLES = {
     Cause.MISSING_PROGRAM: "A program is not on the PATH",
@@ -37,7 +38,7 @@ def shown_lessons(lessons: Sequence[Lesson], timezone: str | None) -> list[Shown
     return [
         ShownLesson(
             **vars(lesson),
-            title=_TITLES[Cause(lesson.cause)],
+            title=_title(lesson),
             scope=lesson.repository or " and ".join(lesson.agents) or "all sessions",
             costs=dollars(lesson.usd) or counted(lesson.tokens, "token"),
             extent=_extent(lesson, time_zone(timezone)),
@@ -47,8 +48,16 @@ def shown_lessons(lessons: Sequence[Lesson], timezone: str | None) -> list[Shown
     ]
 
 
+def _title(lesson: Lesson) -> str:
+    if lesson.kind == "diagnosis":
+        return f"A model found: {EPISODE_TITLES[lesson.cause]}"
+    return _TITLES[Cause(lesson.cause)]
+
+
 def _extent(lesson: Lesson, zone: ZoneInfo) -> str:
     share = f"{lesson.sessions:,} of {counted(lesson.sessions_until, 'session')}"
+    if lesson.kind == "diagnosis":
+        return f"{counted(lesson.occurrences, 'episode')} in {share} that it read."
     times = counted(lesson.occurrences, "time")
     if lesson.last_seen is None:
         return f"{times} in {share}."
@@ -65,6 +74,8 @@ def _action(lesson: Lesson) -> str:
         return f"This is already in {lesson.where}, and is being ignored."
     if lesson.in_the_file:
         return f"This is already in {lesson.where}."
+    if lesson.rule is None and lesson.model_says:
+        return "No line in an instruction file would cure this."
     if lesson.rule is None:
         return "Its line is left out, as is all text from the traces."
     if lesson.stopped:

@@ -9,25 +9,59 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
 from ctxrot_pipeline.views.numbers import cost_of, dollars, steps_named
+from ctxrot_pipeline.views.session.diagnosis import episodes_of, with_rejections
 from ctxrot_pipeline.views.session.findings import ranked_findings
 
 _SESSIONS, _KINDS = 3, 4
+# A session that no model read is taken to lie between these.
+_RANKS = {"severe": 0, "moderate": 1}
+_UNREAD_RANK, _MILD_RANK = 2, 3
 
 
 def what_went_wrong(run: Run) -> Trouble:
-    worst = run.sessions.filter("flagged").head(_SESSIONS)
-    sentence = "No session is flagged." if run.summary.totals.scored_sessions else "Can't tell."
-    return Trouble(sentence * worst.is_empty(), list(_sessions(run, worst)), list(_counts(run)))
+    diagnosed = run.tables.diagnoses.drop_nulls("severity").to_dicts()
+    told = {row["session_key"]: row for row in diagnosed if episodes_of(row)}
+    findings = with_rejections(run.tables.findings, run.tables.diagnoses)
+    worst = _worst(run.sessions, findings, told)
+    links = list(_sessions(run, worst, findings, told))
+    return Trouble("" if links else _why_none(run), links, list(_counts(run)))
 
 
-def _sessions(run: Run, worst: pl.DataFrame) -> Iterator[Link]:
-    findings, about = ranked_findings(run.tables.findings, worst), kinds(run.config)
+def _why_none(run: Run) -> str:
+    if run.summary.totals.flagged:
+        return "A model rejected every finding that flagged a session."
+    return "No session is flagged." if run.summary.totals.scored_sessions else "Can't tell."
+
+
+def _worst(sessions: pl.DataFrame, findings: pl.DataFrame, told: dict[str, Any]) -> pl.DataFrame:
+    """`told` has the diagnoses with a checked episode, whose sessions needn't be flagged."""
+    flagging = findings.join(sessions.select("session_key", "flag_reasons"), on="session_key")
+    cleared = (
+        flagging.filter(pl.col("flag_reasons").str.split(" ").list.contains(pl.col("kind")))
+        .group_by("session_key")
+        .agg(pl.col("rejected").all())
+        .filter("rejected")["session_key"]
+    )
+    ranks = {key: _RANKS.get(row["severity"], _MILD_RANK) for key, row in told.items()}
+    key = pl.col("session_key")
+    stands = pl.col("flagged") & ~key.is_in(cleared.implode())
+    rank = key.replace_strict(ranks, default=_UNREAD_RANK, return_dtype=pl.Int64)
+    candidates = sessions.filter(stands | (rank != _UNREAD_RANK))
+    return candidates.sort(rank, maintain_order=True).head(_SESSIONS)
+
+
+def _sessions(
+    run: Run, worst: pl.DataFrame, findings: pl.DataFrame, told: dict[str, Any]
+) -> Iterator[Link]:
+    ranked, about = ranked_findings(findings.filter(rejected=False), worst), kinds(run.config)
     for session in worst.to_dicts():
         key = session["session_key"]
-        worst_finding = findings.filter(session_key=key).head(1).to_dicts()
+        worst_finding = ranked.filter(session_key=key).head(1).to_dicts()
         detail = "".join(
             _episode(each, about[each["kind"]].title, cost_of(session)) for each in worst_finding
         )
+        if key in told:
+            detail = f"A model found: {episodes_of(told[key])[0].in_short()}"
         yield Link(session["title"] or session["session_id"], session_anchor(key), detail)
 
 

@@ -21,7 +21,7 @@ from ctxrot_pipeline.views.session.spend import PART_TITLES
 # What report.html holds of the sessions' pages, so that it can still be sent by mail.
 PAGES_INSIDE_BYTES = 3 * MEGABYTE
 # They are joined into one module, in this order.
-_SCRIPTS = ("elements", "data", "list", "chart", "timeline", "session", "places")
+_SCRIPTS = ("elements", "data", "list", "chart", "timeline", "diagnosis", "session", "places")
 # GitHub takes 65,536 characters.
 _LONGEST_COMMENT = 60_000
 _ROWS_TO_TRY = (20, 8, 3, 1, 0)

@@ -7,6 +7,7 @@ import polars as pl
 
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.views.numbers import cost_of, percent, rounded
+from ctxrot_pipeline.views.session.diagnosis import REJECTION
 from ctxrot_pipeline.views.session.findings import FindingView
 from ctxrot_pipeline.views.session.spend import Sum
 
@@ -31,6 +32,8 @@ def what_happened(session: Row, findings: Sequence[FindingView], waste: Sequence
         worst, *others = flagging
         also = f" Also flagged: {_listed([each.title for each in others])}." if others else ""
         return f"Flagged at {worst.steps}: {worst.title.lower()}. {worst.evidence}{also}"
+    if session["flag_reasons"] and any(REJECTION in each.evidence for each in findings):
+        return "It was flagged, but a model that read it rejected the findings that did so."
     if not session["severity"]:
         return "It was not scored, so trouble may have gone unseen."
     opening = "It failed, but nothing" if session["success"] is False else "Nothing"

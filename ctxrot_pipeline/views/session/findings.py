@@ -36,18 +36,22 @@ class FindingView:
 def ranked_findings(findings: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     """Those of these sessions: what flagged them, then the dearest.
 
-    `flags` marks the largest finding of each kind that flagged its session.
+    `flags` marks the largest finding of each kind that flagged its session. Those that a model
+    has `rejected` flag nothing, and come last.
     """
+    stands = ~pl.col("rejected") if "rejected" in findings.columns else pl.col("kind").is_not_null()
     reasons = sessions.select("session_key", reasons=pl.col("flag_reasons").str.split(" "))
-    size = pl.struct("occurrences", "wasted_tokens").rank("ordinal", descending=True)
+    size = pl.struct(stands, "occurrences", "wasted_tokens").rank("ordinal", descending=True)
     return (
         findings.join(reasons, on="session_key", maintain_order="left")
         .with_columns(
             flags=pl.col("reasons").list.contains(pl.col("kind"))
+            & stands
             & (size.over("session_key", "kind") == 1)
         )
         .sort(
             "flags",
+            stands,
             pl.coalesce("episode_usd", "wasted_usd"),
             "wasted_tokens",
             descending=True,
@@ -79,7 +83,7 @@ def finding_view(
         remedy_of(row, agent),
         f"{source} {row['source_pointer']}".strip(),
         row["flags"],
-        row["flags"] or kind.is_trouble,
+        row["flags"] or (kind.is_trouble and not row.get("rejected")),
         kind.is_scattered,
         bool(row["evidence_turns"]),
     )

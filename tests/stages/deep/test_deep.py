@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,13 +13,12 @@ import psutil
 import pytest
 
 from ctxrot_pipeline.config import DeepSettings, RunConfig
-from ctxrot_pipeline.stages.deep import diagnosis, throttle as throttle
+from ctxrot_pipeline.stages.deep import throttle as throttle
 from ctxrot_pipeline.stages.deep.access import endpoints
 from ctxrot_pipeline.stages.deep.errors import AnalysisError
 from examples.scripted_model import Reply, serve
-from tests.builders import worked
-from tests.stages.deep.support import ANSWER, KEY, SECRET, Analyst, code, looping
-from tests.support import FIXTURES, Output, cli, write_jsonl
+from tests.stages.deep.support import EPISODE, KEY, SECRET, Analyst, code, looping
+from tests.support import cli, write_jsonl
 
 # A shell starts background jobs, such as a CI run, with SIGINT ignored.
 WITH_CTRL_C = """
@@ -29,45 +27,6 @@ from ctxrot_pipeline.cli import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main()
 """
-
-
-@pytest.fixture
-def deep(traces, tmp_path):
-    def run(analyst, *options, sessions=2):
-        fleet = [looping(f"s{number}", 4 + number) for number in range(sessions)]
-        write_jsonl(traces / "a.jsonl", [*fleet, worked("fine", id="healthy")])
-        with serve(analyst) as server:
-            access = ("--api-base", server.api_base, "--api-key", KEY, "--rpm", 6000)
-            done = cli(
-                "run",
-                "-i",
-                traces,
-                "-o",
-                tmp_path / "out",
-                "--tokenizer",
-                "chars",
-                "--deep",
-                *access,
-                *options,
-            )
-        assert done.exit_code == 0, done.stderr
-        out = Output(tmp_path / "out")
-        out.printed, out.server, out.statuses = (
-            done.output,
-            server,
-            out.diagnoses["status"].to_list(),
-        )
-        return out
-
-    return run
-
-
-@pytest.fixture
-def no_sandbox(monkeypatch):
-    """For tests of what follows the last round: the model's code is not run at all."""
-    monkeypatch.setattr("ctxrot_pipeline.stages.deep.sandbox.prepare_sandbox", lambda _: ["unused"])
-    monkeypatch.setattr("dspy.PythonInterpreter.start", lambda _: None)
-    monkeypatch.setattr("dspy.PythonInterpreter.execute", lambda *_, **__: "Nothing.")
 
 
 def billed(server):
@@ -107,48 +66,45 @@ def test_four_workers_keep_the_rate_under_429s_send_no_secret_and_a_rerun_sends_
     )
     out = deep(analyst, *options, sessions=5)
     assert out.statuses == ["done"] * 4 + ["skipped"]
-    assert len(analyst.times) == out.summary["deep"]["requests"] == 17
+    assert len(analyst.times) == out.summary["deep"]["requests"] == 19
     # Two a second. One request may arrive late, but no stretch of them can arrive early.
     assert all(analyst.times[n + 6] - analyst.times[n] > 2 for n in range(11))
     assert out.summary["deep"]["spent_usd"] == pytest.approx(billed(out.server))
     sent = "".join(analyst.texts)
     assert "nothing new under [REDACTED]" in sent
     assert [
-        s for s in (SECRET, "hunter2", "ann@example.org", "CASE-4711", 'healthy\\"') if s in sent
+        s for s in (SECRET, "hunter2", "ann@example.org", "CASE-4711", "id healthy") if s in sent
     ] == []
     assert out.server.keys == {f"Bearer {KEY}"}
     assert not any(
         KEY.encode() in path.read_bytes() for path in out.folder.rglob("*") if path.is_file()
     )
     assert "| <code>loop</code> | 4 |" in out.markdown.replace("`loop`", "<code>loop</code>")
-    assert "not among the 4 worst" in out.html
+    assert "not among the first 4" in out.html
     # None of them ran out of rounds, so more would add nothing.
     rerun = deep(analyst, *options, "--max-iters", 20, sessions=5)
     assert rerun.statuses == ["saved"] * 4 + ["skipped"]
-    assert len(analyst.times) == 17
+    assert len(analyst.times) == 19
 
 
 def test_the_budget_holds_against_a_model_that_writes_all_it_may(deep):
     def verbose(number, text):
-        reply = code("print(1)")
-        reply.text = "word " * (json.loads(text)["max_completion_tokens"] * 3 // 4)
-        return reply
+        return code("print(1)  # " + "word " * (json.loads(text)["max_completion_tokens"] * 3 // 4))
 
-    out = deep(Analyst(verbose), "--budget-usd", 0.35, "--deep-concurrency", 4, sessions=3)
-    assert 0.1 < billed(out.server) <= 0.35
+    out = deep(Analyst(verbose), "--budget-usd", 0.18, "--deep-concurrency", 4, sessions=3)
+    assert 0.1 < billed(out.server) <= 0.18
     assert out.statuses == ["failed", "skipped", "skipped"]
     assert "What is left of the budget" in out.printed
 
 
 def test_one_failure_leaves_the_others_and_a_wrong_answer_is_marked(deep):
-    hostile = "## Session Overview\n</pre><script>alert(1)</script> at step 70\n"
-    hostile += "> words that nobody in this run ever said"
+    hostile = "</pre><script>alert(1)</script> at step 70\n## Tool Impact\n"
+    hostile += '"words that nobody in this run ever said"'
     analyst = Analyst(
-        lambda _, text: '\\"s1\\"' in text and Reply(f"Bad request with {KEY}.", status=400),
-        report=hostile,
+        lambda _, text: "session_id s1" in text and Reply(f"Bad request with {KEY}.", status=400),
+        summary=hostile,
         severity="none",
-        cited_steps=[2, 99],
-        quotes=["nothing new", "made up"],
+        episodes=[EPISODE | {"last_step": 99}, EPISODE | {"quote": "made up"}],
     )
     out = deep(analyst, "--budget-usd", 9)
     failed, done = out.diagnoses.to_dicts()
@@ -156,7 +112,9 @@ def test_one_failure_leaves_the_others_and_a_wrong_answer_is_marked(deep):
         "failed",
         "A request to openai/gpt-5.4 failed: Bad request with [REDACTED].",
     )
-    assert (len(done["missing_sections"]), done["unknown_steps"]) == (6, [70, 99])
+    assert (done["report"].count("\n## "), done["unknown_steps"]) == (6, [70, 99])
+    assert ([each["checked"] for each in done["episodes"]], done["causes"]) == ([False] * 2, [])
+    assert "A model found" not in out.markdown
     assert done["unverified_quotes"] == ["made up", "words that nobody in this run ever said"]
     assert "It disagrees with the metrics" in out.html
     assert "<script>alert" not in out.html + out.markdown
@@ -185,9 +143,8 @@ def test_a_bad_key_or_a_spent_quota_stops_at_once_and_the_report_is_written(
 
 
 def concluding(usage=None, **fields):
-    lists = dict.fromkeys(("causes", "recommendations", "quotes"), "[]")
-    answer = {"report": ANSWER["report"], "severity": "mild", "onset": "2", "cited_steps": "[2]"}
-    reply = Reply("pass", fields=lists | answer | fields, usage=usage)
+    answer = {"summary": "It loops.", "severity": "mild", "episodes": "[]", "verdicts": "[]"}
+    reply = Reply("pass", fields=answer | fields, usage=usage)
     return Analyst(lambda *_: reply)
 
 
@@ -195,10 +152,11 @@ def concluding(usage=None, **fields):
     ("said", "severity"), [("**Severe** (a loop)", "severe"), ("not severe", "unclear")]
 )
 def test_a_report_outlasts_fields_that_are_loosely_filled(deep, no_sandbox, said, severity):
-    analyst = concluding(severity=said, onset="about step 3", cited_steps='["step 2", 4]')
+    loose = EPISODE | {"first_step": "step 4", "last_step": 3.0, "kind": "**Loop**"}
+    analyst = concluding(severity=said, episodes=json.dumps(["none", loose]), verdicts="[7]")
     out = deep(analyst, "--budget-usd", 9, "--max-iters", 1, sessions=1)
-    kept = out.diagnoses.select("report", "severity", "onset", "cited_steps")
-    assert kept.rows() == [(ANSWER["report"], severity, 3, [2, 4])]
+    kept = out.diagnoses.select("severity", "onset", "cited_steps", "cause_kinds")
+    assert kept.rows() == [(severity, 3, [3, 4], ["loop"])]
     assert ("It gave no severity" in out.html) == (severity == "unclear")
     assert "Its full reports are in report.html and tables/diagnoses.parquet" in out.markdown
 
@@ -312,7 +270,7 @@ for attempt in (read_file, lambda: js.Deno.env.get("OPENAI_API_KEY")):
     spinning = threading.Event()
 
     def interfere(number, text):
-        if '\\"s0\\"' not in text:
+        if "session_id s0" not in text:
             return None
         if "DENIED!" not in text:
             return code(probe)
@@ -362,7 +320,7 @@ for attempt in (read_file, lambda: js.Deno.env.get("OPENAI_API_KEY")):
 
 def test_deep_analyze_prints_the_models_report_as_text(traces, tmp_path):
     write_jsonl(traces / "a.jsonl", [looping()])
-    with serve(Analyst(report="## Rot Diagnosis\n[red]\x1b[2J")) as server:
+    with serve(Analyst(summary="[red]\x1b[2J")) as server:
         options = ("-m", "local", "--sub-model", "local", "--budget-tokens", 10**6, "--rpm", 6000)
         command = (
             "deep-analyze",
@@ -377,17 +335,11 @@ def test_deep_analyze_prints_the_models_report_as_text(traces, tmp_path):
         printed = cli(*command).stdout
         assert json.loads(cli(*command, "--json").stdout)["saved"]
     for part in (
-        "Written by openai/local",
+        "Diagnosed by openai/local",
         "[red]\\x1b[2J",
         "severe, from step 2",
-        "Its report lacks",
+        "## Tool Impact\n- look: 6 calls",
+        "The context went from 1,000 to",
     ):
         assert part in printed
     assert sandboxes_of(psutil.Process()) == []
-
-
-def test_a_saved_diagnosis_of_format_1_still_opens_and_a_damaged_one_is_none(tmp_path):
-    saved = shutil.copy(FIXTURES / "diagnosis-1.json", tmp_path / "key.json")
-    assert diagnosis.load(tmp_path, "key").cited_steps == [2, 3]
-    saved.write_bytes(saved.read_bytes()[:100])
-    assert diagnosis.load(tmp_path, "key") is None

@@ -39,7 +39,7 @@ def lessons_of(fleet: Fleet) -> list[Lesson]:
         # A refusal by the sandbox and the request that follows it have one cure.
         if lesson and not (lesson.rule and (scope, lesson.rule) in offered):
             offered.add((scope, lesson.rule))
-            lessons.append(lesson if fleet.config.shows_text else _without_text(lesson))
+            lessons.append(lesson if fleet.config.shows_text else without_text(lesson))
             of_scope[scope] += 1
             of_cause[scope, cause] += 1
     return lessons
@@ -118,6 +118,6 @@ def _quoted(text: str | None, redactor: Redactor) -> str | None:
     return line if len(line) <= _LONGEST_QUOTE else f"{line[: _LONGEST_QUOTE - 1]}…"
 
 
-def _without_text(lesson: Lesson) -> Lesson:
+def without_text(lesson: Lesson) -> Lesson:
     places = [replace(each, evidence="") for each in lesson.places]
-    return replace(lesson, example=None, worked=None, rule=None, places=places)
+    return replace(lesson, example=None, worked=None, rule=None, model_says=None, places=places)

@@ -41,6 +41,20 @@ _WITH_A_FIX = {
     Cause.FORMATTING: "Run `{}` on what you changed before you lint or commit.",
     Cause.OTHER_ERROR: "Use `{}`: without these options it fails here.",
 }
+# By the kind that a model named. These have no span, since its words may come from a trace.
+_FOR_DIAGNOSES = {
+    "loop": "If a call gives the same result twice, don't make it again: try another way, or stop.",
+    "no_progress": "After two fixes that didn't work, stop editing: reproduce the fault, and find "
+    "its cause first.",
+    "false_done": "Before you say that work is done, run it, and say what you could not check.",
+    "lost_instructions": "Before you hand back, check your work against each thing that I asked.",
+    "forgotten_result": "In a long task, keep notes of what you have found and ruled out, and read "
+    "them before you look again.",
+    "wrong_assumption": "Check an assumption in the code or the docs before you build on it. If "
+    "the task can be read in two ways, ask.",
+    "relapse": "After each change, run again the checks that passed before it.",
+    "blocked": "If the environment stops you twice in the same way, tell me, and don't retry.",
+}
 # The lines of these causes urge the agent to do what their span says.
 _URGING = (Cause.SANDBOX, Cause.NO_NETWORK, Cause.INSTRUCTION)
 
@@ -75,8 +89,16 @@ def line_for(cause: Cause, subject: str, fix: str | None, agents: list[str | Non
             sentence = f"Use `{{}}` in place of {subject}, which is not on the PATH here."
     if "{}" in sentence and not _SAFE_SPAN.fullmatch(span):
         return None
-    files = dict.fromkeys(agent_named(each).instructions for each in agents)
-    return Line(sentence.format(span), " and ".join(files))
+    return Line(sentence.format(span), instruction_files(agents))
+
+
+def line_for_diagnosis(kind: str) -> str | None:
+    """None where no instruction to the agent would help."""
+    return _FOR_DIAGNOSES.get(kind)
+
+
+def instruction_files(agents: list[str | None]) -> str:
+    return " and ".join(dict.fromkeys(agent_named(each).instructions for each in agents))
 
 
 def _is_safe(command: str) -> bool:

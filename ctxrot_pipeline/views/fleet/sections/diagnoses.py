@@ -1,6 +1,6 @@
-"""What a model made of the flagged sessions. Its words are shown as text, and as the model's."""
+"""What a model made of the fleet's sessions. Its words are shown as text, and as the model's."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +8,12 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.fleet.summary import DeepRun
 from ctxrot_pipeline.views.fleet.model import Column, Note, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, whole
+from ctxrot_pipeline.views.session.diagnosis import doubts, episodes_of, opinion, rejections
 
 Row = dict[str, Any]
 
-_LISTED = 50
+_LISTED, _PRINTED = 50, 5
+_IN_A_COUNT = {"none": "without trouble"}
 _LEVELS = {"none": 0, "mild": 1, "moderate": 2, "severe": 3}
 _STATUSES = {
     "done": "analysed",
@@ -26,10 +28,11 @@ _NEAR_STEPS = 5
 
 def diagnoses(run: Run) -> Section | None:
     deep, rows = run.summary.deep, _rows(run)
-    if deep is None or not rows:
+    if not rows:
         return None
     columns = [
         Column("Session", "name"),
+        Column("Group", "message"),
         Column("Status", "word"),
         Column("Metrics say", "word"),
         Column("Model says", "word"),
@@ -38,6 +41,7 @@ def diagnoses(run: Run) -> Section | None:
     listed = [
         [
             row["session_id"],
+            row["trouble_group"] or "-",
             _STATUSES[row["status"]],
             row["metric_severity"],
             opinion(row) if row["severity"] else "-",
@@ -53,7 +57,7 @@ def diagnoses(run: Run) -> Section | None:
     notes = [
         Note(
             row["session_id"],
-            f"The model advises: {' '.join(row['recommendations'] or ()) or '-'}",
+            _advice(row),
             row["report"],
             "The model's report",
         )
@@ -63,7 +67,15 @@ def diagnoses(run: Run) -> Section | None:
     introduction = f"{status_line(deep, rows)} A model wrote these diagnoses, and it can be wrong."
     if notes:
         introduction += " Its full reports are in report.html and tables/diagnoses.parquet."
-    return Section("Deep diagnoses", introduction, Table(columns, listed, more), notes=notes)
+    table = Table(columns, listed, more)
+    return Section("Deep diagnoses", introduction, table, notes=notes)
+
+
+def _advice(row: Row) -> str:
+    parts = [f"The model says: {row['summary']}"] if row["summary"] else []
+    if row["recommendations"]:
+        parts.append(f"It advises: {' '.join(row['recommendations'])}")
+    return " ".join(parts) or "The model has no advice."
 
 
 def recurring_causes(run: Run) -> Section | None:
@@ -92,19 +104,47 @@ def recurring_causes(run: Run) -> Section | None:
 
 
 def terminal_lines(run: Run) -> list[str]:
-    if run.summary.deep is None:
+    deep, rows = run.summary.deep, _rows(run)
+    if deep is None and not rows:
         return []
-    rows = _rows(run)
-    lines = [f"Deep analysis: {status_line(run.summary.deep, rows)}"]
+    lines = [f"Deep analysis: {status_line(deep, rows)}"]
+    if verdict := verdict_of(rows):
+        lines.append(verdict)
+    # A dry run names the sessions that it would send, and no others.
+    if run.config.deep.dry_run:
+        return lines
+    troubled = (row for row in rows if episodes_of(row))
+    for row in sorted(troubled, key=lambda row: -_LEVELS.get(row["severity"], 0))[:_PRINTED]:
+        said = episodes_of(row)[0].in_short()
+        lines.append(f"  {row['session_id']} ({row['severity']}): {said}")
     failed = [row for row in rows if row["status"] == "failed"]
     lines += (f"  {row['session_id']}: {' '.join(_remarks(row))}" for row in failed)
     return lines
 
 
-def status_line(deep: DeepRun, rows: list[Row]) -> str:
+def verdict_of(rows: list[Row]) -> str | None:
+    """Of the table's rows, in our own words and with no text from a trace or the model."""
+    rows = [row for row in rows if row["severity"]]
+    if not rows:
+        return None
+    said = Counter(row["severity"] for row in rows)
+    worst_first = sorted(said, key=lambda severity: -_LEVELS.get(severity, -1))
+    levels = ", ".join(f"{said[each]:,} {_IN_A_COUNT.get(each, each)}" for each in worst_first)
+    parts = []
+    if episodes := sum(len(episodes_of(row)) for row in rows):
+        parts.append(f"found {counted(episodes, 'episode')}")
+    if rejected := sum(map(rejections, rows)):
+        parts.append(f"rejected {rejected:,} of our findings")
+    rest = f" It {' and '.join(parts)}." if parts else ""
+    return f"A model read {counted(len(rows), 'session')}: {levels}.{rest}"
+
+
+def status_line(deep: DeepRun | None, rows: list[Row]) -> str:
+    if deep is None:
+        return f"{len(rows):,} saved earlier."
     counts = ", ".join(f"{count:,} {_STATUSES[status]}" for status, count in deep.sessions.items())
     if not counts:
-        return "No session is flagged, so none was sent."
+        return "No session is flagged, or dear and shows friction, so none was sent."
     if not deep.requests:
         return f"{counts}; no request was made."
     usd = None if deep.spent_usd is None else deep.spent_usd + deep.doubtful_usd
@@ -118,30 +158,11 @@ def cost(usd: float | None, tokens: int, is_bound: bool | None) -> str:
     return ("at most " if is_bound else "") + (dollars(usd) or f"{tokens:,} tokens")
 
 
-def opinion(diagnosis: Row) -> str:
-    onset = diagnosis["onset"]
-    return str(diagnosis["severity"]) + ("" if onset is None else f", from step {onset:,}")
-
-
-def doubts(diagnosis: Row) -> Iterator[str]:
-    if diagnosis["out_of_iterations"]:
-        yield "It ran out of rounds and had to conclude; a higher --max-iters analyses it anew."
-    if diagnosis["severity"] not in _LEVELS:
-        yield "It gave no severity that could be read."
-    if missing := diagnosis["missing_sections"]:
-        yield f"Its report lacks: {', '.join(missing)}."
-    if unknown := diagnosis["unknown_steps"]:
-        yield f"It cites steps that don't exist: {', '.join(map(str, unknown[:10]))}."
-    if quotes := diagnosis["unverified_quotes"]:
-        yield f'Not in the trace: {counted(len(quotes), "quote")}, such as "{quotes[0][:80]}".'
-    if failed := diagnosis["failed_requests"]:
-        yield f"It went without the answers to {counted(failed, 'failed request')}."
-
-
 def _remarks(row: Row) -> Iterator[str]:
     if row["status"] == "planned":
         likely = f", roughly {dollars(row['likely_usd'])}" if row["likely_usd"] else ""
         yield f"{counted(row['steps'], 'step')} and {row['text_tokens']:,} tokens of text{likely}."
+        yield from filter(None, [row["chosen_because"]])
     if row["reason"]:
         yield row["reason"]
     if row["status"] == "failed" and row["cost_usd"]:
@@ -149,7 +170,8 @@ def _remarks(row: Row) -> Iterator[str]:
     if row["severity"] is None:
         return
     said, measured = (_LEVELS.get(row[name]) for name in ("severity", "metric_severity"))
-    if said is not None and measured is not None and (said == 0 or abs(said - measured) > 1):
+    sees_none = said == 0 and row["flagged"]
+    if said is not None and measured is not None and (sees_none or abs(said - measured) > 1):
         yield "It disagrees with the metrics on how bad it is."
     elif (
         row["onset"]
@@ -157,6 +179,8 @@ def _remarks(row: Row) -> Iterator[str]:
         and abs(row["onset"] - row["metric_onset"]) > _NEAR_STEPS
     ):
         yield f"It disagrees on the onset: repetition begins at step {row['metric_onset']:,}."
+    if rejected := rejections(row):
+        yield f"It rejects {rejected:,} of our findings."
     yield from doubts(row)
 
 
@@ -165,6 +189,7 @@ def _rows(run: Run) -> list[Row]:
         "session_key",
         "session_id",
         "steps",
+        "flagged",
         metric_severity="severity",
         metric_onset="onset_iteration",
     )

@@ -1,6 +1,6 @@
 """Making the pages of a batch of sessions, which a worker can do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ from ctxrot_pipeline.stages.fleet.overview import sessions_in_full
 from ctxrot_pipeline.stages.fleet.summary import Example, Summary
 from ctxrot_pipeline.stages.read.texts import session_texts
 from ctxrot_pipeline.views.html.packing import packed_json
-from ctxrot_pipeline.views.html.pages.page import MOST_FINDINGS, Page, diagnosis_note
+from ctxrot_pipeline.views.html.pages.page import MOST_FINDINGS, Page
 from ctxrot_pipeline.views.html.pages.timeline import Timelines
 from ctxrot_pipeline.views.numbers import place
+from ctxrot_pipeline.views.session.diagnosis import diagnosis_view, with_rejections
 from ctxrot_pipeline.views.session.excerpts import Excerpts, cited_call
 from ctxrot_pipeline.views.session.outline import outlines
 from ctxrot_pipeline.views.session.view import SessionViews
@@ -54,13 +55,14 @@ class PageMaker:
     def pages_of(self, sessions: pl.DataFrame) -> list[Made]:
         config, keys = self.config, sessions["session_key"].to_list()
         tables = sessions_in_full(self.folder, keys, (*TABLES_SHOWN, "sessions", "file_accesses"))
+        tables = replace(tables, findings=with_rejections(tables.findings, self.diagnoses))
         readable = sessions.filter(pl.col("no_text").is_null())["session_key"].to_list()
         texts = session_texts(self.stand_ins.undone(tables), readable, config) if readable else {}
         timelines, redactor = Timelines(tables, config), self.stand_ins.redactor()
         views, made = SessionViews(tables, config, MOST_FINDINGS, self.summary.inputs), []
         outline = outlines(tables) if readable else pl.DataFrame()
         diagnosed = self.diagnoses.drop_nulls("severity").to_dicts()
-        notes = {row["session_key"]: diagnosis_note(row) for row in diagnosed}
+        notes = {row["session_key"]: diagnosis_view(row) for row in diagnosed}
         for key, session in zip(keys, sessions.iter_rows(named=True), strict=True):
             examples, text = examples_of(self.summary, key), texts.get(key)
             steps, calls = timelines.of(key)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxrot_pipeline.views.fleet.model import Note
-from ctxrot_pipeline.views.fleet.sections.diagnoses import doubts, opinion
+from ctxrot_pipeline.views.session.diagnosis import DiagnosisView
 from ctxrot_pipeline.views.session.view import SESSION_COLUMNS, SessionView
 
 # All that a page shows of its session's row. The others may change without it being made again.
@@ -16,15 +15,10 @@ MOST_FINDINGS = 40
 class Page(SessionView):
     source: str
     command: str
-    diagnosis: Note | None
+    diagnosis: DiagnosisView | None
     steps: Any
     calls: Any
     # For each finding, the steps whose text shows it.
     evidence: list[list[int]] = field(default_factory=list)
     text: dict[int, Any] = field(default_factory=dict)
     no_text: str | None = None
-
-
-def diagnosis_note(row: dict[str, Any]) -> Note:
-    text = " ".join([f"It says: {opinion(row)}. It can be wrong.", *doubts(row)])
-    return Note(row["model"], text, row["report"], "The model's report")
