@@ -55,6 +55,11 @@ def test_a_title_is_the_first_request_redacted_and_without_a_harness_template(ru
     assert set(titles_of(run(report=ReportSettings(content=False))).values()) == {None}
 
 
+def test_the_title_of_a_benchmarks_task_is_its_own_and_not_the_instructions(run):
+    task = "<pr_description>Valve 7 sticks</pr_description><instructions>Be brief.</instructions>"
+    assert titles_of(run(asked("task", task))) == {"task": "Valve 7 sticks"}
+
+
 def test_a_sessions_chart_stacks_up_to_its_context_and_to_its_spend(sample):
     spend = sample.spend.group_by("session_key", "part").agg(pl.col("tokens").sum())
     billed = {(key, part): tokens for key, part, tokens in spend.rows()}

@@ -222,7 +222,8 @@ def _cost(summary: Summary) -> Figure:
         if number
     ]
     if gaps:
-        return Figure("Cost", f"At least {cost}", ", ".join(gaps))
+        gaps += ["partly estimated"] if "estimated" in sources else []
+        return Figure("Cost", f"At least {dollars(totals.cost_usd)}", ", ".join(gaps))
     parts = {
         word: sum(own)
         for word, names in _COST_WORDS.items()

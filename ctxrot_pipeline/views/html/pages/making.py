@@ -28,7 +28,7 @@ from ctxrot_pipeline.views.html.pages.page import PAGE_COLUMNS
 MOST_PAGES, MOST_STEPS = 10_000, 500_000
 MOST_WITH_TEXT = 1_000
 # So many of the worst and the dearest come before failed runs, which may be thousands.
-_FIRST_WITH_TEXT = 20
+_FIRST_WITH_TEXT = 6
 _STEPS_AT_ONCE = 20_000
 # A session's own row and page take as much memory as this many steps.
 _STEPS_LIKE_A_SESSION = 3

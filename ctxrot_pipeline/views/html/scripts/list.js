@@ -109,7 +109,8 @@ function showList() {
   showChoices(piece);
   for (const heading of headings) {
     heading.hidden = heading.dataset.name === "piece" && !piece;
-    heading.setAttribute("aria-sort", heading.dataset.name === name ? (descends ? "descending" : "ascending") : "none");
+    if (heading.dataset.name === name) heading.setAttribute("aria-sort", descends ? "descending" : "ascending");
+    else heading.removeAttribute("aria-sort");
   }
   const rows = sorted(matching()), last = Math.max(Math.ceil(rows.length / PAGE_SIZE), 1);
   const page = Math.min(Math.max(parseInt(query.get("page")) || 1, 1), last), first = (page - 1) * PAGE_SIZE;
