@@ -54,7 +54,7 @@ def test_the_report_names_each_model_with_lines_that_price_it(run):
     odd = 'acme/"x" <b>1</b>'
     replies = [call(model, input_tokens=100_000) for model in (RESOLD, odd, odd)]
     report = run(chat(*replies)).markdown
-    assert "At least \\~$1.50" in report
+    assert all(words in report for words in ("At least $1.50", "partly estimated"))
     assert "for lack of the reseller's: github-copilot/claude-opus-4.1." in report
     assert "2 calls without a price" in report
     lines = report[report.index('[models."acme') :].splitlines()[:6]

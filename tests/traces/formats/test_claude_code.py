@@ -192,7 +192,7 @@ def test_a_placeholder_is_billed_as_reported_and_efficiency_comes_from_the_text(
     out = run(reply("m1", "word " * 400, output=2), reply("m2", "short", output=100))
     assert out.column("output_tokens") == [2, 100]
     assert out.column("efficiency_ratio") == [0.5, 0.1]
-    assert "are a floor: Claude Code logged a placeholder for 1 call" in out.markdown
+    assert "are a floor: for 1 call, Claude Code logged a placeholder" in out.markdown
 
 
 def test_images_the_working_directory_and_the_project(run, traces):
