@@ -152,6 +152,7 @@ def _session(record: Fields, format_name: str) -> Session:
         working_directory=row.text("working_directory"),
         remote=row.text("remote"),
         branch=row.text("branch"),
+        agent_version=row.name("agent_version"),
         title=row.text("title"),
         marks_compactions=bool(row.flag("marks_compactions")),
         compacts_at=row.count("compacts_at"),

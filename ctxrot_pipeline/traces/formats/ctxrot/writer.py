@@ -64,6 +64,7 @@ def _session_row(session: Session, unread_inputs: list[Row]) -> Row:
             working_directory=session.working_directory,
             remote=session.remote,
             branch=session.branch,
+            agent_version=session.agent_version,
             title=session.title,
             marks_compactions=session.marks_compactions or None,
             compacts_at=session.compacts_at,

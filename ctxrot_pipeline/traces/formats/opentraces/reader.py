@@ -67,6 +67,7 @@ def _read(record: Fields) -> Session:
         key_of_id(session_id),
         precedence=(OPENTRACES_RANK, record.count("generation_index") or 0),
         agent=agent.name("name"),
+        agent_version=agent.name("version"),
         model=agent.name("model"),
         started_at=record.time("timestamp_start"),
         ended_at=record.time("timestamp_end"),
