@@ -56,14 +56,13 @@ class FindingsAdvice:
             | (kind.is_in(list(habits().code)) & is_own_loop)
             | kind.is_in(_ABOUT_HABITS)
             | ~kind.is_in([each.name for each in BUILT_IN]),
-        ).with_columns(recurring=pl.when(recurs).then(signature))
-        for group in _dearest_groups(findings, "agent", "kind", "cause", "tool_name", "recurring"):
+        ).with_columns(recurs=recurs.fill_null(False))
+        for group in _dearest_groups(findings, "agent", "kind", "cause", "tool_name", "recurs"):
             first = group.row(0, named=True)
-            about, tool = kinds(self.config)[first["kind"]], first["tool_name"]
-            subject = f": one {tool} call" if first["recurring"] else f": {tool}"
+            about = kinds(self.config)[first["kind"]]
             times = "once" if group.height == 1 else counted(group.height, "time")
             reason = f"{about.meaning.capitalize()}. Found {times} in {_sessions(group)}."
-            title = about.advice + (subject if tool else "")
+            title = ": ".join([about.advice, *_subjects(group)])
             yield self._item(group, about.name, [about.name], title, reason, first["remedy"])
 
     def _of_trouble(self, episodes: pl.DataFrame) -> Advice:
@@ -181,6 +180,18 @@ def _dearest_groups(rows: pl.DataFrame, *key: str) -> list[pl.DataFrame]:
     chosen = dearest_first(sums, "saved_usd", "saved_tokens").head(_GROUPS_AT_MOST)
     kept = rows.join(chosen, on=key, how="semi", nulls_equal=True, maintain_order="left")
     return kept.partition_by(key, maintain_order=True)
+
+
+def _subjects(group: pl.DataFrame) -> Iterator[str]:
+    """All that sets the group apart from others of its kind, so that no two share a title."""
+    first = group.row(0, named=True)
+    if first["cause"]:
+        yield first["cause"].replace("_", " ")
+    if (tool := first["tool_name"]) and first["recurs"]:
+        count = group["signature"].n_unique()
+        yield f"one {tool} call" if count == 1 else f"{count:,} {tool} calls"
+    elif tool:
+        yield tool
 
 
 def _sessions(rows: pl.DataFrame) -> str:

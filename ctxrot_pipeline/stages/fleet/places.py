@@ -11,6 +11,8 @@ from ctxrot_pipeline.core.worktrees import main_folder as main_folder_of
 
 # Claude Code names a project after its folder, with a dash for each of these.
 NOT_IN_DASHED_NAMES = r"[^A-Za-z0-9]"
+# A remote or a working directory may be a relative path that ends in one of these.
+_NO_NAMES = ["", ".", ".."]
 
 
 def main_folder() -> pl.Expr:
@@ -41,7 +43,7 @@ def with_one_name_a_project(sessions: pl.DataFrame) -> pl.DataFrame:
 def with_repositories(sessions: pl.DataFrame) -> pl.DataFrame:
     """Named as its remote is or, where no session knows that, as its folder is."""
     named = pl.col("remote").str.extract(r"([^/:@?#]+?)(?:\.git)?/?(?:[?#].*)?$")
-    sessions = sessions.with_columns(folder=main_folder(), named=named)
+    sessions = sessions.with_columns(folder=main_folder(), named=named.replace(_NO_NAMES, None))
     commonest = pl.col("named").mode().min()
     known = dict(sessions.drop_nulls(["folder", "named"]).group_by("folder").agg(commonest).rows())
     folders = sessions.select("folder").drop_nulls().unique()
@@ -58,4 +60,5 @@ def _name(folder: str, known: dict[str, str]) -> str | None:
     above = folder
     while above and above not in known:
         above = above.rpartition("/")[0]
-    return known.get(above) or folder.rpartition("/")[2] or None
+    name = folder.rpartition("/")[2]
+    return known.get(above) or (None if name in _NO_NAMES else name)

@@ -8,7 +8,7 @@ from ctxrot_pipeline.config import Filters, ReplaySettings
 from ctxrot_pipeline.core.times import parse_time
 from ctxrot_pipeline.policies.levers import agent_named, agents
 from ctxrot_pipeline.traces.agents import AGENTS
-from tests.builders import agents_run, simple
+from tests.builders import agents_run, shell, simple, worked
 from tests.stages.analyse.test_trouble import FAILING, PASTED, does, edits, says, turn
 from tests.support import cli
 
@@ -100,6 +100,17 @@ def test_trouble_names_the_command_and_the_file_that_keep_causing_it(run):
     (item,) = run(*lines).summary["advice"]
     assert (item["setting"], item["where"]) == ("trouble", "Add this to CLAUDE.md.")
     assert "go fails in 2 of them. The file pump.py is edited in 2 of them." in item["reason"]
+
+
+def test_two_calls_that_each_loop_in_many_sessions_make_one_item(run):
+    def stuck(number):
+        calls = [shell(f"make {'ab'[number % 2]}", "x" * 8_000)] * 5
+        return worked(*calls, "Done.", id=f"s{number}", mode="codex")
+
+    advice = run(*map(stuck, range(6))).summary["advice"]
+    assert [each["title"] for each in advice if each["setting"] == "loop"] == [
+        "Stop loops: 2 Bash calls"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,17 @@ def test_a_repository_with_its_worktrees_and_a_branch_group_and_filter(traces, t
     assert [group["value"] for group in groups] == ["shop", "shop-docs"]
 
 
+def test_a_relative_path_names_no_repository(run):
+    def at(id, folder, remote=None):
+        built = native(lm_call("a"), id=id)
+        built["session"] |= {"working_directory": folder, "remote": remote}
+        return built
+
+    out = run(at("a", "/srv/shop", "."), at("b", "/srv/mill", "../"), at("c", "."))
+    names = dict(out.sessions.select("session_id", "repository").rows())
+    assert names == {"a": "shop", "b": "mill", "c": None}
+
+
 def test_folders_become_tags_that_group_filter_and_compare(traces, tmp_path):
     tagged = native(lm_call("a"), id="tagged")
     tagged["session"]["tags_json"] = json.dumps({"team": "its own", "version": "2"})
