@@ -65,6 +65,11 @@ class LocalExecutor(WithWorkers):
 
     def run_all(self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         self._on_progress(stage, 0, len(jobs))
+        if len(jobs) == 1:
+            # What a thread frees stays in its own heap, and one job may be one huge session.
+            result = jobs[0]()
+            self._on_progress(stage, 1, 1)
+            return [result]
         call, threads = self._workers.runner_for(len(jobs)), ThreadPoolExecutor(self._workers.count)
         try:
             futures = [threads.submit(call, job) for job in jobs]

@@ -12,7 +12,6 @@ from ctxrot_pipeline.core.problems import Code, Problem
 from ctxrot_pipeline.core.tables import Columns, Tables, joined, problems_frame
 from ctxrot_pipeline.inputs.stamps import wait_until_settled
 from ctxrot_pipeline.llm.tokens import TokenCounter
-from ctxrot_pipeline.policies.files import agents_not_replayed
 from ctxrot_pipeline.runtime.cache.segments import UNIT, Segment, SegmentWriter
 from ctxrot_pipeline.stages.read.groups import links
 from ctxrot_pipeline.stages.read.parts import PartReader
@@ -72,6 +71,8 @@ def process_batch(
             units[key := f"{each.unit:016x}{position:08x}"] = each.unit
             rows.add(session, key)
             lacks_usage |= not has_usage(session)
+            # A long session must not stay in memory beside its tables.
+            del session
         found = reader.problems
         problems += ((each.unit, problem) for problem in found)
         if any(p.code in _PASSING_FAULTS for p in found) or not each.is_unchanged():
@@ -100,13 +101,4 @@ def measure(tables: Tables, config: RunConfig) -> Tables:
     steps = with_growth(with_estimates(steps, tables.messages))
     steps = with_efficiency(steps, tables.sessions, config.thresholds)
     messages = with_growth_shares(tables.messages.drop("text"), steps)
-    return replace(tables, steps=steps, messages=messages, reuses=_reuses(tables, config))
-
-
-def _reuses(tables: Tables, config: RunConfig) -> pl.DataFrame:
-    """Only a policy's replay needs them."""
-    if not config.replay.enabled:
-        return tables.reuses
-    spared = tables.sessions.filter(pl.col("agent").is_in(agents_not_replayed(config)))
-    is_spared = pl.col("session_key").is_in(spared["session_key"].implode())
-    return reuses(tables.messages.filter(~is_spared))
+    return replace(tables, steps=steps, messages=messages, reuses=reuses(tables.messages))

@@ -15,6 +15,7 @@ from ctxrot_pipeline.core import tables
 from ctxrot_pipeline.core.tables import Columns, Tables, frame
 from ctxrot_pipeline.llm.images import image_tokens
 from ctxrot_pipeline.llm.tokens import TokenCounter, size_by_characters
+from ctxrot_pipeline.policies.files import agents_not_replayed
 from ctxrot_pipeline.stages.read.columns import ColumnBuffer
 from ctxrot_pipeline.stages.read.scores.compared_text import native_calls, without_scaffolding
 from ctxrot_pipeline.stages.read.signs.classifier import Classifiers, shipped
@@ -69,6 +70,7 @@ class RowBuffer:
         self._dialogue = Dialogue(self._wording, self._classifiers)
         self._interpreter = Interpreter(config.tools, self._wording)
         self._least_briefing = config.thresholds.briefing_bytes
+        self._replays, self._not_replayed = config.replay.enabled, agents_not_replayed(config)
         self._sessions = ColumnBuffer(tables.SESSIONS, Session)
         self._steps = ColumnBuffer(_OF_A_STEP, Step, Usage, StepActions)
         self._tool_calls = ColumnBuffer(tables.TOOL_CALLS, ToolCall, Action)
@@ -200,6 +202,8 @@ class RowBuffer:
     ) -> None:
         answered: dict[int | None, int | None] = {}
         standing_use = StandingUse(session)
+        # Only a policy's replay needs to know which texts a reply drew on.
+        is_replayed = self._replays and session.agent not in self._not_replayed
         signed = zip(session.messages, all_signs, strict=True)
         for position, (message, signs) in enumerate(signed, start=1):
             text, call, recorded_tokens = message.text, message.result_of, None
@@ -231,7 +235,7 @@ class RowBuffer:
                 "hash": origin.hash if text is origin.text else self._kept(text),
                 "call_id": call.call_id if call else None,
                 "tool_name": call.name if call else None,
-                "text": text,
+                "text": text if is_replayed else None,
                 "piece": piece,
                 "item": label.item if label else None,
                 "used": standing_use.was_used(label, text or "") if label else None,
