@@ -64,12 +64,16 @@ def replicated(source: Path, folder: Path, size: float, first_copy: int = 0) -> 
 
 
 def one_transcript(source: Path, path: Path, size: float) -> None:
-    """Claude Code's transcripts, end to end under one session's id, until `size` bytes."""
+    """Claude Code's or Codex's transcripts, end to end as one session, until `size` bytes."""
     records = [each for file in sorted(source.rglob("*.json*")) for each in _records(file)]
     with path.open("wb") as file:
         for copy in itertools.count():
             for record in records:
-                line = json.dumps(_marked(record) | {"sessionId": "long"}, ensure_ascii=False)
+                # Codex's header would start another session.
+                if record.get("type") == "session_meta" and file.tell():
+                    continue
+                own_id = {"sessionId": "long"} if "payload" not in record else {}
+                line = json.dumps(_marked(record) | own_id, ensure_ascii=False)
                 line = line.replace(_MILLISECONDS, "000").replace(_MARK, f"c{copy}")
                 size -= file.write(f"{line}\n".encode(errors="replace"))
                 if size <= 0:

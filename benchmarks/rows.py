@@ -235,6 +235,25 @@ def _long(bench: Bench) -> Row:
     }
 
 
+def _huge(bench: Bench) -> Row:
+    size, programs = 2e8 * bench.scale, {}
+    # The generated fleet has no Codex rollouts.
+    sources = {"Claude Code": "claude-code-long"} | ({"Codex": "codex"} if bench.traces else {})
+    for agent, source in sources.items():
+        build = partial(fleets.one_transcript, bench.source(source), size=size)
+        programs[f"`run`, of {agent}"] = bench.run(bench.built(f"huge-{source}.jsonl", build))
+    return f"One session of {size / 1e6:g} MB", programs
+
+
+def _tui(bench: Bench) -> Row:
+    count, source = round(10_000 * bench.scale), bench.source("swe-bench")
+    store = bench.built("tui.db", partial(fleets.store_of_completions, source, sessions=count))
+    until_listed = [sys.executable, "-m", "benchmarks.until_shown", f"{count:,} sessions"]
+    ours = Program([*until_listed, *_OURS, "tui", "--input", store], [store])
+    time_once(ours)
+    return f"A store of {count:,} sessions, from the cache", {"`tui`, until it lists them": ours}
+
+
 def _replay(bench: Bench) -> Row:
     fleet, window = bench.source("swe-bench"), ("--context-window", "64000")
     return "swe-bench itself", {
@@ -266,6 +285,8 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "short": _short,
     "cluster": _cluster,
     "long": _long,
+    "huge": _huge,
+    "tui": _tui,
     "replay": _replay,
     "start": _start,
 }

@@ -21,7 +21,6 @@ from ctxrot_pipeline.stages.deep.models import SubLM, ThrottledLM
 from ctxrot_pipeline.stages.deep.report import report_of
 from ctxrot_pipeline.stages.deep.sandbox import Sandboxes
 from ctxrot_pipeline.stages.deep.throttle import Throttle
-from ctxrot_pipeline.stages.deep.timeline import TIMELINE_CHARACTERS
 from ctxrot_pipeline.stages.deep.tools import tools_of
 from ctxrot_pipeline.stages.deep.watch import Watch
 
@@ -32,8 +31,6 @@ _OUTPUT_TYPES: dict[str, Any] = {
     "episodes": list[Any],
     "verdicts": list[Any],
 }
-# What one round may print: the timeline, with the findings.
-_PRINTED_CHARACTERS = TIMELINE_CHARACTERS + 4_000
 # How DSPy marks an answer that it had to ask for after the last round.
 _FORCED = "Extract forced final output"
 
@@ -112,7 +109,7 @@ def _rlm(dossier: Dossier, settings: DeepSettings, sub: ThrottledLM, sandboxes: 
         dspy.Signature(fields, f"{brief.INSTRUCTIONS}\n\n{answer}"),
         max_llm_calls=settings.max_calls,
         verbose=settings.verbose,
-        max_output_chars=_PRINTED_CHARACTERS,
+        max_output_chars=brief.PRINTED_CHARACTERS,
         tools=tools_of(dossier),
         sub_lm=sub,
         **by_version,

@@ -28,12 +28,15 @@ def _listed(meanings: dict[str, str]) -> str:
     return "; ".join(f"{name} ({meaning})" for name, meaning in meanings.items())
 
 
-INSTRUCTIONS = """\
+# What one round may print: the timeline, with the findings.
+PRINTED_CHARACTERS = 20_000
+INSTRUCTIONS = f"""\
 Examine one recorded session of an LLM agent. Find the episodes in which its work went wrong, and \
 say whether the length of its context played a part.
 
 Begin with print(get_findings(), get_timeline()). Then read the steps that matter, several in one \
-round, and submit. Every round is paid for, and three are usually enough.
+round, and submit. Every round is paid for, and three are usually enough. A round that prints more \
+than {PRINTED_CHARACTERS:,} characters loses the middle.
 
 An episode is a stretch of steps in which real effort was lost. These are none: one failure that \
 is mended at once, tests run again after an edit, paging, batch work, and a user who adds to the \
@@ -50,8 +53,8 @@ OUTPUTS = {
     "severity": f"One word: {_listed(SEVERITIES)}",
     "episodes": "At most five, the worst first. Each is a dict of first_step, last_step, kind, "
     "cause (one sentence), quote (a short passage from those steps, word for word; an episode "
-    "counts only if it is found there), long_context (True if the context's length played a "
-    "part) and change (what the team should change). "
+    "counts only if it is found there), long_context (True if the context's length, or a "
+    "compaction, clearly played a part) and change (what the team should change). "
     f"The kinds: {_listed(EPISODE_KINDS)}",
     "verdicts": "For each finding, a dict of finding (its number), verdict "
     f"({CONFIRMED}, {REJECTED} or {UNSURE}) and why (one sentence)",

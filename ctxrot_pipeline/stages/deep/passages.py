@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from ctxrot_pipeline.core.display import without_surrogates
@@ -82,10 +83,10 @@ def _of_piece(piece: Session, numbers: dict[int, int], wording: Wording) -> Iter
             yield Passage(number, "call", _call_text(call), place)
             if call.output:
                 yield Passage(number, "result", call.output, place)
-    # A last complaint may have got no answer.
-    for own, source, text in heard:
-        if own is None:
-            yield Passage(max(numbers.values()), source, text)
+    # A last complaint may have got no answer. An earlier prompt that no step read was taken back.
+    unanswered = list(takewhile(lambda each: each[0] is None, reversed(heard)))
+    for _, source, text in reversed(unanswered):
+        yield Passage(max(numbers.values()), source, text)
 
 
 def _heard(piece: Session, wording: Wording) -> Iterator[tuple[int | None, Source, str]]:

@@ -24,7 +24,7 @@ Tool = Callable[..., str]
 # Comparing costs the square of the length.
 _LONGEST_COMPARED = Limits.exact_similarity_characters
 _NO_TEXT = "(The trace holds no text here.)"
-# Of what a harness put into the context, which is mostly the same in every session.
+# Of what a harness put before the first step, which is mostly the same in every session.
 _CONTEXT_CHARACTERS = 200
 
 
@@ -50,9 +50,10 @@ def _for_reading(dossier: Dossier) -> list[Tool]:
     def get_step(seq: Any, max_chars: Any = 1000) -> str:
         """What step `seq` was told, said, called and got back, each cut to max_chars (1000)."""
         dossier.step(number := _whole(seq))
+        for_context = _CONTEXT_CHARACTERS if number == 1 else max_chars
         parts = (
             f"{each.label}: "
-            + _ends(each.text, _CONTEXT_CHARACTERS if each.source == "context" else max_chars)
+            + _ends(each.text, for_context if each.source == "context" else max_chars)
             for each in dossier.passages
             if each.step == number
         )

@@ -155,3 +155,24 @@ def test_a_search_finds_no_secret_and_cannot_hang(run, monkeypatch):
     assert search(pattern=SECRET[:12]) == "(No match.)"
     monkeypatch.setattr(searching, "_SEARCH_SECONDS", 0.3)
     assert "took too long" in search(pattern="(a+)+$")
+
+
+def test_a_summary_can_be_read_whole_and_a_prompt_that_was_taken_back_is_no_last_word(run):
+    summary, first = "The work so far. " * 100, reply("m1", "Done.")
+    tools = tools_of(
+        run(
+            said("Go."),
+            first,
+            said("A false start", parentUuid=first["uuid"]),
+            said("Go on.", parentUuid=first["uuid"]),
+            reply("m2"),
+            boundary(),
+            said(summary, isCompactSummary=True),
+            reply("m3"),
+            said("Still broken."),
+        )
+    )
+    last = tools["get_step"](seq=3, max_chars=2000)
+    assert summary in last
+    assert "Still broken." in last
+    assert "A false start" not in last

@@ -246,3 +246,33 @@ def test_the_final_output_count_is_kept_from_whichever_file_has_it(run, traces):
     write_jsonl(traces / "live.jsonl", [reply("m1", output=9), reply("m1", output=159)])
     write_jsonl(traces / "stale.jsonl", [reply("m1", output=9)])
     assert run().column("output_tokens") == [159]
+
+
+@pytest.mark.parametrize("logged", ["in the queue alone", "as an attachment", "as a prompt"])
+def test_words_typed_while_the_agent_works_are_one_turn(run, logged):
+    def queue(operation, **extra):
+        return {"type": "queue-operation", "operation": operation, "sessionId": "s1", **extra}
+
+    words = "No, that is the wrong file."
+    own_line = {
+        "in the queue alone": [],
+        "as an attachment": [
+            line("attachment", attachment={"type": "queued_command", "prompt": words})
+        ],
+        "as a prompt": [said(words)],
+    }
+    out = run(
+        said("Mend the parser."),
+        queue("enqueue", content="A draft that was taken back."),
+        queue("popAll", content="A draft that was taken back."),
+        reply("m1", use("t1")),
+        queue("enqueue", content='{"task_id":"b1"}'),
+        queue("enqueue", content=words),
+        queue("remove"),
+        queue("remove"),
+        result("t1"),
+        *own_line[logged],
+        reply("m2"),
+    )
+    assert out.turns["step"].to_list() == [1, 2]
+    assert out.messages.filter(role="user")["characters"].to_list() == [16, len(words)]

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from ctxrot_pipeline.traces import standing
 from ctxrot_pipeline.traces.formats.claude_code.authors import was_typed
+from ctxrot_pipeline.traces.formats.claude_code.queue import PromptQueue
 from ctxrot_pipeline.traces.model import Message
 from ctxrot_pipeline.traces.parsing.chat_content import parse_content
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_record
@@ -28,8 +29,8 @@ _SKILL_NAME = re.compile(r"- (\S+?):?(?:\s|$)")
 
 
 class Attachments:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, queue: PromptQueue) -> None:
+        self._history, self._queue = history, queue
         # By thread: what a compaction removes, though its role is the system's.
         self._passing: dict[str, list[Message]] = defaultdict(list)
         self._tools: dict[str, set[str]] = {}
@@ -40,6 +41,7 @@ class Attachments:
         if kind == "queued_command":
             # What the user types while a tool runs reaches the model in this form alone.
             queued = parse_content("user", attachment, "prompt")
+            self._queue.note_logged(queued.text)
             self._history.add_prompt(queued, line, thread, was_typed(attachment))
         elif kind == "prompt_snapshot":
             self._set_prompt(attachment, thread)

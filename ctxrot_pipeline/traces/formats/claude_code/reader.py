@@ -17,6 +17,7 @@ from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.claude_code.attachments import Attachments
 from ctxrot_pipeline.traces.formats.claude_code.authors import was_typed
 from ctxrot_pipeline.traces.formats.claude_code.own_totals import OwnTotals
+from ctxrot_pipeline.traces.formats.claude_code.queue import PromptQueue
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import (
     CLAUDE_CODE,
@@ -53,13 +54,7 @@ _OTHER_LINES = {
 _PROJECT_FOLDER = re.compile(r"-.+|[A-Za-z]--.+")
 # These repeat what the conversation's lines hold.
 _REPEATING_LINES = ("api-request", "api-request-shape", "api-request-blob", "call-started")
-_READ_LINES = (
-    "progress",
-    "file-history-snapshot",
-    "queue-operation",
-    "cost-state",
-    *_REPEATING_LINES,
-)
+_READ_LINES = ("progress", "file-history-snapshot", "cost-state", *_REPEATING_LINES)
 _KNOWN_FIELDS = {
     *("message", "toolUseResult", "mcpMeta", "wireToolInputs", "content", "usage", "type", "uuid"),
     *("parentUuid", "sessionId", "timestamp", "cwd", "version", "gitBranch", "userType", "slug"),
@@ -107,7 +102,8 @@ class _Transcript:
         self._session.keeps_images = True
         self._session.progress_bytes = self._session.snapshot_bytes = 0
         self._history = History(self._session)
-        self._attachments = Attachments(self._history)
+        self._queue = PromptQueue(self._history)
+        self._attachments = Attachments(self._history, self._queue)
         self._own_totals = OwnTotals(self._session, self._history)
         if threads:
             # An earlier part of this file was read as a session, or a piece, of its own.
@@ -250,6 +246,8 @@ class _Transcript:
             self._add_user(line, thread)
         elif kind == "attachment":
             self._attachments.add(line, thread)
+        elif kind == "queue-operation":
+            self._queue.follow(line)
         elif line.raw("subtype") == "microcompact_boundary":
             cleared = line.child("microcompactMetadata").raw("compactedToolIds")
             ids = set(map(str, cleared)) if isinstance(cleared, list) else set()
@@ -322,6 +320,8 @@ class _Transcript:
             self._replies[thread, call_id or ""] = step, request_id
             if thread != MAIN_THREAD:
                 step.parent_step = self._parents.setdefault(thread, self._last_main_step)
+            else:
+                self._queue.deliver()
             if self._early:
                 self._give_up_on_early_results(thread, but=step.tool_calls)
             apply_server_edits(message, step, self._history)
@@ -356,6 +356,7 @@ class _Transcript:
         if not parsed.results:
             self._give_up_on_early_results(thread)
         if parsed.text is not None:
+            self._queue.note_logged(parsed.text)
             self._history.add_prompt(parsed, line, thread, was_typed(line))
 
     def _add_result(self, result: ToolResult, line: Fields, thread: str) -> None:
