@@ -6,9 +6,11 @@ from .api import (
 from .core.errors import UsageError as UsageError
 from .core.version import __version__ as __version__
 from .live.dspy_lm import ManagedLM as ManagedLM
+from .live.loops import LoopError as LoopError
 from .live.manager import ContextManager as ContextManager
 from .live.marks import as_result as as_result, pinned as pinned
 from .live.overflow import ContextFullError as ContextFullError
+from .live.savings import Savings as Savings
 from .live.summaries import SummaryRequest as SummaryRequest
 from .policies.base import Policy as Policy
 from .policies.context import Context as Context, Cut as Cut

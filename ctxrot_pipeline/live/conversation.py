@@ -2,19 +2,23 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
 from ctxrot_pipeline.live import forms, reasoning, summaries, texts
+from ctxrot_pipeline.live.loops import LoopError, LoopWatch
 from ctxrot_pipeline.live.marks import MARK, PINNED, REMINDER, RESULT
 from ctxrot_pipeline.live.summaries import SummaryRequest
 from ctxrot_pipeline.live.texts import Message
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Memory, Policy
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
+from ctxrot_pipeline.policies.loop_guard import Verdict
 
 Actions = Mapping[str, Callable[..., object]]
 
@@ -23,7 +27,10 @@ logger = logging.getLogger("ctxrot_pipeline.live")
 _ROLES = {"developer": "system", "function": "tool"}
 # A message in any other role is taken for the user's.
 _AGENTS_ROLES = ("system", "assistant", "tool")
-_OWN_NOTICES = (notices.DROPPED, notices.SUMMARY_FAILED, notices.SUMMARY_OPENING)
+_OWN_NOTICES = (
+    *(notices.DROPPED, notices.SUMMARY_FAILED, notices.SUMMARY_OPENING),
+    notices.LOOPING.partition("{")[0],
+)
 
 
 @dataclass(slots=True)
@@ -52,6 +59,10 @@ class Conversation(Context):
         # The latest reply and its results.
         self._exchange: list[_Held] = []
         self._reminder: _Held | None = None
+        self._loops = LoopWatch(policy) if policy.stop_loops else None
+        # By the fields of `Savings`, what has been done since the manager last collected it.
+        self.tally: Counter[str] = Counter()
+        self._removed_characters = 0
 
     def shared_with(self, messages: list[Message]) -> int:
         """How many of the messages it has already, or 0 if they don't continue it."""
@@ -129,8 +140,25 @@ class Conversation(Context):
             stale = reasoning.first_edited(self._messages(), self._unedited)
             self._repair(self.items[stale:], reasoning.without_thinking)
         self.mark_sent()
+        saved = self._removed_characters // CHARACTERS_PER_TOKEN
+        self.tally.update(calls=1, sent_tokens=self.tokens(), saved_tokens=saved)
         self._sent, self._unedited = self._messages(), self._messages()
         return forms.folded(deepcopy(self._sent))
+
+    def check_for_a_loop(self) -> str | None:
+        """The warning to add, if any. Raises `LoopError` if the agent has ignored one."""
+        if self._loops is None:
+            return None
+        had_stopped, guard = self._loops.has_stopped, self._loops.guard
+        verdict = self._loops.verdict()
+        if verdict is Verdict.STOP:
+            self.tally["loop_stops"] += not had_stopped
+            raise LoopError(*guard.tools())
+        if verdict is Verdict.GO_ON:
+            return None
+        self.tally["loop_warnings"] += 1
+        self.announce(f"Warned the model of a loop before turn {self.turn}.", is_warning=True)
+        return guard.warning()
 
     def drop_thinking(self) -> None:
         self._repair(self.items, reasoning.without_thinking)
@@ -195,6 +223,8 @@ class Conversation(Context):
         self._reminder = item if mark == REMINDER else None
         self.append(item)
         self._join_exchange(item)
+        if self._loops:
+            self._loops.add(message, role, item.is_request)
         self._given.append(message)
         self._unedited.append(message)
 
@@ -249,7 +279,7 @@ class Conversation(Context):
         for index in reversed(range(len(self.items))):
             if self.items[index].source is message:
                 self._count(self.items.pop(index), -1)
-                self.new_from = len(self.items)
+                self.new_from = min(self.new_from, len(self.items))
                 return
 
     def _rewrite(self, item: Any, cut: Cut, characters: int) -> int | None:
@@ -261,15 +291,20 @@ class Conversation(Context):
         if size >= item.characters and not (cut is Cut.ALL and item.images):
             return None
         item.message = message
+        self._removed_characters += item.characters - size
+        self.tally["cut_messages"] += 1
         return size
 
     def _note(self, role: str, text: str) -> Item:
+        self._removed_characters -= len(text)
         return _Held(role, len(text), message={"role": role, "content": text})
 
     def _forget(self, items: list[Item]) -> None:
+        self._removed_characters += sum(item.characters for item in items)
+        self.tally.update(compactions=1, dropped_messages=len(items))
         self.announce(f"Compacted {len(items)} messages before turn {self.turn}.")
 
 
 def _is_own_notice(message: Message) -> bool:
-    """A history that a manager has compacted holds that manager's notice in the user's role."""
+    """A history that a manager has edited holds that manager's notices in the user's role."""
     return texts.text_of(message).startswith(_OWN_NOTICES)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import dspy
 
-from ctxrot_pipeline.live import dspy_prompts, saving
+from ctxrot_pipeline.live import dspy_prompts, saved_state
 from ctxrot_pipeline.live.manager import ContextManager, Tools
 from ctxrot_pipeline.live.summaries import SummaryRequest
 from ctxrot_pipeline.live.texts import Message
@@ -63,7 +63,12 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         if not messages:
             return send(prompt, **options)
         with self._calling():
-            return self.manager.call(lambda managed: send(**arguments(managed)), messages, tools)
+            return self.manager.call(
+                lambda managed: send(**arguments(managed)),
+                messages,
+                tools,
+                final=dspy_prompts.asks_for_the_answer(messages),
+            )
 
     async def acall(self, prompt: Any = None, messages: Any = None, **options: Any) -> Any:
         send, options = super().acall, _with_messages(options, messages)
@@ -72,14 +77,17 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
             return await send(prompt, **options)
         with self._calling():
             return await self.manager.acall(
-                lambda managed: send(**arguments(managed)), messages, tools
+                lambda managed: send(**arguments(managed)),
+                messages,
+                tools,
+                final=dspy_prompts.asks_for_the_answer(messages),
             )
 
     def dump_state(self) -> Arguments:
-        state = saving.without_secrets(super().dump_state())
-        saved = saving.dump_settings(self.manager.policy, self.manager.model, self._settings)
+        state = saved_state.without_secrets(super().dump_state())
+        saved = saved_state.dump_settings(self.manager.policy, self.manager.model, self._settings)
         if self.summary_lm is not None:
-            saved["summary_lm"] = saving.without_secrets(self.summary_lm.dump_state())
+            saved["summary_lm"] = saved_state.without_secrets(self.summary_lm.dump_state())
         return state | {"launch_kwargs": {**(state.get("launch_kwargs") or {}), _SAVED: saved}}
 
     @classmethod
@@ -89,7 +97,7 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         arguments: Arguments = state | {"launch_kwargs": launch}
         if saved is None:
             return _loaded(dspy.LM, arguments, allow_custom_lm_class)
-        arguments |= saving.load_settings(saved)
+        arguments |= saved_state.load_settings(saved)
         if writer := saved.get("summary_lm"):
             kind = dspy.BaseLM if _LOADS_SUBCLASSES else dspy.LM
             arguments["summary_lm"] = _loaded(kind, writer, allow_custom_lm_class)
@@ -139,7 +147,7 @@ def _summary(request: SummaryRequest) -> str | None:
 
 def _keyless(attributes: Arguments) -> Arguments:
     """Removes the secrets, and the history of calls, whose arguments hold them too."""
-    return attributes | {"kwargs": saving.without_secrets(attributes["kwargs"]), "history": []}
+    return attributes | {"kwargs": saved_state.without_secrets(attributes["kwargs"]), "history": []}
 
 
 def _loaded(kind: Any, state: Arguments, is_trusted: bool) -> Any:

@@ -14,6 +14,7 @@ _ORIGINAL, _FIELD, _PLACE = "dspy_original", "dspy_field", "dspy_place"
 _INCOMPLETE_DEMO = "This is an example of the task"
 # The inputs that ReAct adds to each of its calls.
 _REACT_FIELDS = {"tools", "turn_budget"}
+_NO_TURNS_LEFT = "No turns remain. Call `submit`"
 _STEP_FIELDS = {"history", "trajectory"}
 # Private-use characters, each of which stands in the text for one image or other attachment.
 _FIRST_PLACEHOLDER = 0xF0000
@@ -68,6 +69,13 @@ def _mark_of(text: str, is_last: bool) -> Message:
     # A demo holds its steps in a field, and has no reminder of the answer's form after them.
     is_demo = text.startswith(_INCOMPLETE_DEMO) or (names & _STEP_FIELDS and not reminder)
     return {MARK: EXAMPLE} if is_demo and not is_last else {}
+
+
+def asks_for_the_answer(messages: list[Message]) -> bool:
+    """Whether this is the call with which a ReAct ends, once it may use no more tools."""
+    if any(message.get(_PLACE) == "step" for message in messages):
+        return not fields.is_react(text_of(messages[0]))
+    return messages[-1]["role"] == "user" and _NO_TURNS_LEFT in text_of(messages[-1])
 
 
 def with_messages(request: Any, managed: list[Message], lm15: Any) -> Any:

@@ -6,6 +6,7 @@ import json
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Self, TypeVar
@@ -16,6 +17,7 @@ from ctxrot_pipeline.core.plugins import blamed
 from ctxrot_pipeline.live import forms, reasoning
 from ctxrot_pipeline.live.conversation import Actions, Conversation, logger
 from ctxrot_pipeline.live.overflow import ContextFullError, is_context_overflow, is_stale_thinking
+from ctxrot_pipeline.live.savings import Savings
 from ctxrot_pipeline.live.summaries import SummaryRequest
 from ctxrot_pipeline.live.texts import Message
 from ctxrot_pipeline.policies.base import Policy
@@ -62,6 +64,7 @@ class ContextManager:
         self.window = self.policy.window(None) or _listed_window(self.model)
         self._summarize, self._actions, self._is_overflow = summarize, actions or {}, is_overflow
         self._conversations: list[Conversation] = []
+        self._tally: Counter[str] = Counter()
         self._lock = threading.Lock()
         if message_form not in _FORMS:
             raise UsageError("message_form must be chat, anthropic or responses.")
@@ -87,6 +90,12 @@ class ContextManager:
                     f"The hook {hook.id} needs actions['{action.module}.{action.action}']."
                 )
 
+    @property
+    def savings(self) -> Savings:
+        """What it has cut and saved so far, over all its conversations."""
+        with self._lock:
+            return Savings(**self._tally)
+
     def manage(self, messages: Iterable[Any], tools: Tools = None) -> list[Message]:
         """The messages to send. Give it the whole history, or its last result plus new ones."""
         with self._conversation(messages, tools) as (conversation, is_new):
@@ -97,11 +106,19 @@ class ContextManager:
             return await self._aprepare(conversation, is_new)
 
     def call(
-        self, send: Callable[[list[Message]], Result], messages: Iterable[Any], tools: Tools = None
+        self,
+        send: Callable[[list[Message]], Result],
+        messages: Iterable[Any],
+        tools: Tools = None,
+        *,
+        final: bool = False,
     ) -> Result:
-        """`send` the managed messages. On a context overflow, compact and try once more."""
+        """`send` the managed messages. On a context overflow, compact and try once more.
+
+        A `final` call only asks for the answer, so the loop guard lets it through.
+        """
         with self._conversation(messages, tools) as (conversation, is_new):
-            managed = self._prepare(conversation, is_new)
+            managed = self._prepare(conversation, is_new, final)
             try:
                 return send(managed)
             except Exception as error:
@@ -114,9 +131,11 @@ class ContextManager:
         send: Callable[[list[Message]], Awaitable[Result]],
         messages: Iterable[Any],
         tools: Tools = None,
+        *,
+        final: bool = False,
     ) -> Result:
         with self._conversation(messages, tools) as (conversation, is_new):
-            managed = await self._aprepare(conversation, is_new)
+            managed = await self._aprepare(conversation, is_new, final)
             try:
                 return await send(managed)
             except Exception as error:
@@ -129,10 +148,10 @@ class ContextManager:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_conversations": [], "_lock": None}
+        return {**vars(self), "_conversations": [], "_tally": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _tally=Counter(), _lock=threading.Lock())
 
     @contextmanager
     def _conversation(
@@ -161,26 +180,43 @@ class ContextManager:
             yield conversation, is_new
         finally:
             with self._lock:
+                self._tally.update(conversation.tally)
+                conversation.tally.clear()
                 self._conversations = [*self._conversations, conversation][-_CONVERSATIONS_KEPT:]
 
     def _requests(
-        self, conversation: Conversation, is_new: bool
+        self, conversation: Conversation, is_new: bool, final: bool
     ) -> Generator[SummaryRequest, object, None]:
         """Runs the policy. Each request is answered with the summary, or the error in its place."""
         if self.window and (kept := conversation.kept_tokens()) > self.window:
             raise ContextFullError(kept, f"the window has {self.window:,}")
+        warning = None if final else conversation.check_for_a_loop()
+        given = self.policy.estimate(conversation)
         has_work = is_new or conversation.new_from < len(conversation.items)
         with blamed(f"The policy {type(self.policy).__name__}"):
             steps = self.policy.before_call(conversation, conversation.memory) if has_work else None
             summary = None
             while steps and (wanted := _resumed(steps, summary)):
-                answer = yield conversation.summary_request(wanted)
+                answer = yield (request := conversation.summary_request(wanted))
                 summary = answer.strip() or None if isinstance(answer, str) else None
                 if summary is None:
                     conversation.announce(f"No summary could be made: got {answer!r:.300}", True)
+                characters = len(request.as_text()) + len(summary or "")
+                conversation.tally["summary_tokens"] += characters // CHARACTERS_PER_TOKEN
+        if warning:
+            conversation.add_note("user", warning)
+        self._log_use(conversation, given)
 
-    def _prepare(self, conversation: Conversation, is_new: bool) -> list[Message]:
-        requests, answer = self._requests(conversation, is_new), None
+    def _log_use(self, conversation: Conversation, given: int) -> None:
+        room, sent = self.policy.room(self.window), self.policy.estimate(conversation)
+        share = f" ({given / room:.1%} of {room:,})" if room else ""
+        cut = f", cut to {sent:,}" if sent < given else ""
+        conversation.announce(f"Context at turn {conversation.turn}: {given:,} tokens{share}{cut}.")
+
+    def _prepare(
+        self, conversation: Conversation, is_new: bool, final: bool = False
+    ) -> list[Message]:
+        requests, answer = self._requests(conversation, is_new, final), None
         while request := _resumed(requests, answer):
             answer = self._ask(request)
             if inspect.iscoroutine(answer):
@@ -188,8 +224,10 @@ class ContextManager:
                 raise UsageError("summarize is async, so use amanage or acall.")
         return conversation.managed()
 
-    async def _aprepare(self, conversation: Conversation, is_new: bool) -> list[Message]:
-        requests, answer = self._requests(conversation, is_new), None
+    async def _aprepare(
+        self, conversation: Conversation, is_new: bool, final: bool = False
+    ) -> list[Message]:
+        requests, answer = self._requests(conversation, is_new, final), None
         while request := _resumed(requests, answer):
             # In a thread, since a summariser that isn't async would stall the event loop.
             answer = await asyncio.to_thread(self._ask, request)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 
 import msgspec
 
-from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, Thresholds
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.context import Context, Cut, SummaryWanted
 
@@ -44,6 +44,11 @@ class Policy:
     results_as_user: bool | Annotated[str, msgspec.Meta(min_length=1)] = False
     # Replay only: how long summaries turn out, if shorter than their limit.
     expected_summary_tokens: Positive | None = None
+    # The loop guard, which works beside whatever the policy cuts.
+    stop_loops: bool = False
+    loop_repeats: Annotated[int, msgspec.Meta(ge=2, le=1000)] = Thresholds.loop_repeats
+    longest_cycle: Annotated[int, msgspec.Meta(ge=1, le=50)] = Thresholds.longest_cycle
+    repeatable_tools: tuple[str, ...] = ()
 
     # Whether answering an overflow is part of the policy, and so of its replay.
     answers_overflow: ClassVar[bool] = False
@@ -61,6 +66,14 @@ class Policy:
 
     def window(self, models_own: int | None) -> int | None:
         return self.context_window or models_own
+
+    def estimate(self, context: Context) -> int:
+        """The context's tokens, as the policy counts them."""
+        return context.tokens()
+
+    def room(self, window: int | None) -> int | None:
+        """The tokens that the policy lets a context fill."""
+        return window
 
     def needs_window(self) -> bool:
         return False

@@ -33,10 +33,13 @@ class BaseAgent(Policy):
         extras = self.message_tokens * len(context.items) + self.image_tokens * context.images
         return context.tokens() + extras
 
+    def room(self, window: int | None) -> int:
+        return usable(window or self.model_context_limit, self.output_token_max)
+
     def before_call(self, context: Context, memory: Memory) -> Steps | None:
         cap_results(context, self.max_output_tokens)
         window = context.window or self.model_context_limit
-        trigger = usable(window, self.output_token_max) * self.auto_compact_threshold
+        trigger = self.room(window) * self.auto_compact_threshold
         if self.estimate(context) <= trigger:
             return None
         self._prune(context)

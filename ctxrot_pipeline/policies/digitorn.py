@@ -62,10 +62,10 @@ class Digitorn(Policy):
         return context.tokens() + self.tool_call_tokens * context.tool_calls
 
     def pressure(self, context: Context) -> float:
-        return self.estimate(context) / self._room(context.window)
+        return self.estimate(context) / self.room(context.window)
 
     def before_call(self, context: Context, memory: Memory) -> Steps | None:
-        limit = int(self._room(context.window) * self.result_share) * CHARACTERS_PER_TOKEN
+        limit = int(self.room(context.window) * self.result_share) * CHARACTERS_PER_TOKEN
         for index in new_results_over(context, limit):
             context.shorten(index, Cut.END, limit)
         if self.hooks or self.pressure(context) > self.compression_trigger:
@@ -74,10 +74,10 @@ class Digitorn(Policy):
 
     def after_overflow(self, context: Context, memory: Memory) -> None:
         keep = max(self.keep_recent // 2, self.emergency_least_kept)
-        emergency(context, keep, self.emergency_share, self._room(context.window))
+        emergency(context, keep, self.emergency_share, self.room(context.window))
         memory[_LAST_COMPACTION] = context.turn
 
-    def _room(self, window: int | None) -> int:
+    def room(self, window: int | None) -> int:
         return usable(window or 1, self.output_reserved)
 
     def _all_hooks(self) -> tuple[Hook, ...]:

@@ -17,6 +17,10 @@ SUMMARY_OPENING = (
 # How each of the three above begins.
 COMPACTED = "[The earlier part of this conversation was "
 REQUESTS_KEPT = "\nThe user's messages were kept, and the earlier ones may have been answered."
+LOOPING = (
+    "[You have made the same calls {times} times, and their results have not changed. Try "
+    "something else, or give your answer. If you make them again, this run will be ended.]"
+)
 THINKING_REMOVED = "[Thinking removed]"
 SUMMARY_REQUEST = (
     "The conversation above is about to be removed, and the work will go on from your notes alone. "

@@ -14,9 +14,9 @@ from ctxrot_pipeline.core.plugins import installed
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.baseagent import BaseAgent
 from ctxrot_pipeline.policies.digitorn import Digitorn
-from ctxrot_pipeline.policies.simple import CapOutputs, Mask
+from ctxrot_pipeline.policies.simple import CapOutputs, KeepAll, Mask
 
-RECORDED = "recorded"
+RECORDED, LOOP_GUARD = "recorded", "loop-guard"
 POLICIES: dict[str, tuple[type[Policy], dict[str, Any]]] = {
     "mask": (Mask, {"keep": 10}),
     "mask-batched": (Mask, {"keep": 10, "batch": 20}),
@@ -25,6 +25,7 @@ POLICIES: dict[str, tuple[type[Policy], dict[str, Any]]] = {
     "baseagent-by-step": (BaseAgent, {"turn": "step"}),
     "digitorn-truncate": (Digitorn, {"strategy": "truncate"}),
     "digitorn-summarize": (Digitorn, {"strategy": "summarize"}),
+    LOOP_GUARD: (KeepAll, {"stop_loops": True}),
 }
 _BASEAGENT_SWEEP = {"auto_compact_threshold": (0.5, 0.7, 0.85), "prune_protect": (10_000, 40_000)}
 _DIGITORN_SWEEP = {"compression_trigger": (0.4, 0.6, 0.75), "keep_recent": (10, 30)}

@@ -1,4 +1,4 @@
-"""Masking old tool results, and capping large ones."""
+"""The simple policies: masking old tool results, capping large ones, and cutting nothing."""
 
 from dataclasses import dataclass
 
@@ -36,6 +36,14 @@ class CapOutputs(Policy):
 
     def before_call(self, context: Context, memory: Memory) -> None:
         cap_results(context, self.max_output_tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepAll(Policy):
+    """For the settings that every policy has, such as the loop guard."""
+
+    def before_call(self, context: Context, memory: Memory) -> None:
+        return None
 
 
 def cap_results(context: Context, tokens: int) -> None:

@@ -49,6 +49,7 @@ def twin_managers(rng, name, form, **more):
     hooks = [{"id": "a", "condition": {"type": "turn_count", "count": 3}, "action": note}]
     own = {
         "mask": {"keep": keep, "batch": rng.choice([1, 3])},
+        "loop": {"repeatable_tools": ["look"]},
         "cap": {"max_output_tokens": 200},
         "digitorn": {"keep_recent": keep, "auto_cooldown_seconds": 0, "hooks": hooks},
         "baseagent": {"prune_protect": 200, "prune_minimum": 9},

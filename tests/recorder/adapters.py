@@ -51,13 +51,13 @@ def shelves_script(steps, limit=10**9):
             return Reply("Shelves were listed.")
         done["calls"] += 1
         if done["calls"] <= steps:
-            return _written(request, "shelf", {"number": done["calls"]})
-        return _written(request, None, {})
+            return written(request, "shelf", {"number": done["calls"]})
+        return written(request, None, {})
 
     return script
 
 
-def _written(request, tool, arguments):
+def written(request, tool, arguments):
     instructions = request["messages"][0]["content"]
     outputs = instructions.partition("Your output fields are:")[2]
     call = {"name": tool or "submit", "args": arguments if tool else {"answer": "Many."}}

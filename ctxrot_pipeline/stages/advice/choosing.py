@@ -26,7 +26,8 @@ def chosen_advice(
 ) -> tuple[list[Advice], Saving | None]:
     """Without `policies`, the replay is off, and the advice comes from findings alone."""
     spending, least = Spending(tables.sessions), config.thresholds.policy_saving_share
-    options = list(map(Option, FindingsAdvice(tables, spending, config).items()))
+    items = FindingsAdvice(tables, spending, config).items()
+    options = [Option(policies.with_guard(each, spending) if policies else each) for each in items]
     largest = []
     if policies:
         units = collected(ledger.scan("sessions").select("session_key", UNIT))

@@ -139,7 +139,9 @@ class FindingsAdvice:
     ) -> Advice:
         first, redacted = rows.row(0, named=True), self.config.redaction.redactor().text
         lines = [habits().instructions[name] for name in names if name in habits().instructions]
-        if first["agent"] not in agents() and names[0] in habits().code:
+        # The loop guard watches tool calls, and no bare replies.
+        has_code = names[0] in habits().code and (names[0] != LOOP.name or first["tool_name"])
+        if first["agent"] not in agents() and has_code:
             snippet, where = habits().code[names[0]], f"{remedy} In your agent's code, for example:"
         elif lines:
             snippet, where = (

@@ -1,6 +1,6 @@
 """Choosing the policy that an agent with a loop of its own should adopt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -8,11 +8,13 @@ import polars as pl
 from ctxrot_pipeline.config import PolicyChoice, Thresholds
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
-from ctxrot_pipeline.policies.registry import RECORDED, as_toml, build, settings_for
-from ctxrot_pipeline.policies.simple import CapOutputs, Mask
+from ctxrot_pipeline.policies.levers import habits
+from ctxrot_pipeline.policies.registry import LOOP_GUARD, RECORDED, as_toml, build, settings_for
+from ctxrot_pipeline.policies.simple import CapOutputs, KeepAll, Mask
 from ctxrot_pipeline.stages.advice import predictors
 from ctxrot_pipeline.stages.advice.policy_results import policy_results
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending, dearest_first
+from ctxrot_pipeline.stages.analyse.findings.loops import LOOP
 from ctxrot_pipeline.stages.analyse.findings.model import commonest
 from ctxrot_pipeline.stages.fleet.overview import Overview, Scan
 from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult
@@ -70,6 +72,32 @@ class PolicyAdviser:
             example=spending.example(key, step, f"It read {size:,} tokens."),
         )
 
+    def with_guard(self, advice: Advice, spending: Spending) -> Advice:
+        """Where the advice is to load the loop guard, adds what its replay showed."""
+        agent = advice.agent
+        if advice.snippet != habits().code[LOOP.name] or LOOP_GUARD not in self.choices:
+            return advice
+        names, saved = self.saved_by(LOOP_GUARD, agent)
+        if not saved["saved_tokens"].count():
+            return advice
+        share = spending.saving(saved).share
+        rows = self.tables.gathered(
+            lambda scan: _of_agent(agent, scan, "replays").filter(policy=LOOP_GUARD)
+        )
+        floor = f"still saves {share:.0%} of the spend" if share >= 0.005 else "saves nothing"
+        risk = f"The figure is a bound. Replayed with every warning ignored, the guard {floor}."
+        if cut_short := (rows["reusing_calls"] > 0).sum():
+            sessions = counted(int(cut_short), "session")
+            risk += f" It would then have ended {sessions} that got out of the loop unaided."
+        return replace(
+            advice,
+            snippet=self._snippet(LOOP_GUARD, agent, names),
+            predictors=names,
+            where="The loop guard warns the model of a loop, and ends the run if it goes on. Save "
+            "this as policy.toml or, if you have a policy, add stop_loops = true to that.",
+            risk=risk,
+        )
+
     def saved_by(self, policy: str, agent: str | None) -> tuple[list[str], pl.DataFrame]:
         """The predictors that should get the policy, if any, and what it saves on each session."""
 
@@ -110,7 +138,9 @@ class PolicyAdviser:
         safe = [
             each
             for each in tried
-            if saved_share(each) > 0
+            # The advice on loops offers the guard, which goes with any policy.
+            if each.policy != LOOP_GUARD
+            and saved_share(each) > 0
             and saved_share(each) >= self.thresholds.policy_saving_share
             and (each.risk or 0) <= self.thresholds.policy_risk_share
             and each.added_overflows <= 0
@@ -147,7 +177,7 @@ def _live_settings(settings: dict[str, Any], agent: str | None, tables: Overview
         return tables.gathered(lambda scan: _of_agent(agent, scan, table).select(columns))
 
     policy = build(settings)
-    if not isinstance(policy, Mask | CapOutputs) and not policy.window(None):
+    if not isinstance(policy, Mask | CapOutputs | KeepAll) and not policy.window(None):
         windows = of_agent("steps", pl.col("context_window").unique()).unique()
         # One window for several models would change what the snippet saves.
         if windows.height == 1:

@@ -15,6 +15,7 @@ from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, frame
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Memory, Policy, Steps
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
+from ctxrot_pipeline.policies.loop_guard import Action, LoopGuard, Verdict
 from ctxrot_pipeline.stages.replay.recordings import Recordings
 
 Segment = dict[str, Any]
@@ -40,9 +41,12 @@ _TRAIL: dict[str, Columns] = {
         "kept_start": pl.Float64,
         "kept_end": pl.Float64,
     },
+    "stops": {"call": pl.Int64, "spared": pl.Boolean},
 }
 # Stands for a summary's text, of which a replay knows only the length.
 _SUMMARY_CHARACTER = "\0"
+# ReAct answers with the first. Before DSPy 3.5 it calls the second, and answers in one more call.
+_SUBMIT, _FINISH = "submit", "finish"
 _REQUEST_TOKENS = len(notices.SUMMARY_REQUEST) // CHARACTERS_PER_TOKEN
 
 
@@ -56,6 +60,8 @@ class Trail:
     summaries: list[tuple[int, str | None, float, float | None, int]] = field(default_factory=list)
     # The item, the first call without all of it, and the share that was kept at its start and end.
     losses: list[tuple[int, int, float, float]] = field(default_factory=list)
+    # A call that the loop guard would have prevented, and whether it was of no use.
+    stops: list[tuple[int, bool]] = field(default_factory=list)
 
     def frames(self) -> dict[str, pl.DataFrame]:
         return {
@@ -89,6 +95,41 @@ class _Call(NamedTuple):
     now: float | None
 
 
+class _Deed(NamedTuple):
+    """What a recorded call did, as far as the loop guard cares."""
+
+    hears_user: bool = False
+    is_last: bool = False
+    action: Action | None = None
+
+
+class _Guarding:
+    """The loop guard on a recording, in which the agent ignores every warning.
+
+    Only further rounds of a loop are spared. What the agent did after it stays, and is a risk.
+    """
+
+    def __init__(self, policy: Policy, trail: Trail) -> None:
+        self._guard, self._trail, self._has_stopped = LoopGuard(policy), trail, False
+
+    def judge(self, call: int, deed: _Deed) -> tuple[bool, str | None]:
+        """Whether the call is spared, and any warning that it reads."""
+        guard, action = self._guard, deed.action
+        if deed.hears_user:
+            guard.start_afresh()
+            self._has_stopped = False
+        verdict, is_spared = guard.verdict(), False
+        self._has_stopped |= verdict is Verdict.STOP
+        # A stopped agent is still asked for its answer, which is the last call.
+        if self._has_stopped and action and not (deed.is_last and action.tool == _SUBMIT):
+            goes_round = verdict is Verdict.STOP and guard.goes_round(action)
+            is_spared = goes_round or (action.tool == _FINISH and not deed.is_last)
+            self._trail.stops.append((call, is_spared))
+        if action:
+            guard.add(action)
+        return is_spared, guard.warning() if verdict is Verdict.WARN else None
+
+
 class _Replayed(Context):
     def __init__(self, policy: Policy, segment: Segment, trail: Trail) -> None:
         super().__init__(policy.window(segment["window"]), policy.kept_requests())
@@ -108,6 +149,11 @@ class _Replayed(Context):
         self.history += call.history - self._recorded_history
         self._recorded_history = call.history
         self.call, self.now = call.number, call.now
+
+    def pass_over(self, items: Iterable[Item]) -> None:
+        """These are the reply and the results of a call that was spared."""
+        self.history -= _tokens(list(items))
+        self.is_edited = True
 
     def unchanged(self) -> float:
         """The history that the provider can read from its cache."""
@@ -172,7 +218,7 @@ def _tokens(items: list[Any]) -> float:
 class Engine:
     """Holds the recordings as Python values, so that every policy is walked over the same ones."""
 
-    def __init__(self, recordings: Recordings) -> None:
+    def __init__(self, recordings: Recordings, actions: pl.DataFrame | None) -> None:
         usable = recordings.threads.filter(pl.col("not_replayable").is_null())
         self._segments = recordings.segments.join(
             usable, on=THREAD_KEY, how="semi", maintain_order="left"
@@ -190,6 +236,12 @@ class Engine:
             now=pl.col("timestamp").dt.epoch("ms") / 1000,
         )
         self._calls = list(starmap(_Call, calls.iter_rows()))
+        self._deeds = {
+            call: _Deed(hears_user, is_last, Action(*action) if acts else None)
+            for call, hears_user, acts, is_last, *action in (
+                () if actions is None else actions.iter_rows()
+            )
+        }
 
     def replay(self, policies: Mapping[str | None, Policy]) -> dict[str, pl.DataFrame]:
         """What each agent's policy does, from its first edit in each segment on."""
@@ -204,11 +256,22 @@ class Engine:
         first_item, first_call = segment["first_item"], segment["first_call"]
         items = starmap(_Sized, self._items[first_item : first_item + segment["messages"]])
         context, memory = _Replayed(policy, segment, trail), Memory()
+        is_guarded = policy.stop_loops and first_call in self._deeds
+        guarding, is_spared, warning = _Guarding(policy, trail) if is_guarded else None, False, None
         for call in self._calls[first_call : first_call + segment["calls"]]:
-            context.advance(call, islice(items, call.arrivals))
+            arrived = islice(items, call.arrivals)
+            if is_spared:
+                context.pass_over(arrived)
+            context.advance(call, arrived)
+            if guarding:
+                is_spared, warning = guarding.judge(call.number, self._deeds[call.number])
+                if is_spared:
+                    continue
             before = context.compactions
             if steps := policy.before_call(context, memory):
                 _summarise(steps, policy, context, trail)
+            if warning:
+                context.add_note("user", warning)
             size = call.base + call.fit * context.history
             if overflows := policy.answers_overflow and size > (context.window or 0):
                 policy.after_overflow(context, memory)

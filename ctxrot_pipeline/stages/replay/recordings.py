@@ -1,12 +1,22 @@
 """Recorded threads as growing histories. A segment is the part of one between two compactions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, RunConfig
-from ctxrot_pipeline.core.tables import THREAD_KEY, Tables, collected, joined, ratio, running_number
+from ctxrot_pipeline.core.tables import (
+    STEP_KEY,
+    THREAD_KEY,
+    Tables,
+    collected,
+    joined,
+    ratio,
+    running_number,
+)
 from ctxrot_pipeline.llm.prices import PriceList
+from ctxrot_pipeline.stages.analyse.findings.model import of_sessions
+from ctxrot_pipeline.stages.analyse.findings.outcomes import steps_with_outcomes
 from ctxrot_pipeline.stages.replay.calls import NO_HISTORY, NO_SIZES, prepared_calls
 
 # A context that grew by less than this share of its messages did not keep them.
@@ -34,6 +44,32 @@ def recordings(tables: Tables, prices: PriceList, config: RunConfig) -> Recordin
     segments = collected(_segments(tables, calls.lazy(), items.lazy()))
     threads = collected(_threads(prepared.threads.lazy(), calls.lazy(), messages))
     return Recordings(calls, items, segments, threads)
+
+
+def actions(tables: Tables, calls: pl.DataFrame) -> pl.DataFrame | None:
+    """What each call did, for the loop guard. Only of sessions that repeat something, if any do."""
+    repeats = tables.steps.filter("learns_nothing", "acts")
+    if repeats.is_empty():
+        return None
+    columns = (*THREAD_KEY, "step", "acts", "action_hash", "context_tokens", "output_tokens")
+    own = replace(
+        tables,
+        steps=of_sessions(tables.steps, repeats).select(columns),
+        tool_calls=of_sessions(tables.tool_calls, repeats),
+        messages=of_sessions(tables.messages, repeats),
+    )
+    is_known = pl.all_horizontal(pl.col("action_hash", "outcome").is_not_null())
+    return (
+        steps_with_outcomes(own)
+        .join(calls.select(*STEP_KEY, "call"), on=STEP_KEY)
+        .select(
+            *("call", "hears_user", "acts"),
+            pl.col("next_step").is_null().alias("is_last"),
+            pl.when(is_known).then(pl.struct("action_hash", "outcome").hash()).alias("identity"),
+            pl.col("tool_name").fill_null(""),
+            *("waits", "writes"),
+        )
+    )
 
 
 def _in_segments(calls: pl.DataFrame, config: RunConfig) -> pl.DataFrame:

@@ -19,7 +19,7 @@ from ctxrot_pipeline.stages.replay.billing import (
     with_scaled_read,
 )
 from ctxrot_pipeline.stages.replay.engine import Engine, Trail
-from ctxrot_pipeline.stages.replay.recordings import Recordings, recordings
+from ctxrot_pipeline.stages.replay.recordings import Recordings, actions, recordings
 from ctxrot_pipeline.stages.replay.sums import beside, by_thread, replays_of, stacked
 
 _ByAgent = dict[str | None, Policy]
@@ -48,7 +48,7 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
     policies = [
         {agent: build(settings_for(choice, agent)) for agent in agents} for choice in choices
     ]
-    trails = _walk(recorded, choices, policies)
+    trails = _walk(Engine(recorded, actions(tables, recorded.calls)), choices, policies)
     calls = joined(recorded.calls, tables.sessions.select("session_key", "agent"), "session_key")
 
     place = pl.col("trial") * calls.height + pl.col("call")
@@ -70,6 +70,14 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
         reusing = _reusing(tables.reuses, recorded, trails["losses"]).select(
             call=place, reusing=True
         )
+    if (stops := trails["stops"]).height:
+        stops = stops.hstack(calls.select("cost_usd")[stops["call"]]).with_columns(call=place)
+        unmade = stops.filter("spared").select(
+            "call", new_context=0, compacted=0, new_cost=pl.col("cost_usd") * 0, overflowed=False
+        )
+        changed = pl.concat([changed, unmade], how="vertical_relaxed")
+        at_risk = stops.filter(~pl.col("spared")).select("call", reusing=True)
+        reusing = pl.concat([reusing, at_risk]).unique()
     summed = calls.select(
         "thread_row", "copied", "context_tokens", "cost_usd", "window", "after_compaction"
     )
@@ -82,10 +90,9 @@ def replay_tables(tables: Tables, config: RunConfig) -> tuple[pl.DataFrame, pl.D
 
 
 def _walk(
-    recorded: Recordings, choices: list[PolicyChoice], policies: list[_ByAgent]
+    engine: Engine, choices: list[PolicyChoice], policies: list[_ByAgent]
 ) -> dict[str, pl.DataFrame]:
     """The trails of all policies, by `trial`. Trial 0 is the recording, whose trail is empty."""
-    engine = Engine(recorded)
     trails = [Trail().frames()]
     for choice, by_agent in zip(choices, policies, strict=True):
         with blamed(f"The policy {choice.label}"):

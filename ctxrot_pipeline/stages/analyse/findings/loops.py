@@ -112,8 +112,9 @@ LOOP = Kind(
     "Loops",
     "Stop loops",
     "the same actions with the same results, again and again",
-    "Guard the agent loop: when {tool} gives the same result for the same call twice, tell the "
-    "model that nothing changed, and stop or hand over at the third.",
+    "Guard the agent loop: when {tool} gives the same result for the same call again and again, "
+    "tell the model so, and end the run if it goes on. For tool calls, the live policy loop-guard "
+    "does that.",
     partial(_of_cycles, "loop", "with the same result"),
     certain=True,
     applies=lambda ledger: ledger.cycles.height,

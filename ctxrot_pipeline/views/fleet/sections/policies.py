@@ -28,7 +28,11 @@ COLUMNS = [
         meaning="with the cache as each session used it, and summaries; n/a if unpriced",
     ),
     Column("Effect on cost", "word"),
-    Column("Risk", meaning="calls that used a name or id from content that the policy had removed"),
+    Column(
+        "Risk",
+        meaning="calls that used a name or id from content that the policy had removed, or that "
+        "did new work after it would have stopped a loop",
+    ),
 ]
 
 
