@@ -60,7 +60,7 @@ def test_doctor_says_what_is_missing_and_never_shows_a_secret(tmp_path):
     }
     result = cli_process("doctor", env=env, cwd=tmp_path)
     lines = {line.split()[0]: line for line in result.stdout.splitlines()}
-    assert "not ready  The first run downloads" in lines["Tokenizer"]
+    assert "ready      When a trace without usage first needs it" in lines["Tokenizer"]
     assert "ready      Found for openai/" in lines["Keys"]
     assert "not ready  The Prefect server in PREFECT_API_URL does not answer" in lines["Prefect"]
     assert result.returncode == 0

@@ -248,6 +248,8 @@ def test_a_setting_redoes_just_the_stages_that_depend_on_it(run):
     for change, redone in (
         ({"filters": Filters(agents=("stuck",)), "budget": Budget(1, 1)}, [0, 0, 0]),
         ({"thresholds": Thresholds(compare_min_sessions=5)}, [0, 0, 0]),
+        # Reused text is then traced for ready-made agents too.
+        ({"replay": ReplaySettings(every_agent=True)}, [1, 1, 1]),
         ({"replay": ReplaySettings(sweep=True)}, [0, 0, 1]),
         ({"thresholds": Thresholds(loop_repeats=9)}, [0, 1, 1]),
         ({"context_window": 9000}, [0, 1, 1]),
