@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ctxrot_pipeline.cli.flags import with_settings
-from ctxrot_pipeline.cli.inputs import with_input
+from ctxrot_pipeline.cli.inputs import warn_of, with_input
 from ctxrot_pipeline.cli.options import (
     BUT_FOR_FILTERS,
     FOR_A_FLEET,
@@ -51,7 +51,10 @@ def usage(
     from ctxrot_pipeline.views.terminal.usage import cleanup_warning, usage_screen
 
     found = answered(with_input(config, report), f"usage-by-{by}", Usage, partial(_added_up, by))
-    if limit:
+    if limit and len(found.rows) > limit:
+        if as_json or as_csv:
+            which = "latest" if by.is_period else "dearest"
+            warn_of([f"These are only the {which} {limit:,} of {len(found.rows):,} rows."])
         found = replace(found, rows=found.rows[-limit:] if by.is_period else found.rows[:limit])
     if as_json:
         print_json({"rows": found.rows, "totals": found.totals})

@@ -8,6 +8,11 @@ from ctxrot_pipeline.stages.fleet.fleet import Fleet
 
 def input_caveats(fleet: Fleet) -> list[str]:
     caveats = []
+    if fleet.filtered_sessions and fleet.sessions.is_empty():
+        caveats.append(
+            f"The filters leave none of the {counted(fleet.filtered_sessions, 'session')}. "
+            "`usage --by project`, `--by agent` or `--by model` lists the names."
+        )
     errors = fleet.problems.filter(severity=Severity.ERROR.value)
     for first in problems_in(errors.head(1)):
         count = counted(int(errors["count"].sum()), "error")

@@ -155,3 +155,14 @@ def test_every_command_that_the_skill_teaches_works(report):
         result = cli(*(examples.get(word, word) for word in shlex.split(command)), *OF_SAMPLES)
         assert json.loads(result.stdout)
         assert len(result.stdout) < 8000
+
+
+@pytest.mark.parametrize("command", [["lessons"], ["usage"], ["query", "SELECT * FROM tools"]])
+def test_an_empty_answer_says_when_the_filters_are_why(command):
+    result = cli(*command, "--json", "--project", "no-such-project", *OF_SAMPLES)
+    assert "The filters leave none of the" in result.stderr
+
+
+def test_json_says_when_it_holds_only_some_rows():
+    assert "only the latest 2 of" in cli("usage", "--json", "--limit", "2", *OF_SAMPLES).stderr
+    assert "only the" not in cli("usage", "--json", *OF_SAMPLES).stderr
