@@ -47,8 +47,8 @@ def test_two_versions_are_scored_and_compared_example_by_example(record, tmp_pat
     assert (result["to_ship"], match["paired_examples"]) == ("wide", 15)
     score, cost = match["changes"][:2]
     assert (score["before"], score["after"], cost["verdict"]) == (0.4, 0.8, "worse")
-    # Six of 15 differences are 1, and Student's t for 14 degrees is 2.145.
-    assert score["high"] - 0.4 == pytest.approx(2.145 * (0.24 / 14) ** 0.5, rel=0.01)
+    # Six of 15 examples are gained and none is lost. Agresti and Min add a half to each case.
+    assert score["high"] == pytest.approx((6 + 1.96 * (7 - 36 / 17) ** 0.5) / 17, rel=0.001)
     printed = cli("compare", out.folder, "--by", "version").stdout
     assert "Ship version=wide." in printed
     assert "costs most is respond.predict" in printed

@@ -67,7 +67,7 @@ class TagComparison:
     # The group with the highest score, and the cheapest that is not clearly worse.
     best: str | None
     to_ship: str | None
-    # How much lower than the best that one may score, by the interval of their difference.
+    # How much lower than another group that one may score, by the interval of their difference.
     possible_shortfall: float | None
 
 
@@ -101,7 +101,10 @@ def by_tag(scan: Scan, key: str, config: RunConfig, baseline: str | None = None)
     described = [_described(g, steps, scan("findings"), v in near) for v, g in groups.items()]
     is_a_choice = key.lower() not in _NO_ALTERNATIVES or all(m.paired_examples for m in matches)
     to_ship = _cheapest(described) if is_a_choice else None
-    shortfall = None if to_ship is None else near[to_ship]
+    shortfall = None
+    if to_ship is not None:
+        ends = (_score_change(groups[each], groups[to_ship]).low for each in near - {to_ship})
+        shortfall = max([0.0, *(-(low or 0) for low in ends)])
     return TagComparison(key, described, baseline, matches, best, to_ship, shortfall)
 
 
@@ -174,22 +177,26 @@ def _match(first: pl.DataFrame, other: pl.DataFrame) -> Match:
     return Match(other["value"][0], shared if is_paired else 0, changes)
 
 
-def _near_the_best(groups: dict[str, pl.DataFrame]) -> tuple[str | None, dict[str, float]]:
-    """The best group, and those not clearly worse, each with how much lower it may still score."""
+def _near_the_best(groups: dict[str, pl.DataFrame]) -> tuple[str | None, set[str]]:
+    """The best group, and those that are not clearly worse."""
     scores = {
         value: _mean("score", group) or 0
         for value, group in groups.items()
         if len(MEASURES["score"].values(group)) >= FEWEST_FOR_AN_INTERVAL
     }
     if len(scores) < 2:
-        return None, {}
+        return None, set()
     best = max(scores, key=lambda value: scores[value])
-    near = {best: 0.0}
-    for value in scores.keys() - {best}:
-        (change,) = (c for c in _match(groups[best], groups[value]).changes if c.metric == "score")
-        if change.verdict in ("no_clear_change", "better"):
-            near[value] = max(0.0, -(change.low or 0))
-    return best, near
+    return best, {
+        value
+        for value in scores
+        if value == best
+        or _score_change(groups[best], groups[value]).verdict in ("no_clear_change", "better")
+    }
+
+
+def _score_change(first: pl.DataFrame, other: pl.DataFrame) -> Change:
+    return next(each for each in _match(first, other).changes if each.metric == "score")
 
 
 def _cheapest(groups: list[Group]) -> str | None:

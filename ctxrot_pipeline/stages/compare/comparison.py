@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from statistics import NormalDist
 from typing import Literal, cast
 
 import polars as pl
@@ -110,8 +111,12 @@ def _change(
     before, after = mean_of(old), mean_of(new)
     if before is None or after is None or min(len(old), len(new)) < fewest:
         return Change(measure.name, before, after, "too_little_data")
-    unpaired = _newcombe if old.dtype == pl.Boolean else _student
-    below, above = (_paired_student if paired else unpaired)(old, new, confidence)
+    if paired:
+        passes_or_fails = measure.unit in ("share", "score") and {*old, *new} <= {0, 1}
+        margins = _agresti_min if passes_or_fails else _paired_student
+    else:
+        margins = _newcombe if old.dtype == pl.Boolean else _student
+    below, above = margins(old, new, confidence)
     low, high = after - before - below, after - before + above
     least = _LEAST_POINTS if measure.unit == "share" else _LEAST_PROPORTION * abs(before)
     verdict: Literal["worse", "better", "no_clear_change"]
@@ -120,6 +125,15 @@ def _change(
     else:
         verdict = "worse" if (after > before) == measure.higher_is_worse else "better"
     return Change(measure.name, before, after, verdict, low, high, confidence)
+
+
+def _agresti_min(old: pl.Series, new: pl.Series, confidence: float) -> tuple[float, float]:
+    """Two versions that agree on a few examples may still differ, which their spread would deny."""
+    gained, lost, size = int((new > old).sum()), int((new < old).sum()), len(old) + 2
+    error = math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / size) / size
+    centre, margin = (gained - lost) / size, NormalDist().inv_cdf((1 + confidence) / 2) * error
+    change = (gained - lost) / len(old)
+    return max(change - max(centre - margin, -1), 0), max(min(centre + margin, 1) - change, 0)
 
 
 def _paired_student(old: pl.Series, new: pl.Series, confidence: float) -> tuple[float, float]:

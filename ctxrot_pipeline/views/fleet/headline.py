@@ -289,7 +289,7 @@ def caveats(run: Run) -> Iterator[str]:
         yield f"Tokens and cost are a floor: the input lacks the calls of {ran} that ran."
     if totals.uncounted_calls:
         yield f"Context size not available: {counted(totals.uncounted_calls, 'call')}."
-    if unscored := totals.sessions - totals.scored_sessions:
+    if unscored := int(run.tables.sessions["in_rot_figures"].sum()) - totals.scored_sessions:
         sessions = counted(unscored, "session")
         yield f"Not scored for repetition (no text, or only a warm-up): {sessions}."
     if summary.tokenizer.name == CHARACTERS:

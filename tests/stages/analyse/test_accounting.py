@@ -55,6 +55,12 @@ def test_each_call_has_its_own_models_price_at_its_own_date(run):
     assert out.column("cost_usd") == pytest.approx([1.0, 0.2, 0.3])
 
 
+@pytest.mark.parametrize(("usual", "primary"), [(SONNET, OPUS), ("in-house", "in-house")])
+def test_a_sessions_model_is_its_dearest_if_all_have_a_price(run, usual, primary):
+    calls = (call(model, input_tokens=n) for model, n in [(usual, 9), (usual, 9), (OPUS, 9000)])
+    assert run(chat(*calls)).session["model"] == primary
+
+
 def test_a_write_to_the_one_hour_cache(run):
     written = {"cache_creation_input_tokens": 100_000}
     lifetimes = {"ephemeral_1h_input_tokens": 100_000}

@@ -40,6 +40,41 @@ def compared(out, *options):
     return json.loads(cli("compare", out.folder, "--json", "--by", *options).stdout)
 
 
+def test_agreeing_on_a_few_examples_leaves_room_for_a_difference(run):
+    groups = {"cheap": (500, 1), "dear": (9000, 1), "poor": (100, 0)}
+    out = run(
+        *(
+            worked("So.", id=f"{v}{n}", opening=size, score=score, example=str(n), **tagged("v", v))
+            for v, (size, score) in groups.items()
+            for n in range(8)
+        )
+    )
+    result = compared(out, "v")
+    same, lower = (match["changes"][0] for match in result["matches"])
+    assert (same["low"], same["high"]) == pytest.approx((-0.196, 0.196), abs=0.001)
+    assert (lower["low"], lower["verdict"]) == (-1, "worse")
+    assert (result["to_ship"], result["possible_shortfall"]) == ("cheap", -same["low"])
+
+
+def test_paired_scores_between_pass_and_fail_get_students_interval(run):
+    groups = {"a": [0.25] * 15, "b": [0.75] * 6 + [0.25] * 9}
+    out = run(
+        *(
+            worked("So.", id=f"{v}{n}", score=score, example=str(n), **tagged("v", v))
+            for v, scores in groups.items()
+            for n, score in enumerate(scores)
+        )
+    )
+    score = compared(out, "v")["matches"][0]["changes"][0]
+    # Six of 15 differences are 0.5, and Student's t for 14 degrees is 2.145.
+    assert score["high"] - 0.2 == pytest.approx(2.145 * (0.06 / 14) ** 0.5, rel=0.01)
+
+
+def test_judges_and_trials_are_not_said_to_lack_text(run):
+    out = run(*(worked("So.", "Thus.", id=each, purpose=each) for each in ("run", "optimisation")))
+    assert (out.totals["scored_sessions"], "Not scored" in out.markdown) == (1, False)
+
+
 def test_without_scores_there_is_a_table_and_no_choice(run):
     out = scored_groups(run, "v", {"a": (2000, [None] * 5), "b": (1000, [None] * 5)})
     result = compared(out, "v")

@@ -4,6 +4,7 @@ import polars as pl
 
 from ctxrot_pipeline.config import Thresholds
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, collected, joined, known_sum, ratio
+from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.analyse.metrics.usage import usage_totals, with_counts
 from ctxrot_pipeline.traces.model import MAIN_THREAD, SIDE_THREAD
 
@@ -47,7 +48,7 @@ def with_session_metrics(
     return collected(
         joined(sessions.lazy(), figures, "session_key")
         .pipe(joined, totals, "session_key")
-        .pipe(joined, _commonest_models(steps.lazy()), "session_key")
+        .pipe(joined, _primary_models(steps.lazy()), "session_key")
         .pipe(joined, _longest_streaks(steps.lazy(), repeats), "session_key")
         .with_columns(
             pl.col(
@@ -108,18 +109,29 @@ def time_order(sessions: pl.DataFrame) -> pl.Series:
     return sessions.select(rows).to_series()
 
 
-def _commonest_models(steps: pl.LazyFrame) -> pl.LazyFrame:
-    """Counted first, since a mode for each of many short sessions is slow."""
+def _primary_models(steps: pl.LazyFrame) -> pl.LazyFrame:
+    """The dearest in the session's conversations, if all there are priced, and the commonest."""
 
-    def commonest(count: pl.Expr) -> pl.Expr:
+    def most(count: pl.Expr) -> pl.Expr:
         return pl.col("model").filter(count == count.max(), count > 0).min()
 
     return (
         steps.drop_nulls("model")
         .group_by("session_key", "model")
-        .agg(in_main=(pl.col("thread") == MAIN_THREAD).sum(), in_all=pl.len())
+        .agg(
+            in_main=(pl.col("thread") == MAIN_THREAD).sum(),
+            in_all=pl.len(),
+            usd=(pl.col("cost_usd") * IN_CONVERSATION).sum(),
+            lacks_price=((pl.col("cost_source") == "unpriced") & IN_CONVERSATION).any(),
+        )
         .group_by("session_key")
-        .agg(main_model=commonest(pl.col("in_main")), any_model=commonest(pl.col("in_all")))
+        .agg(
+            main_model=pl.coalesce(
+                pl.when(~pl.col("lacks_price").any()).then(most(pl.col("usd"))),
+                most(pl.col("in_main")),
+            ),
+            any_model=most(pl.col("in_all")),
+        )
     )
 
 
