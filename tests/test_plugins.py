@@ -1,14 +1,17 @@
 """The example plug-ins, installed as a package and given as objects."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from itertools import takewhile
 
 import polars as pl
 import pytest
 
+import ctxrot_pipeline
 from ctxrot_pipeline import ContextManager, Found, Policy, RecordReader, UsageError, run_pipeline
 from tests.builders import assistant, simple, tool_result, user
 from tests.support import (
@@ -153,3 +156,58 @@ def test_a_failing_reader_costs_only_its_record(run):
     ((line, message),) = out.found("error", "line", "message")
     assert (out.sessions.height, line) == (1, 2)
     assert "the reader brittle failed with ZeroDivisionError at line" in message
+    assert ": division by zero. Please tell" in message
+
+
+def test_a_failure_keeps_its_whole_message_but_no_secret():
+    class Wordy(Policy):
+        def before_call(self, context, memory):
+            raise ValueError(f"Refused.\n\nThe key was sk-proj-{'a1B2c3D4' * 6}")
+
+    with pytest.raises(UsageError, match=r"Refused\. The key was") as caught:
+        ContextManager(Wordy()).manage([user("Why?")])
+    assert "a1B2c3D4" not in str(caught.value)
+
+
+@pytest.fixture(scope="module")
+def page():
+    return (EXAMPLE_PLUGIN.parents[1] / "docs" / "plugins.md").read_text()
+
+
+def test_the_pages_plugins_work_and_trouble_scores_and_flags(page, traces, tmp_path):
+    known = {"__name__": __name__}
+    for code in re.findall(r"```python\n((?:from|import) .*?)```", page, re.DOTALL):
+        exec(code, known)
+
+    def run_of(name, *results):
+        calls = [
+            {"model": "gpt-4o", "in": 1000 * n, "out": 9, "reply": f"Try {n}.", "tool": "refund"}
+            | {"args": {"order": n}, "result": result + " and so on" * 400}
+            for n, result in enumerate(results, start=1)
+        ]
+        return {"run": name, "task": "Refund my order.", "calls": calls}
+
+    runs = run_of("a", "Done", "Done"), run_of("b", "Error: too late", "Done")
+    write_jsonl(traces / "runs.jsonl", runs)
+
+    def scores(*plugins):
+        run_pipeline(traces, tmp_path / "out", tokenizer="chars", workers=1, plugins=plugins)
+        out = Output(tmp_path / "out")
+        return out, out.sessions.sort("session_id")["trouble_points", "flag_reasons", "flagged"]
+
+    _, plain = scores(known["RUNS"])
+    out, added = scores(known["RUNS"], known["REFUSED_REFUND"], known["ShortResults"]())
+    assert plain.rows() == [(0, "", False), (0.9, "", False)]
+    assert added.rows() == [(0, "", False), (14.6, "refused_refund", True)]
+    assert "Refused refunds" in out.markdown.partition("## Where the money went")[0]
+    assert (out.replays.filter(policy="ShortResults")["saved_tokens"] > 400).sum() == 2
+
+
+def test_the_page_names_only_fields_that_exist(page):
+    rows = re.findall(r"^\| (?:`(\w+)` )?\| (.*?) \|", page.partition("| Class |")[2], re.MULTILINE)
+    rows = [*takewhile(lambda row: row[0] != "name", rows)]
+    assert len(rows) > 10
+    for name, listed in rows:
+        if name:
+            own = {each.name for each in fields(getattr(ctxrot_pipeline, name))}
+        assert set(re.findall(r"`(\w+)`", listed)) <= own

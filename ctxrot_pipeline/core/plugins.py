@@ -15,6 +15,7 @@ from ctxrot_pipeline.privacy.redaction import Redactor
 # Each group of entry points, with what belongs in it. Those classes name their `plugin_group`.
 _GROUPS = {"readers": "RecordReader or TranscriptReader", "findings": "Kind", "policies": "Policy"}
 _OTHERS = {*sys.stdlib_module_names, "ctxrot_pipeline", "polars", "cloudpickle"}
+_LONGEST_MESSAGE = 300
 
 
 @cache
@@ -71,15 +72,15 @@ def blamed(subject: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = Redactor().text(str(error).partition("\n")[0])[:200].removesuffix(".")
-        raise UsageError(f"{subject} failed with {failure(error)}: {cause}.") from error
+        raise UsageError(f"{subject} failed with {failure(error)}.") from error
 
 
 def failure(error: Exception) -> str:
-    """The error's type, with the last line that ran in a plug-in's own code."""
+    """The error's type, the last line that ran in a plug-in's own code, and its message."""
     places = [
         f" at line {line} of {Path(frame.f_code.co_filename).name}"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _OTHERS
     ]
-    return type(error).__name__ + "".join(places[-1:])
+    message = Redactor().text(" ".join(str(error).split()))[:_LONGEST_MESSAGE].removesuffix(".")
+    return type(error).__name__ + "".join(places[-1:]) + (f": {message}" if message else "")

@@ -81,6 +81,7 @@ def test_a_react_is_judged_the_same_wherever_it_stands(record, tmp_path):
     assert ("loop" in [kind for kind, *_ in findings], grade, compactions) == (True, "F", 0)
     assert max(saved) > 10_000
     assert others == [bare] * 3
+    assert out.sessions["rot_score"].head(4).n_unique() == 1
     assert twice[:4] == (sorted(findings * 2), grade, signal, 0)
     assert twice[4] == [2 * each for each in saved]
     # Charts show the main thread.

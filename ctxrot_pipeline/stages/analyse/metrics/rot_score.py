@@ -14,6 +14,7 @@ from ctxrot_pipeline.stages.analyse.findings.relapses import RELAPSE
 from ctxrot_pipeline.stages.analyse.findings.replies import COLLAPSE, REPETITION
 from ctxrot_pipeline.stages.analyse.ledger.conversations import IN_CONVERSATION
 from ctxrot_pipeline.stages.analyse.metrics.score_parts import SCORE_PARTS
+from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # Added to a session's length, so that one bad step out of two doesn't outrank a long run of them.
 _STEPS_OF_DOUBT = 5
@@ -22,6 +23,7 @@ _USUAL_PUSH_BACK, _CLEAR_PUSH_BACK = 0.15, 0.75
 # The signs that each of these counts for. docs/accuracy.md says how they were chosen.
 _SIGNS = {
     "objections": 1,
+    "added_episodes": 1,
     RELAPSE.name: 0.75,
     NO_PROGRESS.name: 0.4,
     "interrupts": 0.1,
@@ -55,7 +57,10 @@ def with_rot_score(
     shares = {
         "trouble": pl.when(pl.col("stuck").is_not_null()).then(signs / (signs + _HALF_TROUBLE)),
         "loops": pl.col("stuck") / length,
-        "errors": pl.col("failing") / length,
+        "errors": pl.max_horizontal(
+            pl.col("failing") / length,
+            pl.col("all_failing") / (pl.col("all_calls") + _STEPS_OF_DOUBT),
+        ),
         "repetition": (pl.col("echoing") + pl.col(COLLAPSE.name).fill_null(0)) / length,
     }
     parts = [
@@ -109,8 +114,10 @@ def with_rot_score(
             severity=pl.coalesce(
                 pl.when(score >= floor).then(pl.lit(name)) for name, floor in levels.items()
             ),
-            flagged=pl.any_horizontal(reasons.values()).fill_null(False),
-            flag_reasons=pl.concat_str(named, separator=" ", ignore_nulls=True),
+            flagged=pl.any_horizontal(*reasons.values(), pl.col("added_episodes") > 0).fill_null(
+                False
+            ),
+            flag_reasons=pl.concat_str(*named, "added_kinds", separator=" ", ignore_nulls=True),
         )
     )
 
@@ -121,19 +128,27 @@ def _of_steps(steps: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
     repeats = pl.col("repeats_previous") & pl.col("learns_nothing") & ~pl.col("stands_alone")
     is_stuck = pl.col("redundant") | repeats
 
+    # A lone call, such as a planner's, must not make its agent's loop look smaller.
+    is_lone = IN_CONVERSATION & (pl.col("thread") != MAIN_THREAD) & (pl.len().over(THREAD_KEY) == 1)
+
+    def failing(among: pl.Expr) -> pl.Expr:
+        is_known = (tool_failed.count() > 0) | failed.any()
+        return pl.when(is_known).then(((failed | tool_failed) & among).sum())
+
     def where_known(column: str, count: pl.Expr) -> pl.Expr:
         return pl.when(pl.col(column).count() > 0).then(count.sum())
 
     return (
         steps.filter(~pl.col("copied"))
         .sort(*THREAD_KEY, "step")
+        .with_columns(is_lone=is_lone)
         .group_by("session_key")
         .agg(
-            length=pl.len(),
+            length=(~pl.col("is_lone")).sum(),
+            all_calls=pl.len(),
             stuck=where_known("action_hash", is_stuck),
-            failing=pl.when((tool_failed.count() > 0) | failed.any()).then(
-                (failed | tool_failed).sum()
-            ),
+            failing=failing(~pl.col("is_lone")),
+            all_failing=failing(pl.lit(True)),
             echoing=where_known(
                 "cumulative_max",
                 (pl.col("cumulative_max") > thresholds.repetition) & is_idle & ~pl.col("waits"),
@@ -152,7 +167,11 @@ def _of_calls(tables: Tables) -> pl.DataFrame:
 def _of_findings(findings: pl.DataFrame) -> pl.DataFrame:
     """For each kind, the occurrences in all its findings and in the largest."""
     own = {kind: pl.col("occurrences").filter(kind=kind) for kind in _FLAGGING}
+    # The kinds of trouble that plug-ins add.
+    added = pl.col("kind").filter(pl.col("is_trouble") & ~pl.col("kind").is_in(_FLAGGING))
     return findings.group_by("session_key").agg(
+        added_episodes=added.len(),
+        added_kinds=added.unique().sort().str.join(" ").replace("", None),
         **{kind: each.sum() for kind, each in own.items()},
         **{f"largest_{kind}": each.max() for kind, each in own.items()},
     )
