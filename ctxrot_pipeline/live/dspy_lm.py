@@ -55,6 +55,7 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         if copied.model != self.model == self.manager.model:
             settings: Arguments = {"summarize": _summary, **self._settings, "model": copied.model}
             copied.manager = ContextManager(self.manager.policy, **settings)
+            copied.manager.summary_key = self.manager.summary_key
         return copied
 
     def __call__(self, prompt: Any = None, messages: Any = None, **options: Any) -> Any:
@@ -137,12 +138,22 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
 
 def _summary(request: SummaryRequest) -> str | None:
     lm = _caller.get()
-    writer = lm.summary_lm or (dspy.LM(request.model) if request.model else lm)
+    writer = lm.summary_lm or (_named_lm(request.model, request) if request.model else lm)
     # Under `streamify`, the summary would otherwise reach the user as part of the answer.
     with dspy.context(send_stream=None, **{SUMMARISING: True}):
         (output, *_) = writer(request.as_text(), max_tokens=request.max_tokens)
     text: str | None = output.get("text") if isinstance(output, dict) else output
     return text
+
+
+def _named_lm(model: str, request: SummaryRequest) -> Any:
+    if request.api_base is None:
+        return dspy.LM(model, **({"api_key": request.api_key} if request.api_key else {}))
+    # Digitorn speaks OpenAI's protocol to every provider but Anthropic.
+    provider, _, name = model.partition("/")
+    model = model if provider == "anthropic" else f"openai/{name or provider}"
+    # Without a key of its own, the address would be sent OpenAI's from the environment.
+    return dspy.LM(model, "chat", api_base=request.api_base, api_key=request.api_key or "none")
 
 
 def _keyless(attributes: Arguments) -> Arguments:

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
@@ -18,10 +19,10 @@ from ctxrot_pipeline.live import forms, reasoning
 from ctxrot_pipeline.live.conversation import Actions, Conversation, logger
 from ctxrot_pipeline.live.overflow import ContextFullError, is_context_overflow, is_stale_thinking
 from ctxrot_pipeline.live.savings import Savings
-from ctxrot_pipeline.live.summaries import SummaryRequest
+from ctxrot_pipeline.live.summaries import SummaryRequest, addressed
 from ctxrot_pipeline.live.texts import Message
 from ctxrot_pipeline.policies.base import Policy
-from ctxrot_pipeline.policies.files import load_policy
+from ctxrot_pipeline.policies.files import YAML_SUFFIXES, load_policy, written_summary_key
 from ctxrot_pipeline.policies.hooks import ModuleAction
 from ctxrot_pipeline.policies.registry import build, settings_for
 
@@ -59,7 +60,7 @@ class ContextManager:
         message_form: Literal["chat", "anthropic", "responses"] | None = None,
         **settings: Any,
     ) -> None:
-        self.policy = _policy(policy, agent, settings)
+        self.policy, self.summary_key = _policy(policy, agent, settings)
         self.model, self._form = model or self.policy.model, message_form
         self.window = self.policy.window(None) or _listed_window(self.model)
         self._summarize, self._actions, self._is_overflow = summarize, actions or {}, is_overflow
@@ -148,10 +149,10 @@ class ContextManager:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_conversations": [], "_tally": None, "_lock": None}
+        return {**vars(self), "_conversations": [], "_lock": None, "summary_key": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _tally=Counter(), _lock=threading.Lock())
+        vars(self).update(state, summary_key=None, _tally=Counter(), _lock=threading.Lock())
 
     @contextmanager
     def _conversation(
@@ -237,6 +238,7 @@ class ContextManager:
 
     def _ask(self, request: SummaryRequest) -> Any:
         try:
+            request = addressed(request, self.policy, self.summary_key)
             return self._summarize(request) if self._summarize else None
         except Exception as error:
             return error
@@ -272,18 +274,19 @@ def _resumed(steps: Generator[Result, Any, None], answer: Any) -> Result | None:
         return None
 
 
-def _policy(source: object, agent: str | None, settings: dict[str, Any]) -> Policy:
-    choice = load_policy(source)
-    if (
-        agent is None
-        and len(choice.agents) == 1
-        and str(source).lower().endswith((".yaml", ".yml"))
-    ):
+def _policy(
+    source: object, agent: str | None, settings: dict[str, Any]
+) -> tuple[Policy, str | None]:
+    """The policy, and any key for its summaries that stands in its file."""
+    choice, is_yaml = load_policy(source), str(source).lower().endswith(YAML_SUFFIXES)
+    if agent is None and len(choice.agents) == 1 and is_yaml:
         (agent,) = choice.agents
     if agent is not None and choice.agents and agent not in choice.agents:
         logger.warning("%s has no settings of its own for the agent %r.", source, agent)
+    is_redirected = settings.keys() & {"summary_model", "summary_api_base"}
+    key = written_summary_key(Path(str(source)), agent) if is_yaml and not is_redirected else None
     try:
-        return build({**settings_for(choice, agent), **settings})
+        return build({**settings_for(choice, agent), **settings}), key
     except ValueError as error:
         raise UsageError(f"The settings are invalid: {error}.") from None
 

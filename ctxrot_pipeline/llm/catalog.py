@@ -33,6 +33,12 @@ _CLOUDS = ("aws", "azure", "google")
 _SHOWN = {"aws": "bedrock"}
 # OpenAI's windows include 128,000 tokens that only the output may use.
 _INPUT_LIMITS = {400_000: 272_000, 1_050_000: 922_000}
+# The catalogue lacks these, or has an earlier version's. They are Digitorn's figures.
+_WINDOWS = {
+    "deepseek-chat": 131_072,
+    "llama-3.3-70b-versatile": 128_000,
+    "mistral-large-latest": 128_000,
+}
 # From Anthropic's pricing page, for what the catalogue lacks.
 _UNLISTED_TIERS = {("claude-opus-4-6", "fast"): 6.0, ("claude-opus-4-7", "fast"): 6.0}
 REGION_FACTORS = {"us": 1.1}
@@ -44,6 +50,10 @@ Price = Decimal | TieredPrices | None
 def context_window(model: str) -> int | None:
     """The most that the model can read."""
     info = _find(model)
+    # Under another host's prefix the name may be that of an earlier version.
+    host, _, name = model.lower().rpartition("/")
+    if name in _WINDOWS and host in ("", "openai", "deepseek", "groq", "mistral"):
+        return max(_WINDOWS[name], (info and info.context_window) or 0)
     if info is None or info.context_window is None:
         return None
     return (

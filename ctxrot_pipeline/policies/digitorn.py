@@ -36,6 +36,9 @@ class Digitorn(Policy):
     auto_cooldown_seconds: Seconds = 30.0
     cooldown_turns: Count = 2
     summary_model: str | None = None
+    # Live only: that model's address, and the environment variable that holds its key.
+    summary_api_base: str | None = None
+    summary_key_variable: str | None = None
     summary_result_characters: Count = 500
     tool_call_tokens: Count = 150
     result_share: Share = 0.5

@@ -1,5 +1,6 @@
 """Loading the policies that a user names: by name, as an object, or from TOML or YAML."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,10 @@ from ctxrot_pipeline.policies.registry import (
 
 _LARGEST_FILE = 1024 * 1024
 _MOST_HOOKS = 100
+YAML_SUFFIXES = (".yaml", ".yml")
+# How Digitorn's YAML names a value that is kept elsewhere.
+VARIABLE = re.compile(r"\{\{\s*(?:env|secret)\.(\w+)\s*\}\}")
+_WRITTEN_KEY = "summary_api_key"
 
 
 def policy_choices(config: RunConfig) -> list[PolicyChoice]:
@@ -92,8 +97,12 @@ def load_policy(source: object) -> PolicyChoice:
         if len(data) > _LARGEST_FILE:
             raise ValueError("it is larger than 1 MB")
         text = decoded(data)
-        if path.suffix.lower() in (".yaml", ".yml"):
-            return _of_digitorn(label, yaml.safe_load(text))
+        if path.suffix.lower() in YAML_SUFFIXES:
+            table = _digitorn_table(yaml.safe_load(text))
+            # A policy's settings reach reports and saved states.
+            for settings in (table, *table["agents"].values()):
+                settings.pop(_WRITTEN_KEY, None)
+            return policy_of_table(label, table)
         document = tomllib.loads(text)
         require_known_version(document)
         if "policy" not in document:
@@ -118,7 +127,16 @@ def policy_of_table(label: str, table: Any) -> PolicyChoice:
     return choice
 
 
-def _of_digitorn(label: str, document: Any) -> PolicyChoice:
+def written_summary_key(path: Path, agent: str | None) -> str | None:
+    """The key of a `summary_brain`, if it stands in this file, which `load_policy` has checked."""
+    import yaml
+
+    table = _digitorn_table(yaml.safe_load(decoded(path.read_bytes())))
+    key: str | None = (table | table["agents"].get(agent, {})).get(_WRITTEN_KEY)
+    return key
+
+
+def _digitorn_table(document: Any) -> dict[str, Any]:
     document = _mapping(document, "the file")
     execution = _mapping(document.get("execution"), "execution")
     brains = {
@@ -147,22 +165,28 @@ def _of_digitorn(label: str, document: Any) -> PolicyChoice:
             {"on" if key is True else key: value for key, value in _mapping(hook, "a hook").items()}
             for hook in hooks
         ]
-    return policy_of_table(
-        label, {**shared, "agents": {name: _context(b) for name, b in brains.items()}}
-    )
+    return {**shared, "agents": {name: _context(brain) for name, brain in brains.items()}}
 
 
 def _context(holder: dict[Any, Any]) -> dict[str, Any]:
     settings = dict(_mapping(holder.get("context"), "context"))
     if brain := _mapping(settings.pop("summary_brain", None), "summary_brain"):
-        settings["summary_model"] = _model(brain)
+        config = _mapping(brain.get("config"), "a summary_brain's config")
+        key = str(config.get("api_key") or "")
+        variable = VARIABLE.fullmatch(key)
+        # All are set, so that one brain's key never goes to another's address.
+        settings |= {
+            "summary_model": _model(brain),
+            "summary_api_base": config.get("base_url"),
+            "summary_key_variable": variable and variable[1],
+            _WRITTEN_KEY: None if variable else key or None,
+        }
     if model := _model(holder):
         settings["model"] = model
     return settings
 
 
 def _model(brain: dict[Any, Any]) -> str | None:
-    """A brain's provider and model. Its API key is never read, so it can't reach a report."""
     parts = [brain.get("provider"), brain.get("model")]
     return "/".join(part for part in parts if isinstance(part, str)) if parts[1] else None
 

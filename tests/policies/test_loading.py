@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from ctxrot_pipeline import ContextManager
 from ctxrot_pipeline.config import PolicyChoice, ReplaySettings, RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.policies.files import policy_choices, with_loaded_policies
@@ -53,3 +54,40 @@ def test_the_policy_table_is_split_by_agent():
 def test_a_wrong_policy_table_names_the_config_file():
     with pytest.raises(UsageError, match=r"The config file c\.toml is invalid: .*'kep'"):
         configured({"name": "mask", "agents": {"small": {"kep": 2}}})
+
+
+@pytest.mark.parametrize(
+    ("model", "window"),
+    [
+        ("deepseek-chat", 131_072),
+        ("deepseek/deepseek-chat", 131_072),
+        ("gpt-4o", 128_000),
+        ("gpt-4o-mini", 128_000),
+        ("o3", 200_000),
+        ("o3-mini", 200_000),
+        ("llama-3.3-70b-versatile", 128_000),
+        ("groq/llama-3.3-70b-versatile", 128_000),
+        ("mistral/mistral-large-latest", 128_000),
+    ],
+)
+def test_each_model_that_digitorn_lists_has_its_window(model, window):
+    assert ContextManager("digitorn-truncate", model=model).window == window
+
+
+def test_an_agents_summary_brain_inherits_no_key_and_a_missing_one_is_named(tmp_path, caplog):
+    (path := tmp_path / "app.yaml").write_text(
+        """
+context: {max_tokens: 400, keep_recent: 1, summary_brain: {model: a, config: {api_key: for-a}}}
+agents:
+  - {id: same}
+  - {id: other, brain: {context: {summary_brain: {model: b, config: {base_url: "http://b"}}}}}
+  - {id: unset, brain: {context: {summary_brain: {model: c, config: {api_key: "{{env.NO_C}}"}}}}}
+"""
+    )
+    asked, messages = [], [{"role": role, "content": "x" * 600} for role in ("user", "assistant")]
+    for agent in ("same", "other", "unset"):
+        manager = ContextManager(path, agent=agent, summarize=asked.append, keep_task=False)
+        manager.manage(messages)
+    addressed = [(each.model, each.api_base, each.api_key) for each in asked]
+    assert addressed == [("a", None, "for-a"), ("b", "http://b", None), ("c", None, None)]
+    assert "the variable NO_C, which is not set" in caplog.text

@@ -1,6 +1,7 @@
 """ReAct under each adapter: the question, the tools' results, rate limits and saving."""
 
 import json
+import pickle
 import re
 
 import dspy
@@ -9,6 +10,7 @@ import pytest
 from ctxrot_pipeline import ContextFullError, ManagedLM, run_pipeline
 from ctxrot_pipeline.config import PolicyChoice
 from ctxrot_pipeline.policies import notices
+from ctxrot_pipeline.policies.files import load_policy
 from examples.scripted_model import Reply, prompt_tokens, serve
 from tests.recorder.adapters import ADAPTERS, KEY, managed_lm, shelf, shelves_script, stocktaker
 from tests.recorder.programs import IS_OLD_DSPY, lm_for
@@ -273,3 +275,29 @@ def test_a_copy_for_another_model_has_that_models_window():
 def test_messages_may_be_passed_by_position():
     with serve(lambda request: Reply("Many.")) as server:
         assert managed_lm(server, "mask")(None, [{"role": "user", "content": "?"}]) == ["Many."]
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [("'{{env.NOTES_KEY}}'", "from-the-environment"), (KEY + "-2", KEY + "-2"), ("null", "none")],
+)
+def test_summaries_go_to_the_summary_brain_with_its_own_key(written, sent, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", "from-the-environment")
+    monkeypatch.setenv("OPENAI_API_KEY", "meant-for-openai")
+    monkeypatch.setattr(dspy.cache, "enable_memory_cache", False)
+    agent = stocktaker()
+    with serve(shelves_script(12)) as server, serve(shelves_script(0)) as small:
+        (path := tmp_path / "app.yaml").write_text(
+            "context:\n  max_tokens: 8000\n  summary_brain:\n    provider: ollama\n"
+            "    model: qwen2.5:3b\n"
+            f"    config: {{base_url: '{small.api_base}', api_key: {written}}}"
+        )
+        agent.set_lm(managed_lm(server, path).copy(model="openai/gpt-4o"))
+        assert agent(question=QUESTION).answer == "Many."
+    assert (small.keys, server.keys) == ({f"Bearer {sent}"}, {f"Bearer {KEY}"})
+    assert {request["model"] for request, _ in small.log} == {"qwen2.5:3b"}
+    assert "Shelves were listed." in prompts(server)[-1]
+    lm = agent.react.lm
+    kept = json.dumps(lm.dump_state()) + str(pickle.dumps(lm)) + repr(load_policy(path))
+    assert small.api_base in kept
+    assert not re.search(f"{KEY}|from-the-environment", kept)
