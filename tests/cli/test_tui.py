@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import select
 import sqlite3
@@ -19,7 +20,16 @@ from ctxrot_pipeline.views.tui.app import Browser
 from ctxrot_pipeline.views.tui.pager import wrapped
 from ctxrot_pipeline.views.tui.snapshot import take_snapshot
 from ctxrot_pipeline.views.watching import input_stamp
-from tests.builders import HOSTILE, insert_session, lm_call, looping, native, tool_row, write_store
+from tests.builders import (
+    HOSTILE,
+    insert_session,
+    lm_call,
+    looping,
+    native,
+    tool_row,
+    user,
+    write_store,
+)
 from tests.support import cli, write_jsonl
 
 SECRET = "sk-proj-" + "a1B2c3D4" * 6
@@ -147,6 +157,46 @@ def test_scores_purposes_and_predictors_show_and_a_pasted_search_stays_in_its_bo
         await sees("respond.predict")
 
     browse(write_jsonl(tmp_path / "a.jsonl", [session, native(id="other1")]), script)
+
+
+def test_the_feed_shows_the_chosen_sessions_calls_as_they_come(store):
+    async def script(press, sees):
+        await press("slash", *"loop01", "enter")
+        feed = (await sees("1 of 3", "Calls of Find the file", "5,000")).partition("Calls of")[2]
+        tool, model = (line.split() for line in feed.splitlines()[2:4])
+        assert (tool[:3], model[0], model[3]) == (["5", "tool", "grep"], "5", "5,000")
+        assert SECRET not in feed
+        with closing(sqlite3.connect(store)) as db, db:
+            db.execute(
+                "INSERT INTO lm_calls (session_id, seq, prompt_tokens, completion) "
+                "VALUES ('loop01', 6, 6543, 'Found at last')"
+            )
+        assert "6,543" in (await sees("6,543")).partition("Calls of")[2]
+        await press("tab", "down", "enter")
+        await sees("Step 5 of 6")
+        await press("escape", "f")
+        assert "Calls of" not in await sees("1 of 3")
+
+    browse(store, script)
+
+
+def test_the_search_finds_tags_as_they_are_shown_and_titles(tmp_path):
+    def session(version, question):
+        built = native(lm_call("So.", prompt=[user(question)]), id=f"run-{len(question)}")
+        built["session"]["tags_json"] = json.dumps({"version": version})
+        return built
+
+    async def script(press, sees):
+        for words, shown in (
+            ("version=v", "2 of 3"),
+            ("version=v1", "Calls of Any plums?"),
+            ("PEARS", "Calls of How many pears?"),
+        ):
+            await press("escape", "slash", *words, "enter")
+            await sees(shown, "2 of 3" if words == "version=v" else "1 of 3")
+
+    sessions = session("v1", "Any plums?"), session("v10", "How many pears?"), native(id="other1")
+    browse(write_jsonl(tmp_path / "a.jsonl", sessions), script)
 
 
 def test_an_empty_store_waits_for_its_first_session(tmp_path):

@@ -1,5 +1,7 @@
 """The columns of each table, and how their cells read."""
 
+from collections.abc import Callable
+
 from ctxrot_pipeline.views.numbers import cost_of, dollars, percent, score, step_range, whole
 from ctxrot_pipeline.views.session.steps import step_cost
 from ctxrot_pipeline.views.tui.rows import Column, Row
@@ -23,8 +25,35 @@ def _bar(row: Row) -> str:
     return "█" * round((row["share"] or 0) * _BAR)
 
 
+def _context(row: Row) -> str | None:
+    return whole(row["context_tokens"], row["context_estimated"])
+
+
+def _output(row: Row) -> str | None:
+    return whole(row["output_tokens"], row["output_estimated"])
+
+
+def _called(row: Row) -> str:
+    name = f"  tool {row['name'] or ''}" if row["call"] else row["name"] or "model"
+    return name + (" (failed)" if row["failed"] else "")
+
+
+def _time(row: Row) -> str | None:
+    return f"{row['timestamp']:%H:%M:%S}" if row["timestamp"] else None
+
+
+def _took(row: Row) -> str | None:
+    return None if row["duration_ms"] is None else f"{row['duration_ms'] / 1000:,.2f} s"
+
+
+def _of_a_model(text: Callable[[Row], str | None]) -> Callable[[Row], str | None]:
+    """A tool call's cell stays empty."""
+    return lambda row: "" if row["call"] else text(row)
+
+
 SESSIONS = (
     Column("Session", "session_id", 0, is_number=False),
+    Column("Title", "title", 0, lambda row: row["title"] or "", is_number=False, from_width=140),
     Column("Agent", "agent", 14, is_number=False),
     Column("Model", "model", 24, is_number=False, from_width=125),
     Column("State", "terminal_state", 12, is_number=False, from_width=100),
@@ -52,11 +81,20 @@ THREADS = (
     Column("Thread", "label", 28, is_number=False),
     Column("Calls", "about", 0, is_number=False),
 )
+FEED = (
+    Column("Step", "step", 5),
+    Column("UTC", "", 8, _of_a_model(_time)),
+    Column("Call", "name", 0, _called, is_number=False),
+    Column("Context", "", 9, _of_a_model(_context)),
+    Column("Output", "", 7, _output),
+    Column("Cost", "", 10, _of_a_model(step_cost)),
+    Column("Took", "", 8, _took),
+)
 STEPS = (
     Column("Step", "step", 5),
-    Column("Context", "", 9, lambda row: whole(row["context_tokens"], row["context_estimated"])),
+    Column("Context", "", 9, _context),
     Column("Window", "", 6, lambda row: percent(row["window_fill"])),
-    Column("Output", "", 7, lambda row: whole(row["output_tokens"], row["output_estimated"])),
+    Column("Output", "", 7, _output),
     Column("Cost", "", 10, step_cost),
     Column("Overlap", "", 7, lambda row: score(row["ngram_jaccard"])),
     Column("Notes and tools", "notes", 0, is_number=False),

@@ -1,5 +1,6 @@
-"""The list of sessions, to sort and search."""
+"""The list of sessions, to sort and search, above the feed of calls."""
 
+import json
 from typing import ClassVar
 
 import polars as pl
@@ -12,12 +13,13 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.views.terminal.printing import literal
 from ctxrot_pipeline.views.tui.columns import SCORE, SESSIONS
+from ctxrot_pipeline.views.tui.feed import Feed
 from ctxrot_pipeline.views.tui.rows import Column, Rows
 from ctxrot_pipeline.views.tui.session_screen import SessionScreen
 from ctxrot_pipeline.views.tui.snapshot import Snapshot
 
 _SEARCHED = (
-    *("session_id", "session_key", "agent", "model", "project", "tags", "format"),
+    *("session_id", "session_key", "agent", "model", "project", "title", "format"),
     *("terminal_state", "flag_reasons", "purpose"),
 )
 
@@ -26,6 +28,7 @@ class ListScreen(Screen[None]):
     AUTO_FOCUS = "Rows"
     DEFAULT_CSS = """
     ListScreen #status { max-height: 3; background: $panel; }
+    ListScreen #sessions { height: 3fr; }
     ListScreen Input { display: none; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -33,6 +36,7 @@ class ListScreen(Screen[None]):
         Binding("slash", "search", "Search", priority=True),
         Binding("s", "next_order", "Sort"),
         Binding("r", "reverse", "Reverse"),
+        Binding("f", "feed", "Feed"),
         Binding("escape", "clear", show=False),
     ]
 
@@ -42,13 +46,13 @@ class ListScreen(Screen[None]):
         self._snapshot: Snapshot | None = None
         self._order, self._descending = "started_at", True
         self._rows = Rows(SESSIONS, "sessions")
-        self._status = Static(id="status")
+        self._status, self._feed = Static(id="status"), Feed(config)
         self._search = Input(
-            placeholder="Id, agent, model, project, tag, purpose or flag", compact=True
+            placeholder="Id, title, agent, model, project, key=value, purpose or flag", compact=True
         )
 
     def compose(self) -> ComposeResult:
-        yield from (self._status, self._rows, self._search, Footer())
+        yield from (self._status, self._rows, self._feed, self._search, Footer())
 
     def say(self, text: str) -> None:
         self._status.update(literal(text))
@@ -73,12 +77,9 @@ class ListScreen(Screen[None]):
             self._rows.show(pl.DataFrame())
             self.say("There are no sessions yet. They will appear as they are recorded.")
             return
-        text = pl.concat_str(_SEARCHED, separator=" ", ignore_nulls=True).str.to_lowercase()
         words = self._search.value.lower().split()
         shown = (
-            snapshot.sessions.filter(
-                True, *(text.str.contains(each, literal=True) for each in words)
-            )
+            _matching(snapshot.sessions, words)
             .sort(self._order, "session_key", descending=self._descending, nulls_last=True)
             .with_columns(alert="flagged")
         )
@@ -109,6 +110,13 @@ class ListScreen(Screen[None]):
         self._descending = not self._descending
         self._arrange()
 
+    def action_feed(self) -> None:
+        self._feed.display = not self._feed.display
+        self._rows.focus()
+
+    def on_rows_moved(self) -> None:
+        self._feed.show(self._snapshot, self._rows.current)
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         # In the search box a slash is text, as in a model's name.
         return action != "search" or self.focused is not self._search
@@ -137,3 +145,22 @@ class ListScreen(Screen[None]):
             self.action_reverse()
         else:
             self._sort_by(event.column)
+
+
+def _matching(sessions: pl.DataFrame, words: list[str]) -> pl.DataFrame:
+    """Those that have every word. A whole tag, such as version=v1, doesn't find version=v10."""
+    if not words:
+        return sessions
+    pairs = {
+        text: [f"{key}={value}".lower() for key, value in json.loads(text).items()]
+        for text in sessions["tags"].drop_nulls().unique()
+    }
+    known = {pair for own in pairs.values() for pair in own}
+    tags = pl.col("tags").replace_strict(pairs, default=[], return_dtype=pl.List(pl.String))
+    text = pl.concat_str(*_SEARCHED, tags.list.join(" "), separator=" ", ignore_nulls=True)
+    return sessions.filter(
+        tags.list.contains(word)
+        if word in known
+        else text.str.to_lowercase().str.contains(word, literal=True)
+        for word in words
+    )

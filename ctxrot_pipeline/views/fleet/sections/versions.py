@@ -60,7 +60,7 @@ def reason(comparison: TagComparison) -> str:
             f"It scores {score(chosen.score)}, against {score(best.score)} for {best.value}."
         ]
     if shortfall := comparison.possible_shortfall:
-        sentences.append(f"On this much data, it may be up to {score(shortfall)} below the best.")
+        sentences.append(f"On more examples, it may prove up to {score(shortfall)} below another.")
     sentences += (
         f"{each.value} costs {each.cost_usd / chosen.cost_usd:.1f} times as much "
         "for no clearly higher score."
