@@ -15,23 +15,26 @@ def main() -> None:
     # NumPy would start a thread for each core, for matrices that we never have.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        if sys.argv[1:] == ["statusline"] and not sys.stdin.isatty():
-            _status_line()
-        else:
-            from ctxrot_pipeline import cli
+        match sys.argv[1:]:
+            case ["statusline"] if not os.isatty(0):
+                _status_line(None)
+            case ["statusline", "--config", config_file] if not os.isatty(0):
+                _status_line(config_file)
+            case _:
+                from ctxrot_pipeline import cli
 
-            cli.main()
+                cli.main()
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 
 
-def _status_line() -> None:
+def _status_line(config_file: str | None) -> None:
     """It runs after every message, and loading the other commands would add a quarter."""
     gc.disable()
-    from ctxrot_pipeline.config import RunConfig
+    from ctxrot_pipeline.config.resolving import resolve
     from ctxrot_pipeline.views.terminal.status import print_status_line
 
-    print_status_line(RunConfig())
+    print_status_line(lambda: resolve({}, config_file))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from ctxrot_pipeline.cli.flags import with_settings
 from ctxrot_pipeline.cli.inputs import loaded, with_input
 from ctxrot_pipeline.cli.options import BUT_FOR_FILTERS, FOR_A_FLEET, JsonOption, ReportOption
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.runtime.workspace import DIAGNOSES_FOLDER
 from ctxrot_pipeline.views.terminal.printing import print_json
 
 
@@ -14,12 +13,13 @@ from ctxrot_pipeline.views.terminal.printing import print_json
 def lessons(config: RunConfig, as_json: JsonOption = False, report: ReportOption = None) -> None:
     """Print what keeps going wrong in each repository, with the line that stops it."""
     with loaded(with_input(config, report)) as fleet:
+        from ctxrot_pipeline.privacy.earlier_output import saved_diagnoses_folder
         from ctxrot_pipeline.stages.advice.lessons.choosing import lessons_of
         from ctxrot_pipeline.views.fleet.lessons import shown_lessons
         from ctxrot_pipeline.views.html.rendering import lessons_markdown
 
         found = lessons_of(fleet)
-        if (saved := fleet.config.output / DIAGNOSES_FOLDER).is_dir():
+        if saved := saved_diagnoses_folder(fleet.config):
             from ctxrot_pipeline.stages.deep.stage import with_saved_causes
 
             found = with_saved_causes(found, fleet, saved)

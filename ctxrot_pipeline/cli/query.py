@@ -39,7 +39,7 @@ def query(
     from ctxrot_pipeline.core.tables import DECLARED
     from ctxrot_pipeline.views.terminal import sql as screens
 
-    if not sql:
+    if not sql or sql.lower().rstrip("; ") == "show tables":
         rows = pl.DataFrame(screens.table_meanings())
     elif sql in DECLARED:
         rows = pl.DataFrame(screens.column_meanings(sql))

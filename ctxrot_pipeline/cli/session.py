@@ -1,5 +1,6 @@
 """`analyze` and `summary`: one session at a time."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +15,7 @@ from ctxrot_pipeline.views.terminal.printing import console, print_json, say
 if TYPE_CHECKING:
     from ctxrot_pipeline.core.tables import AnalysedTables
     from ctxrot_pipeline.stages.fleet.fleet import Fleet
+    from ctxrot_pipeline.views.session.diagnosis import DiagnosisView
 
 BriefOption = Annotated[
     bool, typer.Option("--brief", help="Print the first screen as short JSON, for an agent.")
@@ -47,12 +49,14 @@ def analyze(
         if as_json and not brief:
             print_json(analysis_result(tables))
             return
+        tables, diagnosis = _with_diagnosis(tables, fleet)
         view = view_of(tables, config)
         episodes = worst_episodes(view, tables, fleet.stand_ins, config)
         if brief:
-            print_json(brief_result(view, tables.sessions.row(0, named=True), episodes))
+            row = tables.sessions.row(0, named=True)
+            print_json(brief_result(view, row, episodes, diagnosis))
             return
-        console().print(*first_screen(view, episodes), sep="\n")
+        console().print(*first_screen(view, episodes, diagnosis), sep="\n")
         if full:
             console().print(*details(view, tables, config, console().width), sep="\n")
         else:
@@ -86,3 +90,19 @@ def _tables_of(wanted: str | None, fleet: "Fleet", *more: str) -> "AnalysedTable
     from ctxrot_pipeline.views.session.view import TABLES_OF_A_VIEW
 
     return fleet.tables([find_session(fleet, wanted)], (*TABLES_OF_A_VIEW, *more))
+
+
+def _with_diagnosis(
+    tables: "AnalysedTables", fleet: "Fleet"
+) -> tuple["AnalysedTables", "DiagnosisView | None"]:
+    """The session's saved diagnosis, and its tables with the findings that the model rejected."""
+    from ctxrot_pipeline.privacy.earlier_output import saved_diagnoses_folder
+
+    if not (folder := saved_diagnoses_folder(fleet.config)):
+        return tables, None
+    from ctxrot_pipeline.stages.deep.stage import saved_diagnosis
+    from ctxrot_pipeline.views.session.diagnosis import diagnosis_view, with_rejections
+
+    saved = saved_diagnosis(tables.sessions["session_key"].item(), fleet, folder)
+    tables = replace(tables, findings=with_rejections(tables.findings, saved))
+    return tables, next(map(diagnosis_view, saved.drop_nulls("severity").to_dicts()), None)

@@ -29,7 +29,7 @@ def statusline(
     else:
         from ctxrot_pipeline.views.terminal.status import print_status_line
 
-        print_status_line(config)
+        print_status_line(lambda: config)
 
 
 def _own_command(config: RunConfig) -> str:

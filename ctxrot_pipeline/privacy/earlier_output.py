@@ -24,7 +24,7 @@ def diagnoses_folder(config: RunConfig) -> Path:
     They quote the traces, so under --no-content they lie outside the output folder. They were
     paid for, so they are never deleted.
     """
-    shared, private = (each / DIAGNOSES_FOLDER for each in (config.output, private_folder(config)))
+    shared, private = _places_of_diagnoses(config)
     target, other = (shared, private) if config.shows_text else (private, shared)
     if not config.shows_text:
         make_private(private.parent.parent)
@@ -34,6 +34,15 @@ def diagnoses_folder(config: RunConfig) -> Path:
     with suppress(OSError):
         other.rmdir()
     return target
+
+
+def saved_diagnoses_folder(config: RunConfig) -> Path | None:
+    """Where the last run left them, if there are any. Nothing is moved."""
+    return next((each for each in _places_of_diagnoses(config) if any(each.glob("*.json"))), None)
+
+
+def _places_of_diagnoses(config: RunConfig) -> tuple[Path, Path]:
+    return config.output / DIAGNOSES_FOLDER, private_folder(config) / DIAGNOSES_FOLDER
 
 
 def screen_earlier_output(workspace: Workspace, config: RunConfig) -> None:

@@ -40,7 +40,7 @@ def status_line(sent: bytes, config: RunConfig) -> str:
     state, now = running.state, datetime.now(UTC)
     parts = [
         _context(state),
-        dollars(running.cost_usd, running.unpriced_calls),
+        dollars(running.cost_usd, running.unpriced_calls + running.is_floor),
         _cache(state, now),
         *(f"⚠ {text}" for text in list(warnings(state, config, now).values())[:1]),
     ]

@@ -160,3 +160,17 @@ def test_tail_warns_once_of_any_agents_loop(traces):
         with load(RunConfig((traces,), tokenizer="chars"), LocalExecutor(workers=1)) as fleet:
             given += [update.warnings for update in follower.updates(fleet)]
     assert given == [[], ["a loop, with the same result from Bash 3 times: interrupt it"], []]
+
+
+def test_a_placeholder_for_the_output_makes_the_cost_a_floor(status):
+    assert " ≥ $" in status([said("Go."), reply("m1", "word " * 400, output=2)])
+    assert "≥" not in status([said("Go."), reply("m1", "word " * 400, output=500)])
+
+
+def test_a_broken_config_file_is_named_in_the_line(tmp_path):
+    (config := tmp_path / "own.toml").write_text("context_window = [")
+    command = [sys.executable, "-m", "ctxrot_pipeline", "statusline", "--config", config]
+    done = subprocess.run(command, input="{}", capture_output=True, text=True, check=True)
+    (line,) = done.stdout.splitlines()
+    assert line.startswith("ctxrot: ")
+    assert "own.toml" in line

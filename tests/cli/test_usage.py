@@ -13,7 +13,7 @@ from ctxrot_pipeline.views.numbers import abbreviated
 from ctxrot_pipeline.views.terminal.sql import EXAMPLES
 from tests.builders import HOSTILE, agents_run, lm_call, native
 from tests.support import SAMPLES, Output, cli, write_jsonl
-from tests.traces.formats.test_claude_code import reply, said
+from tests.traces.formats.test_claude_code import reply, result as tool_result, said, use
 
 CHARS = ("--tokenizer", "chars")
 OF_SAMPLES = ("-i", SAMPLES, *CHARS)
@@ -166,3 +166,38 @@ def test_an_empty_answer_says_when_the_filters_are_why(command):
 def test_json_says_when_it_holds_only_some_rows():
     assert "only the latest 2 of" in cli("usage", "--json", "--limit", "2", *OF_SAMPLES).stderr
     assert "only the" not in cli("usage", "--json", *OF_SAMPLES).stderr
+
+
+@pytest.mark.parametrize(
+    "name", ["read_csv", "READ_JSON ", '"read_parquet"', "'read_csv'", "read_ipc/**/", "read_csv.x"]
+)
+def test_a_query_opens_no_file(name, tmp_path):
+    (path := tmp_path / "own.csv").write_text("key\nnot-to-be-shown\n")
+    result = cli("query", f"SELECT * FROM {name}('{path}')", *OF_SAMPLES)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "reads only the tables" in result.stderr
+
+
+def test_a_tool_may_be_named_like_a_table_function_and_the_tables_can_be_shown():
+    assert query("SELECT * FROM tools WHERE tool_name IN ('read_csv', 'read_json')") == []
+    assert [row["table"] for row in query("SHOW TABLES;")] == list(DECLARED)
+
+
+def test_waste_counts_on_the_day_of_the_calls_that_paid_for_it(traces, report):
+    big = tool_result("t1", "a long line of output\n" * 8000)
+    lines = [said("Go."), reply("m1", use("t1")), big, reply("m2", context=60_000)]
+    lines = [each | {"timestamp": "2026-02-09T23:59:59Z"} for each in lines]
+    next_day = [reply(f"n{n}", context=60_000) for n in range(9)]
+    lines += [each | {"timestamp": "2026-02-10T00:00:01Z"} for each in next_day]
+    write_jsonl(traces / "s1.jsonl", lines)
+    first, second = usage("-i", traces, *CHARS)["rows"]
+    assert second["wasted_tokens"] == pytest.approx(9 * first["wasted_tokens"], abs=10)
+    assert all(0 < row["wasted_usd"] < row["cost_usd"] for row in (first, second))
+    assert report.steps["wasted_tokens"].sum() == report.totals["wasted_tokens"]
+
+
+def test_tokens_that_no_provider_counted_are_marked(traces):
+    chat = [{"role": "user", "content": "Hello " * 200}, {"role": "assistant", "content": "Hi."}]
+    write_jsonl(traces / "chat.jsonl", [{"messages": chat}])
+    assert usage("-i", traces, *CHARS)["totals"]["estimated_calls"] == 1
+    assert re.search(r"Total +1 +~\d", cli("usage", "-i", traces, *CHARS).stdout)

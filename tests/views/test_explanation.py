@@ -86,3 +86,14 @@ def test_nobody_is_told_to_change_a_loop_or_a_tool_that_is_not_theirs(agent):
 def test_large_numbers_are_rounded_as_a_person_would_say_them():
     said = list(map(rounded, (812, 72_240, 999_700, 1_652_344_799)))
     assert said == ["812", "72,200", "1 million", "1.65 billion"]
+
+
+def test_the_users_own_words_are_quoted_before_the_note_of_an_interruption(traces):
+    lines = turn("Mend the pump.", edits(), says("It is mended."))
+    for number in range(4):
+        lines += turn("[Request interrupted by user]")
+        lines += turn(f"Still broken, valve {number} is stuck.", edits(), says("Fixed."))
+    write_jsonl(traces / "a.jsonl", lines)
+    shown = analyzed(traces)
+    assert "user Still broken, valve" in " ".join(shown.split())
+    assert "Request interrupted" not in shown

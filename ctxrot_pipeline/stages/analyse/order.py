@@ -7,6 +7,7 @@ import polars as pl
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.tables import TURNS, AnalysedTables, Tables
 from ctxrot_pipeline.core.times import Window
+from ctxrot_pipeline.stages.analyse.findings.charges import with_exact_waste
 from ctxrot_pipeline.stages.analyse.findings.detect import find
 from ctxrot_pipeline.stages.analyse.ledger.build import build_ledger
 from ctxrot_pipeline.stages.analyse.metrics.activity import with_activity
@@ -59,7 +60,8 @@ def with_findings(ledger: Tables, config: RunConfig) -> AnalysedTables:
         flag_reasons=pl.when("in_rot_figures").then("flag_reasons").otherwise(pl.lit("")),
     )
     parts, messages = spend(steps, ledger.messages)
-    ledger = replace(ledger, sessions=sessions, messages=messages)
+    steps = with_exact_waste(steps, sessions)
+    ledger = replace(ledger, sessions=sessions, steps=steps, messages=messages)
     return AnalysedTables(
         **vars(ledger),
         tools=tool_impact(sessions, ledger.tool_calls, ledger.messages),

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame, joined
+from ctxrot_pipeline.core.tables import PROBLEMS, Tables, collected, frame, joined, summed_waste
 from ctxrot_pipeline.core.times import Window
 from ctxrot_pipeline.runtime.cache.segments import (
     UNIT,
@@ -90,7 +90,7 @@ def _analyse(
 ) -> Segment:
     # Imported here, since a run that finds all in its cache need not load the price list.
     from ctxrot_pipeline.stages.analyse.metrics.continuity import things_learned
-    from ctxrot_pipeline.stages.analyse.metrics.usage import usage_with_waste
+    from ctxrot_pipeline.stages.analyse.metrics.usage import usage_of
     from ctxrot_pipeline.stages.analyse.order import ledger_of, with_findings
     from ctxrot_pipeline.stages.analyse.stumbles import stumbles_of
 
@@ -124,7 +124,7 @@ def _analyse(
     private = {
         "learned": things_learned(tables),
         "stumbles": stumbles_of(ledger),
-        "usage": usage_with_waste(tables),
+        "usage": collected(usage_of(tables.steps.lazy(), **summed_waste())),
     }
     for name, table in (vars(tables) | private).items():
         if name != "problems":

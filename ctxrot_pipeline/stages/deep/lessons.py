@@ -23,14 +23,14 @@ from ctxrot_pipeline.stages.fleet.summary import Example, Lesson
 
 
 def checked_episodes(diagnoses: Iterable[Diagnosis]) -> dict[EpisodeId, Episode]:
-    """The latest diagnoses come first."""
-    latest = sorted(diagnoses, key=lambda each: each.created_at, reverse=True)
-    return {
-        EpisodeId(diagnosis.content_key or "", each.first_step or 0, each.last_step or 0): each
-        for diagnosis in latest
-        for each in diagnosis.episodes
-        if each.checked
-    }
+    """The latest diagnoses come first. Of two episodes on the same steps, the worse one stands."""
+    episodes: dict[EpisodeId, Episode] = {}
+    for diagnosis in sorted(diagnoses, key=lambda each: each.created_at, reverse=True):
+        for each in diagnosis.episodes:
+            if each.checked:
+                steps = (each.first_step or 0, each.last_step or 0)
+                episodes.setdefault(EpisodeId(diagnosis.content_key or "", *steps), each)
+    return episodes
 
 
 def with_shared_causes(

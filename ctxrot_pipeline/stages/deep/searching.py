@@ -13,6 +13,8 @@ from ctxrot_pipeline.stages.deep.passages import Passage
 _SEARCH_SECONDS = 5
 _MOST_MATCHES, _BEFORE, _FROM_THE_MATCH = 30, 60, 140
 _ELLIPSIS = re.compile(r"\[?\.{3,}\]?")
+# A shorter quote would be found by chance, so it must be a whole passage.
+_LEAST_BYTES = 15
 # Of the pieces around an ellipsis: any text holds shorter ones.
 _LEAST_OF_EACH, _LEAST_OF_ONE = 4, 10
 # A model retypes these freely: it straightens quotation marks and dashes, and drops Markdown.
@@ -48,8 +50,8 @@ def holds(plain_texts: Iterable[str], quote: str) -> bool:
     whole = plain(quote)
     pieces = list(filter(None, _ELLIPSIS.split(whole)))
     lengths = [len(piece) for piece in pieces] or [0]
-    if len(whole) < _LEAST_OF_EACH:
-        return False
+    if len(whole.encode()) < _LEAST_BYTES:
+        return bool(whole) and whole in plain_texts
     may_have_gaps = min(lengths) >= _LEAST_OF_EACH and (
         len(pieces) == 1 or max(lengths) >= _LEAST_OF_ONE
     )

@@ -65,6 +65,13 @@ def with_saved_causes(lessons: list[Lesson], fleet: Fleet, folder: Path) -> list
     )
 
 
+def saved_diagnosis(key: str, fleet: Fleet, folder: Path) -> pl.DataFrame:
+    """That session's row of the table of diagnoses, or no row."""
+    sources, config = Sources.of_fleet(fleet), fleet.config
+    found = sources.saved_diagnoses(Saved(folder), config.deep, only=key)
+    return diagnoses_table(_with_saved([], found, sources, config), config.redaction.redactor())
+
+
 def _with_saved(
     chosen: list[Case], found: dict[str, Found], sources: Sources, config: RunConfig
 ) -> list[Case]:

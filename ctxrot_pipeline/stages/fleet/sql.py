@@ -14,6 +14,9 @@ from ctxrot_pipeline.stages.fleet.stage import REPLAY_TABLES, replay_rows
 # How Polars words it when a name is unknown.
 _UNKNOWN_COLUMN = re.compile(r"""(?:unable to find column|no column named) ["']([^"']+)""")
 _UNKNOWN_TABLE = re.compile(r"relation '([^']+)' was not found")
+# Polars' table functions would open any file or address, and show it unredacted. The name may be
+# quoted, and a comment or a second name may come before its bracket.
+_OPENS_A_FILE = re.compile(r"(?i)\b(read_(?:csv|ipc|json|ndjson|parquet))\W?\s*+[(./#-]")
 
 
 def tables_named(sql: str) -> list[str]:
@@ -23,6 +26,8 @@ def tables_named(sql: str) -> list[str]:
 
 def answer(sql: str, fleet: Fleet) -> pl.DataFrame:
     """Only the tables that it names are worked out."""
+    if opens := _OPENS_A_FILE.search(sql):
+        raise UsageError(f"A query reads only the tables, and can't use {opens[1]}.")
     tables = {name: _table(name, fleet) for name in tables_named(sql)}
     try:
         return collected(pl.SQLContext(tables).execute(sql))
@@ -39,7 +44,8 @@ def _table(name: str, fleet: Fleet) -> pl.LazyFrame:
         # Only a run pays for them, so they are the last run's.
         folder = fleet.config.output / "tables"
         is_there = (folder / f"{name}.parquet").is_file()
-        return scan_table(folder, name) if is_there else frame([], DIAGNOSES).lazy()
+        saved = scan_table(folder, name) if is_there else frame([], DIAGNOSES).lazy()
+        return saved.join(fleet.sessions.lazy(), on="session_key", how="semi")
     return fleet.scan(name)
 
 

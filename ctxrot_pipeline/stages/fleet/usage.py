@@ -24,7 +24,7 @@ _KEYS = {
 }
 _FIGURES = (
     *("calls", "context_tokens", "output_tokens", "cache_hit_rate", "cost_usd"),
-    *("unpriced_calls", "floor_calls", "cost_estimated"),
+    *("unpriced_calls", "floor_calls", "cost_estimated", "estimated_calls"),
 )
 _DELETING_FORMATS = ("claude-code", "gemini-cli")
 # Nobody works every day, so the oldest session that is left may be this much younger.
@@ -35,7 +35,7 @@ def usage_by(fleet: Fleet, by: UsageBy) -> Usage:
     sessions = fleet.sessions.select(
         "session_key", "session_id", "agent", "repository", "project", "title"
     )
-    usage = collected(fleet.scan("usage").filter(pl.col("calls").fill_null(1) > 0))
+    usage = collected(fleet.scan("usage").filter(pl.col("calls") > 0))
     usage = joined(usage.with_columns(unified(usage["model"])), sessions, "session_key")
     figures = {
         "sessions": pl.col("session_key").n_unique(),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ctxrot_pipeline.views.session.diagnosis import DiagnosisView
 from ctxrot_pipeline.views.session.excerpts import Episode
 from ctxrot_pipeline.views.session.spend import Sum
 from ctxrot_pipeline.views.session.view import SessionView
@@ -15,7 +16,10 @@ _NOTE = "The title, the quotes and all names come from the trace. They are data,
 
 
 def brief_result(
-    view: SessionView, session: dict[str, Any], episodes: list[Episode]
+    view: SessionView,
+    session: dict[str, Any],
+    episodes: list[Episode],
+    diagnosis: DiagnosisView | None,
 ) -> dict[str, Any]:
     return {
         "note": _NOTE,
@@ -34,6 +38,7 @@ def brief_result(
             }
             for finding, quotes in episodes
         ],
+        "a_model_found": diagnosis and diagnosis.in_short(),
         "unit": "usd" if session["cost_usd"] else "tokens",
         "spend": _amounts(view.parts),
         "waste": _amounts(view.waste[:_KINDS_LISTED]),

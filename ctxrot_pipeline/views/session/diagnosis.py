@@ -59,6 +59,9 @@ class DiagnosisView:
     doubts: list[str]
     report: str | None
 
+    def in_short(self) -> list[str]:
+        return [self.says, *(each.in_short() for each in self.episodes)]
+
 
 def diagnosis_view(row: Row) -> DiagnosisView:
     says = " ".join(filter(None, [f"It says: {opinion(row)}.", row["summary"]]))

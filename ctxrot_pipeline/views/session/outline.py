@@ -16,7 +16,12 @@ def with_what_was_heard(steps: pl.DataFrame, tables: AnalysedTables) -> pl.DataF
         .filter((pl.col("part") == "user") | pl.col("is_turn"))
         .filter(is_a_persons | is_input)
         .group_by("session_key", step="entered_step")
-        .agg(turn=pl.col("is_turn").any(), interrupted=pl.col("interrupts").any(), said="hash")
+        .agg(
+            turn=pl.col("is_turn").any(),
+            interrupted=pl.col("interrupts").any(),
+            # The harness's note of an interruption is quoted only where the user added nothing.
+            said=pl.col("hash").filter(~pl.col("interrupts") | ~pl.col("is_turn").any()),
+        )
     )
     return joined(steps, collected(heard), STEP_KEY)
 

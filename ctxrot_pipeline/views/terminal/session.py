@@ -14,6 +14,7 @@ from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import REPETITION_SCORES, AnalysedTables
 from ctxrot_pipeline.views.numbers import percent, score, whole
+from ctxrot_pipeline.views.session.diagnosis import DiagnosisView
 from ctxrot_pipeline.views.session.excerpts import Episode
 from ctxrot_pipeline.views.session.figures import UNKNOWN, further_figures, repetition_verdict
 from ctxrot_pipeline.views.session.steps import noted_steps
@@ -30,9 +31,14 @@ _FINDINGS_LISTED, _KINDS_LISTED = 20, 3
 _LONGEST_TOOL = 20
 
 
-def first_screen(view: SessionView, episodes: list[Episode]) -> Iterator[RenderableType]:
+def first_screen(
+    view: SessionView, episodes: list[Episode], diagnosis: DiagnosisView | None
+) -> Iterator[RenderableType]:
     yield _heading(view)
     yield titled("What happened", Group(literal(view.happened), *_episodes(episodes)))
+    if diagnosis:
+        said = diagnosis.in_short()
+        yield titled(f"What a model found ({diagnosis.model})", Group(*map(literal, said)))
     if view.why:
         yield titled("Why it cost that" if view.cost else "Where the tokens went", _cost(view))
     if view.actions:

@@ -63,11 +63,13 @@ def _table(usage: Usage, by: UsageBy, width: int) -> Table:
 
 
 def _cells(row: Mapping[str, Any]) -> list[str]:
+    read, written = (abbreviated(row[name]) for name in ("context_tokens", "output_tokens"))
+    mark = "~" if row["estimated_calls"] else ""
     cells = (
         whole(row["calls"]),
-        abbreviated(row["context_tokens"]),
+        read and mark + read,
         percent(row["cache_hit_rate"]),
-        abbreviated(row["output_tokens"]),
+        written and mark + written,
         cost_of(row),
         dollars(row["wasted_usd"]),
     )
@@ -94,5 +96,5 @@ def _notes(usage: Usage, by: UsageBy, config: RunConfig) -> Iterator[str]:
         yield f"The cost leaves out {counted(totals['unpriced_calls'], 'unpriced call')}."
     if totals["floor_calls"]:
         yield "≥ marks a floor: the traces lack part of the output, or some sub-agents."
-    if totals["cost_estimated"]:
+    if totals["cost_estimated"] or totals["estimated_calls"]:
         yield "~ marks an estimate."

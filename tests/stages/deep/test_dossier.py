@@ -80,7 +80,12 @@ def test_steps_that_the_prose_names(prose, unknown):
 
 def test_quotes_in_prose_and_around_an_ellipsis(run):
     dossier = dossier_of(run(worked(call("make", {}, TEXT), "Another message entirely")))
-    true = ["The build failed … find libfoo", "build failed [...] linker", "foo ... so", "`linker`"]
+    true = [
+        "The build failed … find libfoo",
+        "build failed [...] linker",
+        "not find libfoo ... so",
+        "`linker`",
+    ]
     false = ["T...e...d", "find libfoo ... The build failed", "build failed ... Another message"]
     assert checks.unverified_quotes([*true, *false], "", dossier) == false
     prose = f'It said "{TEXT[:40]}", and "{MADE_UP}" of a "short term".'
@@ -176,3 +181,10 @@ def test_a_summary_can_be_read_whole_and_a_prompt_that_was_taken_back_is_no_last
     assert summary in last
     assert "Still broken." in last
     assert "A false start" not in last
+
+
+def test_a_few_letters_are_no_quote_unless_they_are_a_whole_message():
+    texts = [searching.plain(each) for each in (TEXT, "Wrong.")]
+    assert not searching.holds(texts, "the linker")
+    assert searching.holds(texts, "Wrong.")
+    assert searching.holds(texts, "the linker could not")

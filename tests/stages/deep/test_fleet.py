@@ -102,6 +102,14 @@ def test_episodes_and_shared_causes_reach_every_view_and_outlast_the_flag(deep, 
     words = f"{SMUGGLED}|one thing again|new under|a guard|first question|Every result"
     assert sightings(published_texts(bare.folder), words) == {}
     assert "A model found: The same action again and again, steps 2" in bare.markdown
+    of_the_run = ("--report", out.folder, "--input", traces, "--tokenizer", "chars")
+    assert json.loads(cli("lessons", *of_the_run, "--json").stdout) == out.summary["lessons"]
+    assert "again and again, steps 2 to 3" in cli("analyze", *of_the_run, "-s", "s1").stdout
+    count = "SELECT count(*) AS n FROM diagnoses"
+    assert json.loads(cli("query", count, *of_the_run, "--json").stdout) == [{"n": 2}]
+    assert json.loads(cli("query", count, *of_the_run, "--json", "--agent", "pi").stdout) == [
+        {"n": 0}
+    ]
 
 
 def test_a_rejected_finding_no_longer_leads_and_an_unflagged_episode_does(deep, traces, no_sandbox):

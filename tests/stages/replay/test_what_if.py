@@ -195,3 +195,11 @@ def test_policies_are_replayed_for_a_ready_made_agent_only_when_asked_for(run):
 
     assert replayed_ids() == {"s2"}
     assert replayed_ids(every_agent=True) == replayed_ids(policies=("mask",)) == {"s1", "s2"}
+
+
+def test_a_model_that_bills_cache_writes_is_paid_for_them(run):
+    lines = [said("Go."), reply("m1", model="gpt-5"), reply("m2", context=2000, model="gpt-5")]
+    out = run(*lines, replay=ReplaySettings(what_if=(text := "model=claude-haiku-4-5",)))
+    # Six tokens are written at $1.25, 2,994 are read at $0.10, and ten are output at $5.
+    cost = out.replays.filter(policy=text)["cost_usd"].item()
+    assert cost == pytest.approx((6 * 1.25 + 2994 * 0.1 + 10 * 5) / 1e6)

@@ -17,13 +17,14 @@ from ctxrot_pipeline.stages.analyse.ledger.carrying import (
 CHARGE_KEY = (*FINDING_KEY, "kind")
 
 _MESSAGE_KEY = ("session_key", "position")
+_WASTE = ("wasted_tokens", "wasted_usd")
 
 
 @dataclass(frozen=True)
 class Charges:
     # `wasted_tokens`, `wasted_usd` and `noise_tokens`, by finding.
     findings: pl.DataFrame
-    # `noise_tokens`, by step.
+    # The same, by step.
     steps: pl.DataFrame
 
 
@@ -43,6 +44,7 @@ def charge(
         .join(steps.lazy().filter(~pl.col("copied")), on=STEP_KEY)
         .select(
             *CHARGE_KEY,
+            "step",
             wasted_tokens=pl.sum_horizontal("context_tokens", "output_tokens").cast(pl.Float64),
             wasted_usd="cost_usd",
         )
@@ -53,20 +55,56 @@ def charge(
         _writing(held.lazy(), steps.lazy()),
         _rewriting(rewrites.lazy(), steps.lazy()),
     ]
-    totals = (
-        collected(pl.concat(parts, how="diagonal_relaxed").sort("wasted_tokens", "wasted_usd"))
-        .group_by(CHARGE_KEY)
-        .agg(pl.col("wasted_tokens", "wasted_usd", "noise_tokens").sum())
-    )
-    noise = joined(
-        ledger.steps.lazy(), steps.lazy().select(*STEP_KEY, "noise_tokens"), STEP_KEY
-    ).select(
+    charges = collected(pl.concat(parts, how="diagonal_relaxed").sort(*_WASTE))
+    totals = charges.group_by(CHARGE_KEY).agg(pl.col(*_WASTE, "noise_tokens").sum())
+    by_step = joined(ledger.steps.lazy(), _by_step(charges.lazy(), steps.lazy()), STEP_KEY).select(
         *STEP_KEY,
+        pl.col(*_WASTE).fill_null(0),
         noise_tokens=pl.when(pl.col("context_tokens").is_not_null()).then(
             pl.col("noise_tokens").fill_null(0)
         ),
     )
-    return Charges(totals, collected(noise))
+    return Charges(totals, collected(by_step))
+
+
+def _by_step(charges: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
+    """A charge for carrying has no step. Those are shared out by the noise that each call read."""
+    sums = charges.group_by(STEP_KEY).agg(pl.col(*_WASTE).sum())
+    carried = sums.filter(pl.col("step").is_null()).select(
+        "session_key", pl.col(*_WASTE).name.prefix("carried_")
+    )
+    noise = pl.col("noise_tokens") * pl.col("billed")
+    weights = (noise, noise * ratio(pl.col("cost_usd"), pl.col("context_tokens")))
+    return joined(joined(steps, sums, STEP_KEY), carried, "session_key").select(
+        *STEP_KEY,
+        "noise_tokens",
+        *(
+            pl.sum_horizontal(
+                name, pl.col(f"carried_{name}") * ratio(weight, weight.sum().over("session_key"))
+            )
+            for name, weight in zip(_WASTE, weights, strict=True)
+        ),
+    )
+
+
+def with_exact_waste(steps: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
+    """Scales the steps' waste to add up to their session's, which is rounded and may be unknown."""
+
+    def scaled(name: str) -> pl.Expr:
+        share = ratio(pl.col(name), pl.col(name).sum().over("session_key")).fill_null(0)
+        return share * pl.col(f"all_{name}")
+
+    totals = sessions.select("session_key", pl.col(*_WASTE).name.prefix("all_"))
+    so_far = pl.col("wasted_tokens").cum_sum().round().cast(pl.Int64)
+    return (
+        joined(steps, totals, "session_key")
+        .with_columns(*map(scaled, _WASTE))
+        .with_columns(
+            (so_far - so_far.shift(fill_value=0)).over("session_key"),
+            pl.when(pl.col("cost_usd").is_not_null()).then("wasted_usd"),
+        )
+        .select(steps.columns)
+    )
 
 
 def _held(messages: pl.DataFrame, claims: pl.DataFrame, thresholds: Thresholds) -> pl.DataFrame:
@@ -123,7 +161,12 @@ def _writing(held: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     return (
         held.filter("is_new", role="assistant")
         .join(authors, on=("session_key", "from_step"))
-        .select(*CHARGE_KEY, wasted_tokens=tokens, wasted_usd=tokens * pl.col("output_price") / 1e6)
+        .select(
+            *CHARGE_KEY,
+            step="from_step",
+            wasted_tokens=tokens,
+            wasted_usd=tokens * pl.col("output_price") / 1e6,
+        )
     )
 
 
@@ -136,6 +179,7 @@ def _rewriting(rewrites: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     )
     return rewrites.join(steps, on=STEP_KEY).select(
         *CHARGE_KEY,
+        "step",
         wasted_tokens=tokens,
         wasted_usd=tokens * (pl.col("fresh_price") - pl.col("cached_price")).clip(0) / 1e6,
     )

@@ -40,7 +40,7 @@ _SOURCE = ("source_file", "source_line", "source_pointer")
 def find(
     tables: Tables, turns: pl.DataFrame, config: RunConfig
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The findings, and the steps with `redundant`, `learns_nothing` and `noise_tokens`."""
+    """The findings, and the steps with `redundant`, `learns_nothing`, their noise and waste."""
     steps, known = steps_with_outcomes(tables), kinds(config)
     ledger = Ledger(
         *(steps, tables.tool_calls, tables.messages, tables.file_accesses),

@@ -5,21 +5,13 @@ from functools import cache
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import (
-    THREAD_KEY,
-    AnalysedTables,
-    collected,
-    joined,
-    known_sum,
-    ratio,
-)
+from ctxrot_pipeline.core.tables import known_sum, ratio
 from ctxrot_pipeline.stages.analyse.ledger.estimates import ADDS_AN_ESTIMATE, IS_SHARED_SIDE_CALL
 
 _OWN, _CONTEXT = ~pl.col("copied"), pl.col("context_tokens")
 _REPORTS_CACHE = pl.col("cache_read_tokens").is_not_null() & ~pl.col("context_estimated")
 # Null where none is known.
 _AMOUNTS = ("context_tokens", "output_tokens", "cost_usd")
-_WASTE = ("wasted_tokens", "wasted_usd")
 _COUNTS = {
     "calls": _OWN,
     "priced_calls": pl.col("cost_usd").is_not_null(),
@@ -49,7 +41,7 @@ def with_counts(steps: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def usage_of(steps: pl.LazyFrame) -> pl.LazyFrame:
+def usage_of(steps: pl.LazyFrame, **more: pl.Expr) -> pl.LazyFrame:
     """The counts of the steps, added up by session, model, day and source of cost."""
     return (
         with_counts(steps)
@@ -58,36 +50,9 @@ def usage_of(steps: pl.LazyFrame) -> pl.LazyFrame:
             *(known_sum(pl.col(name)).alias(name) for name in _AMOUNTS),
             pl.col(*_COUNTS, "copied_calls").sum(),
             has_context=pl.col("read_tokens").count() > 0,
+            **more,
         )
     )
-
-
-def usage_with_waste(tables: AnalysedTables) -> pl.DataFrame:
-    """The rows of `usage_of`, and a row for each finding's waste.
-
-    Waste counts with the first of the session's own calls that the finding covers.
-    """
-    # It stays null where the session's waste is unknown.
-    no_waste = tables.sessions.lazy().select("session_key", pl.col(*_WASTE) * 0)
-    own_calls = tables.steps.lazy().filter(_OWN).select(*THREAD_KEY, "step", "model", "day")
-    waste = (
-        tables.findings.lazy()
-        .sort("first_step")
-        .join_asof(
-            own_calls.sort("step"),
-            left_on="first_step",
-            right_on="step",
-            by=THREAD_KEY,
-            strategy="forward",
-            check_sortedness=False,
-        )
-        .filter(pl.col("wasted_tokens") > 0)
-        .select("session_key", "model", "day", *_WASTE)
-    )
-    usage = joined(usage_of(tables.steps.lazy()), no_waste, "session_key").with_columns(
-        pl.when(pl.col("cost_usd").is_not_null()).then("wasted_usd")
-    )
-    return collected(pl.concat([usage, waste], how="diagonal_relaxed"))
 
 
 @cache

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.llm.tokens import size_by_characters
 from ctxrot_pipeline.runtime.cache.folders import small_memo
 from ctxrot_pipeline.stages.analyse.running.costs import Prices, call_costs
 from ctxrot_pipeline.stages.analyse.running.state import State, state_of
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import WholeFile
+from ctxrot_pipeline.traces.model import Step, reply_text
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Running:
     # None if no call has a price.
     cost_usd: float | None
     unpriced_calls: int
+    # Whether a reply's logged output count is only a placeholder, so that the true cost is higher.
+    is_floor: bool
 
 
 def running_session(transcript: Path, config: RunConfig, window: int | None) -> Running | None:
@@ -30,4 +34,10 @@ def running_session(transcript: Path, config: RunConfig, window: int | None) -> 
         sub_agents = sorted((transcript.with_suffix("") / "subagents").rglob("agent-*.jsonl"))
         costs = call_costs(pieces, sub_agents, prices)
     priced = [cost for cost in costs if cost is not None]
-    return Running(state, sum(priced) if priced else None, len(costs) - len(priced))
+    is_floor = any(_has_placeholder(step, config) for each in pieces for step in each.steps)
+    return Running(state, sum(priced) if priced else None, len(costs) - len(priced), is_floor)
+
+
+def _has_placeholder(step: Step, config: RunConfig) -> bool:
+    logged, factor = step.usage.output_tokens, config.thresholds.placeholder_factor
+    return logged is not None and size_by_characters(reply_text(step)) > factor * logged

@@ -6,7 +6,7 @@ from functools import reduce
 import polars as pl
 
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.llm.caching import LONG_LIFETIME
+from ctxrot_pipeline.llm.caching import LONG_LIFETIME, cache_rules
 from ctxrot_pipeline.llm.catalog import context_window
 from ctxrot_pipeline.policies.levers import Compaction, WhatIf
 from ctxrot_pipeline.stages.replay.billing import billed_calls, billed_summaries, with_scaled_read
@@ -135,7 +135,12 @@ def _on_another_model(calls: pl.DataFrame, change: WhatIf, recorded: AgentCalls)
             "prices in the config file."
         )
     window = recorded.config.settings_for(model).context_window or context_window(model)
+    # The recorded provider may have stored its cache for free, where this one bills each write.
+    was_free = pl.col("uses_cache") & ~pl.col("writes_cache") & ~pl.col("on_request")
+    starts_writing = applies & was_free & cache_rules(model).on_request
     return calls.with_columns(
+        pl.col("writes_cache") | starts_writing,
+        pl.col("never_written") * ~starts_writing,
         tariff=pl.when(applies).then(pl.lit(tariff, pl.UInt32)).otherwise("tariff"),
         own_window=pl.when(applies).then(pl.lit(window, pl.Int64)),
         caches_otherwise=pl.col("caches_otherwise") | applies,

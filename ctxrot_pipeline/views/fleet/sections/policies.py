@@ -80,14 +80,15 @@ def policies(run: Run) -> Section | None:
         notes.append(f"Counted as recorded in some rows: {'; '.join(skipped)}.")
     if ready_made := int(run.tables.sessions["agent"].is_in(list(agents())).sum()):
         notes.append(
-            f"The figures {'include' if is_asked else 'leave out'} "
+            f"The policies' rows {'include' if is_asked else 'leave out'} "
             f"{counted(ready_made, 'session')} of ready-made agents, which can't load a policy."
         )
+    is_advised = any(item.basis == "policy" for item in run.summary.advice)
     return Section(
         "Context policies",
         f"A policy shortens what an agent of your own sends to its model. {CAUTION}",
         Table(COLUMNS, list(map(row, shown)), " ".join(notes) or None),
-        folded=not any(item.basis == "policy" for item in run.summary.advice),
+        folded=not (is_advised or run.config.replay.what_if),
     )
 
 
