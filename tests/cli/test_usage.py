@@ -187,7 +187,7 @@ def test_waste_counts_on_the_day_of_the_calls_that_paid_for_it(traces, report):
     big = tool_result("t1", "a long line of output\n" * 8000)
     lines = [said("Go."), reply("m1", use("t1")), big, reply("m2", context=60_000)]
     lines = [each | {"timestamp": "2026-02-09T23:59:59Z"} for each in lines]
-    next_day = [reply(f"n{n}", context=60_000) for n in range(9)]
+    next_day = [reply(f"n{n}", f"Part {n}.", context=60_000) for n in range(9)]
     lines += [each | {"timestamp": "2026-02-10T00:00:01Z"} for each in next_day]
     write_jsonl(traces / "s1.jsonl", lines)
     first, second = usage("-i", traces, *CHARS)["rows"]

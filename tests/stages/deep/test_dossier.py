@@ -84,7 +84,7 @@ def test_quotes_in_prose_and_around_an_ellipsis(run):
         "The build failed … find libfoo",
         "build failed [...] linker",
         "not find libfoo ... so",
-        "`linker`",
+        "the `linker` could not",
     ]
     false = ["T...e...d", "find libfoo ... The build failed", "build failed ... Another message"]
     assert checks.unverified_quotes([*true, *false], "", dossier) == false
