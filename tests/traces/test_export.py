@@ -127,8 +127,7 @@ def test_wrong_usage(store, options, words):
     "name",
     [
         "store-1.db",
-        "export-4.ctxrot.jsonl.gz",
-        *(f"export-{v}.{f}.jsonl.gz" for v in (1, 2, 3) for f in ("ctxrot", "opentraces")),
+        *(f"export-{v}.{f}.jsonl.gz" for v in (1, 2, 3, 4) for f in ("ctxrot", "opentraces")),
     ],
 )
 def test_what_earlier_releases_stored_still_opens_whole(tmp_path, name):

@@ -12,6 +12,9 @@ from ctxrot_pipeline.traces.model import CLAUDE_CODE
 _STANDARD_WINDOW = 200_000
 # A program's run is over when it returns. Nobody goes on with it, cleans it up or restarts it.
 _AHEAD = r"^(compaction_tokens|turns_remaining|entropy.*|cadence.*|.*ing_saves_(tokens|usd))$"
+# Outside coding, a session that would have to go on far longer than it did is such a run too.
+_IS_OUT_OF_REACH = pl.col("turns_remaining") > pl.max_horizontal(100, 10 * pl.col("steps"))
+_IS_OVER = pl.col("dspy") | (~pl.col("works_on_files") & _IS_OUT_OF_REACH).fill_null(False)
 _WORKING = (
     *("last_model", "last_context_window", "last_window_source", "main_peak", "shown_window"),
     *("turns_in_epoch", "epoch_start_tokens", "opening_tokens", "was_compacted", "cached_price"),
@@ -75,7 +78,7 @@ def with_outlook(
         )
         .with_columns(entropy_level=formulas.entropy_level(), cadence=formulas.cadence())
         .with_columns(
-            pl.when(~pl.col("dspy")).then(pl.col(_AHEAD)).name.keep(),
+            pl.when(~_IS_OVER).then(pl.col(_AHEAD)).name.keep(),
             DRIFT_WHERE_IT_APPLIES,
         )
         .drop(_WORKING)

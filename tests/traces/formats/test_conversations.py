@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import measured, write_jsonl
 from tests.traces.formats.test_otel import chat, otlp, span
 
@@ -75,3 +77,11 @@ def test_an_agent_that_goes_on_from_a_summary_was_compacted(traces):
     spans = [span("root"), *worker("left", 2, 30_000), after]
     ledger = measured(write_jsonl(traces / "a.jsonl", [otlp(spans)]))
     assert (set(ledger.steps["thread"]), ledger.sessions["compactions"].item()) == ({"main"}, 1)
+
+
+@pytest.mark.parametrize(("tokens", "looks_ahead"), [(100, False), (20_000, True)])
+def test_a_short_trace_far_from_its_window_has_no_turns_remaining(run, tokens, looks_ahead):
+    session = run(otlp([span("root"), *worker("left", 2, tokens)]), context_window=128_000).session
+    assert [session[name] is not None for name in ("turns_remaining", "cadence")] == [
+        looks_ahead
+    ] * 2
