@@ -119,6 +119,8 @@ class _Stages:
             return everything
         window = Window(config.filters.since, config.filters.until)
         fleet = self._within(window, everything, records, "window")
+        if self.for_report and config.filters.since:
+            fleet = replace(fleet, whole=replace(everything, replays=None))
         if self.for_report and (before := window_before(config.filters)):
             earlier = self._within(before, replace(everything, replays=None), records, "before")
             return replace(fleet, earlier=earlier)

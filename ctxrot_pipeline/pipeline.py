@@ -43,8 +43,8 @@ def pipeline(config: RunConfig, executor: Executor, consent: Consent | None = No
             versions = stage_versions(config, fleet.counter.path)
             files = TableFiles(space, config.report.csv, fleet.stand_ins, space.run_id)
             last_run = LastRun(cache.memo("fleet", versions.fleet), fleet, files)
-            what_ifs = partial(cache.memo, "what-ifs", versions.fleet)
-            summary = _figures(fleet, files, last_run, executor, what_ifs, has_diagnoses)
+            memos = partial(cache.memo, version=versions.fleet)
+            summary = _figures(fleet, files, last_run, executor, memos, has_diagnoses)
             titles = fleet.titles()
         # What follows needs only the written tables, so the fleet's memory can go.
         del fleet, last_run
@@ -73,7 +73,7 @@ def _figures(
     files: TableFiles,
     last_run: LastRun,
     executor: Executor,
-    what_ifs: Callable[[], Memo],
+    memos: Callable[[str], Memo],
     has_diagnoses: bool,
 ) -> Summary:
     """Stages the fleet's tables, and adds them up."""
@@ -81,7 +81,8 @@ def _figures(
     # Diagnoses add to the tables, and so to their stand-ins.
     if has_diagnoses or not (figures := run("reuse", last_run.taken_over)):
         # Only now, since they load the price list and NumPy.
-        from ctxrot_pipeline.stages.advice.stage import with_advice
+        from ctxrot_pipeline.stages.advice.stage import largest_agents, with_advice
+        from ctxrot_pipeline.stages.compare.adoption import with_adoptions
         from ctxrot_pipeline.stages.compare.windows import with_windows
         from ctxrot_pipeline.stages.fleet.overview import Overview
         from ctxrot_pipeline.stages.fleet.summarise import summarise
@@ -89,7 +90,12 @@ def _figures(
         run("assemble", partial(write_tables, fleet, files))
         tables = Overview.read(files.workspace.tables, fleet.sessions.drop("title"))
         figures = run("summarise", partial(summarise, fleet, tables, files.workspace.run_id))
-        figures = run("advise", partial(with_advice, figures, tables, fleet, what_ifs()))
+        largest = largest_agents(fleet, tables.sessions, what_ifs := memos("what-ifs"))
+        following = partial(with_adoptions, figures, fleet, largest, files, memos)
+        figures = run("follow-up", following)
+        figures = run("advise", partial(with_advice, figures, tables, fleet, largest))
+        what_ifs.save()
+        del following, largest
         figures = with_windows(figures, fleet)
     last_run.remember(figures)
     return replace(figures, batches=BatchCounts(**fleet.batches))

@@ -15,6 +15,7 @@ from benchmarks.reruns import readers, savings, versions
 from benchmarks.reruns.clis import CLIS, RerunError, install
 from benchmarks.reruns.savings import Outcome
 from benchmarks.reruns.session import recording_in
+from ctxrot_pipeline.policies.levers import agents
 
 _READER_TITLES = ("Agent", "Calls", "Checks passed")
 _SAVING_TITLES = ("Agent", "Setting", "Input tokens", "Saved", "Predicted", "Error in input tokens")
@@ -58,7 +59,23 @@ def _cells(outcome: Outcome) -> tuple[str, ...]:
     return (f"{measured:,}", *saved, f"{predicted / measured - 1:+z.1%}")
 
 
+def try_older_release(agent: str, release: str, folder: Path, results: Results) -> None:
+    """Only the levers that are advised. One may well be missing from it, so nothing fails."""
+    installed_in, logs = (folder / "npm" / f"{agent}-{release}").resolve(), folder / agent / release
+    install(CLIS[agent], installed_in, release)
+    levers = [each.setting for each in agents()[agent].levers if each.values]
+    advised = [each for each in CLIS[agent].settings if each.partition("=")[0] in levers]
+    savings.rerun(agent, installed_in, logs, advised)
+    outcomes = list(savings.outcomes(agent, logs, advised))
+    results.savings += ((f"{agent} {release}", f"`{o.setting}`", *_cells(o)) for o in outcomes)
+    worked = (each.setting.partition("=")[0] for each in outcomes if each.took_effect)
+    versions.note_worked_earlier(agent, release, worked)
+
+
 def try_agent(agent: str, options: argparse.Namespace, results: Results) -> None:
+    if options.release:
+        try_older_release(agent, options.release, options.folder, results)
+        return
     installed_in = (options.folder / "npm" / agent).resolve()
     repair, logs = (options.folder / agent / name for name in ("repair", "logs"))
     if not options.check_only:
@@ -79,6 +96,7 @@ def main() -> None:
     parser.add_argument("--agent", action="append", choices=CLIS, help="default: all")
     parser.add_argument("--no-levers", action="store_true", help="try only the readers")
     parser.add_argument("--check-only", action="store_true", help="use the folder's earlier runs")
+    parser.add_argument("--release", help="try only the levers, in this older release of --agent")
     options, results = parser.parse_args(), Results()
     for agent in options.agent or CLIS:
         try:

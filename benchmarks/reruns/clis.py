@@ -58,10 +58,10 @@ CLIS = {
 }
 
 
-def install(cli: Cli, folder: Path) -> None:
+def install(cli: Cli, folder: Path, release: str = "latest") -> None:
     # Without --engine-strict, an old Node.js would get a release that it can't run.
     options = ["--prefix", str(folder), "--engine-strict", "--no-audit", "--no-fund"]
-    command = ["npm", "install", *options, f"{cli.package}@latest"]
+    command = ["npm", "install", *options, f"{cli.package}@{release}"]
     if subprocess.run(command, stdout=sys.stderr).returncode:
         raise RerunError(f"npm could not install {cli.package}.")
 

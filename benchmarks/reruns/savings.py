@@ -3,7 +3,7 @@
 import json
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,8 +33,9 @@ class Outcome:
     predicted: float | None = None
 
 
-def rerun(agent: str, installed_in: Path, folder: Path) -> None:
+def rerun(agent: str, installed_in: Path, folder: Path, only: Sequence[str] = ()) -> None:
     cli = CLIS[agent]
+    settings = only or cli.settings
 
     def run(task: tasks.Task, setting: str | None, name: str) -> None:
         config = _snippet(agent, setting) if setting else {}
@@ -45,13 +46,13 @@ def rerun(agent: str, installed_in: Path, folder: Path) -> None:
     )
     run(task, None, DEFAULT)
     # The size of a summary has to come from somewhere other than the run being predicted.
-    run(other, cli.settings[0], _OTHER_TASK)
-    for setting in cli.settings:
+    run(other, settings[0], _OTHER_TASK)
+    for setting in settings:
         run(tasks.delegation() if _is_for_the_cache(agent, setting) else task, setting, setting)
 
 
-def outcomes(agent: str, folder: Path) -> Iterator[Outcome]:
-    settings = CLIS[agent].settings
+def outcomes(agent: str, folder: Path, only: Sequence[str] = ()) -> Iterator[Outcome]:
+    settings = list(only or CLIS[agent].settings)
     default = _input_tokens(recording_in(folder / DEFAULT))
     predictions = _predictions(folder, settings)
     for setting in settings:

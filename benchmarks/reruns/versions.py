@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ctxrot_pipeline.policies.levers import WORKED_FILE
-from ctxrot_pipeline.traces.agents import AGENTS_FILE
+from ctxrot_pipeline.policies.levers import WORKED_FILE, agents
+from ctxrot_pipeline.traces.agents import AGENTS_FILE, version_numbers
 
 FORMATS_PAGE = Path(__file__).parents[2] / "docs" / "formats.md"
 
@@ -25,6 +25,16 @@ def with_version(page: str, agent: str, version: str) -> str:
     if count != 1:
         raise ValueError(f"{FORMATS_PAGE} has no row for {agent} that ends its versions with one.")
     return page
+
+
+def note_worked_earlier(agent: str, version: str, settings: Iterable[str]) -> None:
+    """Before a lever's `since`, its setting has some other effect, which doesn't count."""
+    worked, numbers = json.loads(WORKED_FILE.read_text()), version_numbers(version)
+    own, since = worked[agent], {each.setting: each.since for each in agents()[agent].levers}
+    for setting in own.keys() & set(settings):
+        if version_numbers(since[setting]) <= numbers < version_numbers(own[setting]):
+            own[setting] = version
+    WORKED_FILE.write_text(json.dumps(worked, indent=2, sort_keys=True) + "\n")
 
 
 def note_worked(agent: str, version: str, settings: Iterable[str]) -> None:

@@ -1,6 +1,5 @@
 """The coding agents on this machine, and whether we were tried on the versions that they run."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from ctxrot_pipeline.inputs.files import find_files, kind_suffix
 from ctxrot_pipeline.inputs.usual_places import usual_places
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import WholeFile
-from ctxrot_pipeline.traces.agents import AGENTS, Agent
+from ctxrot_pipeline.traces.agents import AGENTS, Agent, version_numbers
 
 # The newest version has written one of the latest files.
 _FILES_READ = 5
@@ -33,13 +32,13 @@ def _check(agent: Agent, places: list[Path], config: RunConfig) -> Check:
     reader = PartReader(config)
     sessions = (each for path in _latest_files(places) for each in reader.sessions(WholeFile(path)))
     versions = [session.agent_version for session in sessions]
-    newest = max(filter(None, versions), key=_numbers, default=None)
+    newest = max(filter(None, versions), key=version_numbers, default=None)
     here = newest or ("its traces name no version" if versions else "no session")
     detail = f"Newest here: {here}. Newest tried: {agent.newest_tried}."
     doubts = (p for p in reader.problems if p.code in DOUBTS_ABOUT_USAGE)
     if drift := next((p for p in doubts if p.code is not Code.USAGE_MISMATCH), None):
         return Check(agent.name, False, f"{detail} {drift.message} Upgrade ctxrot-pipeline.")
-    if newest and _numbers(newest) > _numbers(agent.newest_tried):
+    if newest and version_numbers(newest) > version_numbers(agent.newest_tried):
         detail += " Yours is newer; a run warns of what it can't read."
     return Check(agent.name, True, detail)
 
@@ -51,8 +50,3 @@ def _latest_files(places: list[Path]) -> list[Path]:
             with suppress(OSError):
                 changed[path] = path.stat().st_mtime
     return sorted(changed, key=changed.__getitem__)[-_FILES_READ:]
-
-
-def _numbers(version: str) -> list[int]:
-    """Without a suffix such as `-alpha.8`."""
-    return [int(number) for number in re.findall(r"\d{1,9}", version.partition("-")[0])]

@@ -15,6 +15,8 @@ from ctxrot_pipeline.core.times import as_utc, parse_bound, time_zone
 from ctxrot_pipeline.views.terminal.printing import print_json, say
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from ctxrot_pipeline.stages.fleet.overview import Scan
 
 
@@ -57,9 +59,11 @@ def compare(
     elif config.gate.fail_on_regression:
         raise UsageError("--fail-on-regression needs two output folders.")
     elif baseline:
-        from ctxrot_pipeline.stages.compare.stored import tables_of
+        from ctxrot_pipeline.stages.compare.stored import tables_of, whole_sessions_of
 
-        _within(tables_of(baseline), baseline, at, by, against, config, as_json)
+        scan = tables_of(baseline)
+        whole = whole_sessions_of(baseline) if at else None
+        _within(scan, baseline, at, by, against, config, as_json, whole)
     else:
         with loaded(with_input(config)) as fleet:
             _within(fleet.scan, config.output, at, by, against, config, as_json)
@@ -91,6 +95,7 @@ def _within(
     against: str | None,
     config: RunConfig,
     as_json: bool,
+    whole_sessions: "pl.DataFrame | None" = None,
 ) -> None:
     """The history in `output` has the advice that `--at` checks."""
     from ctxrot_pipeline.stages.compare.before_after import before_and_after, halfway
@@ -102,5 +107,5 @@ def _within(
         (print_json if as_json else print_groups)(by_tag(scan, by, config, against))
         return
     moment = as_utc(parse_bound(at, "--at", zone=time_zone(config.timezone)) or halfway(scan))
-    split = before_and_after(scan, moment, last_run_before(output, moment), config)
+    split = before_and_after(scan, moment, last_run_before(output, moment), config, whole_sessions)
     (print_json if as_json else print_split)(split)

@@ -23,6 +23,7 @@ _ACTIVITIES = {
     "deep": "Diagnosing sessions",
     "reuse": "Checking the cache",
     "summarise": "Adding up",
+    "follow-up": "Checking the earlier advice",
     "advise": "Working out the advice",
     "judge": "Comparing with earlier runs",
     "report": "Drawing the report",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctxrot_pipeline.cli.flags import with_settings
+from ctxrot_pipeline.cli.flags import every_flag, with_settings
 from ctxrot_pipeline.cli.inputs import key_of, with_input
 from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.cli.run import execute
@@ -26,7 +26,8 @@ _ON_WIDE_TERMINALS = ("Sessions", "Context tokens", "Compactions", "Cost")
 
 @with_settings(
     *("inputs", "output", "tokenizer", "context_window", "replay.policies", "replay.sweep"),
-    *("replay.what_if", "cache"),
+    *("replay.what_if", "cache", "folder_tags"),
+    *(name for name in every_flag(but=()) if name.startswith("filters.")),
     unused=(*OF_A_REPORT, "output"),
     defaults={"output": "ctxrot-replay"},
 )

@@ -130,7 +130,9 @@ def print_summary(result: "RunResult", output: Path) -> None:
     say()
     for number, item in enumerate(report.advice[:_TOP_ADVICE], start=1):
         say(f"  {number}. ", (item.title, "bold"), f" ({item.saves})")
-    say(report.outlook)
+    say(" ".join(filter(None, (report.outlook, report.cautions))))
+    for adoption in report.adoptions:
+        say(adoption.sentence)
     if going_on := [lesson for lesson in report.lessons if not lesson.stopped]:
         first = going_on[0]
         say(

@@ -94,6 +94,7 @@ TURNS = declared("turns")
 REPLAYS = declared("replays")
 THREAD_REPLAYS = {"session_key": pl.String, **declared("thread_replays"), **REPLAYS}
 DIAGNOSES = declared("diagnoses")
+WHOLE_SESSIONS = declared("whole_sessions")
 PROBLEMS = declared("problems")
 
 
@@ -130,6 +131,7 @@ class FleetTables(AnalysedTables):
     replays: pl.DataFrame
     thread_replays: pl.DataFrame
     diagnoses: pl.DataFrame
+    whole_sessions: pl.DataFrame
 
 
 def collected(plan: pl.LazyFrame) -> pl.DataFrame:

@@ -86,7 +86,9 @@ def _without_text(summary: dict[str, Any]) -> Any:
     if advice := summary.get("advice"):
         # Advice from findings names programs and files in its own words.
         replayed = (item for item in advice if item["basis"] != "findings")
-        screened["advice"] = [item | {"example": None} for item in replayed]
+        screened["advice"] = [
+            item | {"example": None, "repository": None, "unused": []} for item in replayed
+        ]
     if lessons := summary.get("lessons"):
         hidden = dict.fromkeys(("repository", "example", "worked", "rule", "model_says"))
         screened["lessons"] = [each | hidden | {"places": []} for each in lessons]

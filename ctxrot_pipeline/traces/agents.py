@@ -1,5 +1,6 @@
 """The coding agents whose traces we read, by format, with the newest version that was tried."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -13,3 +14,8 @@ class Agent(msgspec.Struct):
 
 
 AGENTS = msgspec.json.decode(AGENTS_FILE.read_bytes(), type=dict[str, Agent])
+
+
+def version_numbers(version: str) -> list[int]:
+    """For putting versions in order. Without a suffix such as `-alpha.8`."""
+    return [int(number) for number in re.findall(r"\d{1,9}", version.partition("-")[0])]

@@ -6,7 +6,7 @@ from docs.generate import table
 INTRODUCTION = """# Levers
 
 These are the keys of [`--what-if`](../advice.md#what-if), where each effect is explained.
-A version is the first that has the setting or, if that is unknown, the one whose docs were checked.
+"Needs" is the first version in which a setting works as described, where that is known.
 "Worked in" is the oldest version of the real CLI in which it took effect in
 [a rerun](../accuracy.md#what-if).
 A lever without values to try is never advised. `standing_tokens`, the two habits and the keys for
@@ -20,7 +20,7 @@ def page() -> str:
 
 
 def _section(name: str, agent: Agent) -> str:
-    header = ("Key", "Effect", "Tried", "Where it goes", "Version and source", "Worked in")
+    header = ("Key", "Effect", "Tried", "Where it goes", "Source", "Needs", "Worked in")
     sizes = agent.compaction
     defaults = (
         f"\n\nWithout compactions in the fleet, a summary is {sizes.summary_tokens:,.0f} tokens, "
@@ -34,6 +34,6 @@ def _section(name: str, agent: Agent) -> str:
 
 
 def _row(lever: Lever) -> tuple[str, ...]:
-    source = f"[{lever.since}]({lever.source})" if lever.source else ""
+    source = f"[{lever.checked or 'Docs'}]({lever.source})" if lever.source else ""
     tried = ", ".join(map(str, lever.values))
-    return f"`{lever.setting}`", lever.effect, tried, lever.where, source
+    return f"`{lever.setting}`", lever.effect, tried, lever.where, source, lever.since

@@ -32,7 +32,8 @@ class Lever:
     # The snippet for one predictor of a DSPy program, for which PREDICTOR stands.
     for_a_predictor: str = ""
     source: str = ""
-    # The first version that has it, or else the one in which it was checked.
+    # The version that `source` was read for, and the first in which it works so, if that is known.
+    checked: str = ""
     since: str = ""
     # What the advice tries, from the most cautious to the boldest.
     values: tuple[int | float | str, ...] = ()
@@ -79,6 +80,8 @@ class Compaction:
     keeps_the_turn: bool = False
     # For a model that lists none.
     usual_window: int | None = None
+    # Where users can choose the million-token window, the size of the other one.
+    smaller_window: int | None = None
     summary_calls: int = 1
     summary_tokens: float = 2_000
     # The share of the context that a summary call reads, and of that, the share from the cache.
@@ -168,15 +171,19 @@ def _agent(path: Path) -> Agent:
 
 
 def what_if(text: str, agent: Agent) -> WhatIf | None:
-    """Reads SETTING=VALUE. Returns None if the agent has no such setting."""
+    """Reads what `WhatIf.text` writes. Returns None if the agent has no such setting."""
     key, _, given = (part.strip() for part in text.partition("="))
     lever = next((each for each in (*agent.levers, *_OTHER_MODEL) if each.setting == key), None)
     if lever is None:
         return None
     if lever.effect == "model":
         return WhatIf(lever, given)
+    predictors: tuple[str, ...] = ()
+    if lever.for_a_predictor and " for " in given:
+        given, _, names = given.partition(" for ")
+        predictors = tuple(name.strip() for name in names.split(","))
     if given.lower() in lever.words:
-        return WhatIf(lever, given.lower())
+        return WhatIf(lever, given.lower(), predictors)
     least, most = lever.bounds
     is_whole = isinstance(least, int)
     try:
@@ -184,7 +191,7 @@ def what_if(text: str, agent: Agent) -> WhatIf | None:
     except ValueError:
         number = math.nan
     if least <= number <= most and not lever.words:
-        return WhatIf(lever, number)
+        return WhatIf(lever, number, predictors)
     wanted = f"{'a whole number' if is_whole else 'a number'} from {least} to {most}"
     raise UsageError(f"In --what-if {text!r}, {key} takes {' or '.join(lever.words) or wanted}.")
 

@@ -5,36 +5,34 @@ from dataclasses import replace
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
-from ctxrot_pipeline.core.tables import collected, joined
-from ctxrot_pipeline.policies.levers import WhatIf, agents
-from ctxrot_pipeline.runtime.cache.memo import Memo
-from ctxrot_pipeline.runtime.cache.segments import UNIT, Cached
+from ctxrot_pipeline.policies.levers import WhatIf, agent_named, agents, what_if
 from ctxrot_pipeline.stages.advice.findings import TROUBLE, FindingsAdvice
+from ctxrot_pipeline.stages.advice.fitting import unused_pieces
 from ctxrot_pipeline.stages.advice.levers import Option, lever_options, replayed
 from ctxrot_pipeline.stages.advice.policies import PolicyAdviser
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
 from ctxrot_pipeline.stages.fleet.overview import Overview
-from ctxrot_pipeline.stages.fleet.summary import Advice, Saving
-from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls, by_agent, parts_of
+from ctxrot_pipeline.stages.fleet.summary import Adoption, Advice, Saving
+from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 
 _LISTED = 5
-_AGENTS_AT_MOST = 20
 
 
 def chosen_advice(
-    tables: Overview, ledger: Cached, policies: PolicyAdviser | None, config: RunConfig, memo: Memo
+    tables: Overview,
+    largest: list[AgentCalls],
+    policies: PolicyAdviser | None,
+    adoptions: list[Adoption],
+    config: RunConfig,
 ) -> tuple[list[Advice], Saving | None]:
     """Without `policies`, the replay is off, and the advice comes from findings alone."""
     spending, least = Spending(tables.sessions), config.thresholds.policy_saving_share
     items = FindingsAdvice(tables, spending, config).items()
     options = [Option(policies.with_guard(each, spending) if policies else each) for each in items]
-    largest = []
     if policies:
-        units = collected(ledger.scan("sessions").select("session_key", UNIT))
-        sessions = joined(tables.sessions, units, "session_key")
-        largest = by_agent(sessions, parts_of(ledger), config, memo)[:_AGENTS_AT_MOST]
         for recorded in largest:
-            options += _of_agent(recorded, spending, policies, least)
+            done = _adopted_meanwhile(recorded, adoptions)
+            options += _of_agent(recorded, done, spending, policies, least)
     ranked = sorted(
         (each for each in options if each.advice.share >= least and each.advice.share), key=_rank
     )
@@ -52,11 +50,29 @@ def chosen_advice(
         if changes := list(filter(None, own)):
             saved += replayed(recorded, [changes])
     together = spending.saving(pl.concat(each.select(SAVED) for each in saved)) if saved else None
-    return [each.advice for each in listed], together
+    return [_with_unused(each.advice, tables) for each in listed], together
+
+
+def _adopted_meanwhile(recorded: AgentCalls, adoptions: list[Adoption]) -> set[str]:
+    """The levers that were pulled after some of these sessions, which would advise them again."""
+    settings = (each for own in adoptions if own.agent == recorded.name for each in own.settings)
+    changes = (
+        what_if(each.setting, recorded.agent)
+        for each in settings
+        if (recorded.sessions["started_at"] < each.since).any()
+    )
+    return {change.lever.title for change in changes if change}
+
+
+def _with_unused(advice: Advice, tables: Overview) -> Advice:
+    levers = agent_named(advice.agent).levers
+    if any(each.setting == advice.setting and each.effect == "standing" for each in levers):
+        return replace(advice, unused=unused_pieces(tables, advice.agent))
+    return advice
 
 
 def _of_agent(
-    recorded: AgentCalls, spending: Spending, policies: PolicyAdviser, least: float
+    recorded: AgentCalls, done: set[str], spending: Spending, policies: PolicyAdviser, least: float
 ) -> list[Option]:
     """The agent's levers, a policy or, for different predictors, both.
 
@@ -65,7 +81,7 @@ def _of_agent(
     kept: list[Option] = []
     changes: list[WhatIf] = []
     joint = 0.0
-    for option in sorted(lever_options(recorded, spending), key=_rank):
+    for option in sorted(lever_options(recorded, spending, done), key=_rank):
         if option.advice.at_most:
             kept.append(option)
         elif option.change and option.advice.share >= least:

@@ -155,8 +155,7 @@ class FindingsAdvice:
         )
         evidence = redacted(": ".join(filter(None, (first["path"], first["evidence"]))))
         return Advice(
-            **vars(self.spending.saving(saved.sort("session_key"))),
-            agent=first["agent"],
+            **self.spending.figures(saved.sort("session_key"), first["agent"]),
             setting=setting,
             value=names[0] if setting == TROUBLE else first["tool_name"] or "true",
             snippet=snippet,

@@ -8,10 +8,10 @@ import polars as pl
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.llm.caching import cache_rules
-from ctxrot_pipeline.policies.levers import Lever, WhatIf, versions_that_worked
-from ctxrot_pipeline.stages.advice import predictors
+from ctxrot_pipeline.policies.levers import Lever, WhatIf
+from ctxrot_pipeline.stages.advice import fitting, predictors
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending
-from ctxrot_pipeline.stages.fleet.summary import Advice, Saving, Trial
+from ctxrot_pipeline.stages.fleet.summary import Advice, Trial
 from ctxrot_pipeline.stages.replay.sums import by_session
 from ctxrot_pipeline.stages.replay.what_if.batches import Batch
 from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts, plainest_breach
@@ -34,9 +34,10 @@ class Option:
 class _Tried:
     change: WhatIf
     breaches: int
-    saving: Saving
-    sessions: int
-    summary_calls: int
+    # By session.
+    saved: pl.DataFrame
+    share: float
+    aim: fitting.Aim
 
 
 def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[pl.DataFrame]:
@@ -54,22 +55,33 @@ def replayed(recorded: AgentCalls, trials: Sequence[Sequence[WhatIf]]) -> list[p
     return [rows.filter(policy=label).drop("policy") for label in labelled]
 
 
-def lever_options(recorded: AgentCalls, spending: Spending) -> Iterator[Option]:
-    levers = [each for each in recorded.agent.levers if each.values and _may_apply(each, recorded)]
-    changes = [each for lever in levers for each in _changes(lever, recorded)]
+def changes_to_try(recorded: AgentCalls) -> list[WhatIf]:
+    levers = (each for each in recorded.agent.levers if each.values and _may_apply(each, recorded))
+    return [each for lever in levers for each in _changes(lever, recorded)]
+
+
+def lever_options(recorded: AgentCalls, spending: Spending, done: set[str]) -> Iterator[Option]:
+    """Without the levers whose titles are in `done`."""
+    changes = changes_to_try(recorded)
+    counts = (int(rows["breaches"].sum()) for rows in breach_counts(changes, recorded))
     # A value that nothing exceeded is no change for this user.
-    breached = [
-        each for each in zip(changes, breach_counts(changes, recorded), strict=True) if each[1]
-    ]
+    breached = [each for each in zip(changes, counts, strict=True) if each[1]]
     saved = replayed(recorded, [[change] for change, _ in breached]) if breached else []
     tried = [
-        _Tried(change, count, spending.saving(rows), rows.height, int(rows["summary_calls"].sum()))
+        _Tried(
+            change,
+            count,
+            rows,
+            spending.saving(rows).share,
+            fitting.aim(change, recorded.name, rows, spending.sessions),
+        )
         for (change, count), rows in zip(breached, saved, strict=True)
     ]
-    for lever in levers:
+    for lever in recorded.agent.levers:
         own = {each.change.value: each for each in tried if each.change.lever is lever}
-        if option := _chosen(lever, own, recorded, spending):
-            yield option
+        if lever.title not in done and (knee := _knee(lever, own, recorded)):
+            advice = _advice(knee, own, recorded, spending)
+            yield Option(advice, None if lever.at_most else knee.change)
 
 
 def _changes(lever: Lever, recorded: AgentCalls) -> list[WhatIf]:
@@ -104,45 +116,51 @@ def _may_apply(lever: Lever, recorded: AgentCalls) -> bool:
     return True
 
 
-def _chosen(
-    lever: Lever, tried: dict[float | str, _Tried], recorded: AgentCalls, spending: Spending
-) -> Option | None:
-    allowed = [each for value, each in tried.items() if lever.words or value != lever.values[-1]]
+def _knee(lever: Lever, tried: dict[float | str, _Tried], recorded: AgentCalls) -> _Tried | None:
+    allowed = [
+        each
+        for value, each in tried.items()
+        if (lever.words or value != lever.values[-1]) and each.aim != "harms_smaller_window"
+    ]
     if lever.effect == "cap":
         allowed = [each for each in allowed if each.breaches <= _MOST_CAPPED * recorded.own_results]
-    best = max((each.saving.share for each in allowed), default=0)
-    if best <= 0:
-        return None
-    knee = next(each for each in allowed if each.saving.share >= _KNEE * best)
-    change, value = knee.change, knee.change.value
+    best = max((each.share for each in allowed), default=0)
+    return next(each for each in allowed if each.share >= _KNEE * best) if best > 0 else None
+
+
+def _advice(
+    knee: _Tried, tried: dict[float | str, _Tried], recorded: AgentCalls, spending: Spending
+) -> Advice:
+    change, lever, value = knee.change, knee.change.lever, knee.change.value
     example, sessions = plainest_breach(change, recorded)
-    reason = f"In {counted(sessions, 'session')}, {knee.breaches:,} {COUNTED[lever.effect]}."
-    risk = lever.risk
-    if summaries := knee.summary_calls // recorded.agent.compaction.summary_calls:
-        risk += (
-            f" It makes {counted(summaries, 'compaction')} in {counted(knee.sessions, 'session')}."
-        )
-    shown = f"{value:,}" if isinstance(value, int) else str(value)
-    worked_in = versions_that_worked().get(recorded.name or "", {}).get(lever.setting)
-    advice = Advice(
-        **vars(knee.saving),
-        agent=recorded.name,
+    title = lever.title.replace("VALUE", f"{value:,}" if isinstance(value, int) else str(value))
+    if knee.aim == "large_window":
+        title += " on the million-token window"
+    risk, summaries = lever.risk, knee.saved["summary_calls"]
+    if count := int(summaries.sum()) // recorded.agent.compaction.summary_calls:
+        among = counted(int((summaries > 0).sum()), "session")
+        risk += f" It makes {counted(count, 'compaction')} in {among}."
+    own = spending.sessions.select("agent", "agent_version", "started_at").filter(
+        pl.col("agent").eq_missing(recorded.name)
+    )
+    return Advice(
+        **spending.figures(knee.saved, recorded.name),
         setting=lever.setting,
         value=value,
         snippet=predictors.for_each(change.filled(lever.for_a_predictor), change.predictors)
         or change.filled(lever.snippet),
         basis="what_if",
-        title=predictors.titled(lever.title.replace("VALUE", shown), change.predictors),
+        title=predictors.titled(title, change.predictors),
         predictors=list(change.predictors),
-        reason=reason,
-        where=lever.where + (f" Known to work from {worked_in}." if worked_in else ""),
+        reason=f"In {counted(sessions, 'session')}, {knee.breaches:,} {COUNTED[lever.effect]}.",
+        where=fitting.with_versions(lever, recorded.name, own),
         risk=risk,
         at_most=lever.at_most,
         example=spending.example(example.session_key, example.step, example.evidence, example.call),
         curve=[
-            Trial(each, tried[each].saving.share if each in tried else 0)
+            Trial(each, tried[each].share if each in tried else 0)
             for each in lever.values
             if not lever.words
         ],
+        replay_option=["--what-if", change.text],
     )
-    return Option(advice, None if lever.at_most else change)

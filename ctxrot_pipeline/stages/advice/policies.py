@@ -9,10 +9,18 @@ from ctxrot_pipeline.config import PolicyChoice, Thresholds
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.policies.levers import habits
-from ctxrot_pipeline.policies.registry import LOOP_GUARD, RECORDED, as_toml, build, settings_for
+from ctxrot_pipeline.policies.registry import (
+    LOOP_GUARD,
+    RECORDED,
+    as_toml,
+    build,
+    named,
+    settings_for,
+)
 from ctxrot_pipeline.policies.simple import CapOutputs, KeepAll, Mask
 from ctxrot_pipeline.stages.advice import predictors
 from ctxrot_pipeline.stages.advice.policy_results import policy_results
+from ctxrot_pipeline.stages.advice.policy_words import in_words
 from ctxrot_pipeline.stages.advice.savings import SAVED, Spending, dearest_first
 from ctxrot_pipeline.stages.analyse.findings.loops import LOOP
 from ctxrot_pipeline.stages.analyse.findings.model import commonest
@@ -21,6 +29,7 @@ from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult
 
 # How the results of mini-swe-agent's templates begin.
 _MINI_SWE_RESULT = r'<returncode>|<exception>|\{\s*"returncode"'
+_SAVING = "Save this as policy.toml, and load it in your agent's code as the comment shows."
 _FOR_ONE = '#   PREDICTOR.lm = ctxrot_pipeline.ManagedLM(model, policy="policy.toml")'
 _LOADING = """
 
@@ -52,22 +61,24 @@ class PolicyAdviser:
             f"Replayed on {counted(saved['saved_tokens'].count(), 'session')}, "
             f"it reads {saved['saved_tokens'].sum() / (read or 1):.0%} fewer tokens."
         )
-        if dearer := (saved["saved_usd"] < 0).sum():
-            reason += f" {dearer:,} of them would cost more."
         snippet = self._snippet(best.policy, agent, names)
+        settings = settings_for(self.choices[best.policy], agent)
+        title, does = in_words(build(settings)) or (f"Adopt the policy {best.policy}", None)
+        how = _SAVING if snippet else "Pass it to ContextManager or ManagedLM."
+        is_as_named = settings == named(best.policy).settings
         return Advice(
-            **vars(spending.saving(saved)),
-            agent=agent,
+            **spending.figures(saved, agent),
             setting=best.policy,
             value=best.policy,
             snippet=snippet,
             basis="policy",
-            title=predictors.titled(f"Adopt the policy {best.policy}", names),
+            title=predictors.titled(title, names),
             predictors=names,
             reason=reason,
-            where="Save this as policy.toml."
+            where=f"The policy {best.policy} {does}. {how}" if does else how,
+            replay_option=["--policy", best.policy if is_as_named else "policy.toml"]
             if snippet
-            else "Pass it to ContextManager or ManagedLM.",
+            else [],
             risk=f"{best.risk or 0:.1%} of calls used a name from something that it removes.",
             example=spending.example(key, step, f"It read {size:,} tokens."),
         )

@@ -1,14 +1,19 @@
 """One way to state a saving, whatever it comes from."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from ctxrot_pipeline.core.tables import ratio
-from ctxrot_pipeline.stages.fleet.summary import Example, Saving
+from ctxrot_pipeline.stages.fleet.summary import Affected, Example, Saving
 
 SAVED = ("session_key", "saved_usd", "saved_tokens")
+NEARLY_ALL = 0.9
 
+_LEADING_SHARE = 0.8
+_SESSIONS_NAMED = 3
+_NO_CHANGE = 1e-9
 _DAYS_OF_A_MONTH = 30
 # A shorter span says little about an agent's pace.
 _FEWEST_DAYS = 7
@@ -22,28 +27,50 @@ class Spending:
 
     def saving(self, saved: pl.DataFrame) -> Saving:
         """`saved` has a row for each session that a change touches."""
-        totals = self.sessions.select(
-            "session_key", "agent", "started_at", "cost_usd", "context_tokens"
-        )
-        own = saved.select(SAVED).join(totals, on="session_key")
-        tokens = int(own["saved_tokens"].sum())
-        priced = own.drop_nulls("saved_usd").filter(pl.col("cost_usd") > 0)
-        is_priced = 2 * priced["context_tokens"].sum() > own["context_tokens"].sum()
-        part, whole = ("saved_usd", "cost_usd") if is_priced else ("saved_tokens", "context_tokens")
+        own, part, whole = self._measured(saved)
         shares = (
-            own.filter(pl.col(part).abs() > 1e-9)
+            own.filter(pl.col(part).abs() > _NO_CHANGE)
             .select(ratio(pl.col(part), pl.col(whole)))
             .to_series()
         )
-        usd = float(own["saved_usd"].sum()) if is_priced else None
+        usd = float(own["saved_usd"].sum()) if part == "saved_usd" else None
         return Saving(
             saved_usd=usd,
-            saved_tokens=tokens,
+            saved_tokens=int(own["saved_tokens"].sum()),
             share=float(own[part].sum()) / float(self.sessions[whole].sum() or 1),
             monthly_usd=self._monthly_usd(own) if usd else None,
             low_share=shares.quantile(0.1, "linear"),
             high_share=shares.quantile(0.9, "linear"),
         )
+
+    def figures(self, saved: pl.DataFrame, agent: str | None) -> dict[str, Any]:
+        """The fields of an `Advice` that say how much it saves, and for whom."""
+        own, part, whole = self._measured(saved)
+        own = own.with_columns(amount=pl.col(part).cast(pl.Float64))
+        agents = self.sessions.select("agent", "repository", whole).filter(
+            pl.col("agent").eq_missing(agent)
+        )
+        gaining = own.filter(pl.col("amount") > _NO_CHANGE)
+        losing = own.filter(pl.col("amount") < -_NO_CHANGE).with_columns(-pl.col("amount"))
+        is_one_of_several = agents["repository"].drop_nulls().n_unique() > 1
+        return vars(self.saving(saved)) | {
+            "agent": agent,
+            "agent_share": float(own["amount"].sum()) / float(agents[whole].sum() or 1),
+            "gains": _affected(gaining),
+            "losses": _affected(losing),
+            "repository": _chief_repository(gaining) if is_one_of_several else None,
+        }
+
+    def _measured(self, saved: pl.DataFrame) -> tuple[pl.DataFrame, str, str]:
+        """With the sessions' totals. Then the saving's column and the total's, in one unit."""
+        totals = self.sessions.select(
+            "session_key", "agent", "repository", "started_at", "cost_usd", "context_tokens"
+        )
+        own = saved.select(SAVED).join(totals, on="session_key", maintain_order="left")
+        priced = own.drop_nulls("saved_usd").filter(pl.col("cost_usd") > 0)
+        if 2 * priced["context_tokens"].sum() > own["context_tokens"].sum():
+            return own, "saved_usd", "cost_usd"
+        return own, "saved_tokens", "context_tokens"
 
     def example(self, key: str, step: int, evidence: str, call: int | None = None) -> Example:
         name = self.sessions["session_id"].filter(self.sessions["session_key"] == key).item()
@@ -59,6 +86,22 @@ class Spending:
                 return None
             monthly += float(own["saved_usd"].sum()) * _DAYS_OF_A_MONTH / days
         return monthly or None
+
+
+def _affected(sessions: pl.DataFrame) -> Affected | None:
+    if sessions.is_empty():
+        return None
+    ranked = sessions.sort("amount", "session_key", descending=[True, False])
+    sums = ranked["amount"].cum_sum()
+    leading = int((sums < _LEADING_SHARE * sums[-1]).sum()) + 1
+    largest = dict(ranked.head(_SESSIONS_NAMED).select("session_key", "amount").rows())
+    return Affected(ranked.height, sums[-1], leading, sums[leading - 1], largest)
+
+
+def _chief_repository(gaining: pl.DataFrame) -> str | None:
+    amount = pl.col("amount")
+    sums = gaining.group_by("repository").agg(amount.sum())
+    return next(iter(sums.filter(amount >= NEARLY_ALL * amount.sum())["repository"]), None)
 
 
 def days_spanned(sessions: pl.DataFrame) -> int | None:

@@ -2,8 +2,12 @@
 
 from dataclasses import replace
 
+import polars as pl
+
+from ctxrot_pipeline.core.tables import collected, joined
 from ctxrot_pipeline.policies.files import policy_choices
 from ctxrot_pipeline.runtime.cache.memo import Memo
+from ctxrot_pipeline.runtime.cache.segments import UNIT
 from ctxrot_pipeline.stages.advice.choosing import chosen_advice
 from ctxrot_pipeline.stages.advice.lessons.choosing import lessons_of
 from ctxrot_pipeline.stages.advice.policies import PolicyAdviser
@@ -11,10 +15,24 @@ from ctxrot_pipeline.stages.advice.policy_results import replay_summary, replay_
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.stages.fleet.overview import Overview
 from ctxrot_pipeline.stages.fleet.summary import Summary
+from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls, by_agent, parts_of
+
+_AGENTS_AT_MOST = 20
 
 
-def with_advice(summary: Summary, tables: Overview, fleet: Fleet, memo: Memo) -> Summary:
-    """Needs the fleet's ledger, since the tables may have been written without their paths."""
+def largest_agents(fleet: Fleet, sessions: pl.DataFrame, memo: Memo) -> list[AgentCalls]:
+    """From the fleet's ledger, since the tables may have been written without their paths."""
+    config = fleet.config
+    if not (config.replay.enabled or config.replay.what_if):
+        return []
+    units = collected(fleet.ledger.scan("sessions").select("session_key", UNIT))
+    own = joined(sessions.select("session_key", "started_at", "agent"), units, "session_key")
+    return by_agent(own, parts_of(fleet.ledger), config, memo)[:_AGENTS_AT_MOST]
+
+
+def with_advice(
+    summary: Summary, tables: Overview, fleet: Fleet, largest: list[AgentCalls]
+) -> Summary:
     config = fleet.config
     choices = {choice.label: choice for choice in policy_choices(config)}
     replay = policies = None
@@ -22,7 +40,6 @@ def with_advice(summary: Summary, tables: Overview, fleet: Fleet, memo: Memo) ->
         sums = tables.gathered(replay_sums)
         replay = replay_summary(sums, tables)
         policies = PolicyAdviser(sums, choices, tables, config.thresholds)
-    advice, together = chosen_advice(tables, fleet.ledger, policies, config, memo)
-    memo.save()
+    advice, together = chosen_advice(tables, largest, policies, summary.adoptions, config)
     lessons = lessons_of(fleet)
     return replace(summary, replay=replay, advice=advice, advice_together=together, lessons=lessons)

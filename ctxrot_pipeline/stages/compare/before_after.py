@@ -1,8 +1,7 @@
 """Whether a change worked: one run's sessions before a date against those after it."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -11,21 +10,17 @@ from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.tables import collected, known_sum
 from ctxrot_pipeline.policies.levers import WhatIf, require_known, what_if
 from ctxrot_pipeline.stages.advice.savings import days_spanned
+from ctxrot_pipeline.stages.compare.adoption import stored_tally
 from ctxrot_pipeline.stages.compare.comparison import ANY_SIZE, compare
-from ctxrot_pipeline.stages.compare.history import EarlierRun
+from ctxrot_pipeline.stages.compare.effect import SettingVerdict, tallies, verdict_of
+from ctxrot_pipeline.stages.compare.history import EarlierRun, change_of
 from ctxrot_pipeline.stages.compare.measures import AROUND_A_DATE
 from ctxrot_pipeline.stages.fleet.overview import Scan
 from ctxrot_pipeline.stages.fleet.summary import Change
-from ctxrot_pipeline.stages.replay.what_if.breaches import COUNTED, breach_counts
 from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls, by_agent
 
-# We count the calls that a setting should have prevented. If fewer than this were to be expected,
-# their absence shows nothing.
-_FEWEST_EXPECTED = 3
-# If nine in ten are gone, it took effect: some sessions run on with the old setting. If half
-# remain, it did not.
-_FEW, _MANY = 0.1, 0.5
-SettingVerdict = Literal["took_effect", "partly", "no_effect", "cannot_tell"]
+# A window that holds less than this before the date is too short to compare with.
+_ENOUGH_BEFORE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -59,32 +54,45 @@ class BeforeAfter:
 
 
 def before_and_after(
-    scan: Scan, at: datetime, report: EarlierRun | None, config: RunConfig
+    scan: Scan,
+    at: datetime,
+    report: EarlierRun | None,
+    config: RunConfig,
+    whole_sessions: pl.DataFrame | None = None,
 ) -> BeforeAfter:
-    """`scan` gives one run's tables by their names. The `report` is the last before the date."""
-    sessions = collected(scan("sessions"))
-    before, after = (
-        sessions.filter((pl.col("started_at") >= at) == late) for late in (False, True)
-    )
+    """`scan` gives one run's tables by their names. The `report` is the last before the date.
+
+    `whole_sessions` is that table of a run with a window.
+    """
+    sessions, start = collected(scan("sessions")), pl.col("started_at")
+    if whole_sessions is not None and sessions.filter(start <= at - _ENOUGH_BEFORE).is_empty():
+        sessions = whole_sessions
+    before, after = sessions.filter(start < at), sessions.filter(start >= at)
     if before.is_empty() or after.is_empty():
         side = "before" if before.is_empty() else "on or after"
         raise UsageError(f"No session started {side} {at:%Y-%m-%d %H:%M} UTC.")
     advised = {
-        (each.agent, f"{each.setting}={each.value}"): each.share
+        (each.agent, change.text): each.share
         for each in (report.advice if report else ())
-        if each.basis == "what_if"
+        if each.basis == "what_if" and (change := change_of(each))
     }
     require_known(config.replay.what_if, sessions["agent"].unique().to_list())
     if (advised or config.replay.what_if) and "summarises" not in scan("steps").collect_schema():
         raise UsageError("An earlier release wrote that folder; run again to check settings in it.")
-    earlier = {each.name: each for each in by_agent(before, [scan], config)}
+    stored = sessions if sessions is whole_sessions else None
     checks = [
-        _checked(change, earlier.get(later.name), later, advised.get((later.name, text)))
-        for later in by_agent(after, [scan], config)
-        for text in dict.fromkeys(
-            [*(text for agent, text in advised if agent == later.name), *config.replay.what_if]
+        SettingCheck(
+            recorded.name,
+            change.text,
+            advised.get((recorded.name, text)),
+            *_checked(change, recorded, at, stored),
         )
-        if (change := what_if(text, later.agent)) and change.lever.effect != "model"
+        for recorded in by_agent(sessions, [scan], config)
+        if (recorded.sessions["started_at"] >= at).any()
+        for text in dict.fromkeys(
+            [*(text for agent, text in advised if agent == recorded.name), *config.replay.what_if]
+        )
+        if (change := what_if(text, recorded.agent)) and change.lever.effect != "model"
     ]
     return BeforeAfter(
         at,
@@ -113,26 +121,18 @@ def _side(sessions: pl.DataFrame) -> Side:
 
 
 def _checked(
-    change: WhatIf, before: AgentCalls | None, after: AgentCalls, predicted: float | None
-) -> SettingCheck:
-    earlier, later = (breach_counts([change], each)[0] if each else 0 for each in (before, after))
-    calls = before.own_calls if before else 0
-    expected = earlier * after.own_calls / max(calls, 1)
-    verdict: SettingVerdict
-    if (
+    change: WhatIf, recorded: AgentCalls, at: datetime, whole_sessions: pl.DataFrame | None
+) -> tuple[SettingVerdict, str]:
+    if whole_sessions is not None:
+        own = whole_sessions.filter(pl.col("agent").eq_missing(recorded.name))
+        if (tally := stored_tally(own, change.text)).is_empty():
+            return "cannot_tell", "The folder lacks the earlier calls; give --input in its place."
+    elif (
         change.lever.effect == "tasks"
-        and after.scan("file_accesses").select("path").drop_nulls().head(1).collect().is_empty()
+        and recorded.scan("file_accesses").select("path").drop_nulls().head(1).collect().is_empty()
     ):
-        why = "The folder holds no paths of files, as with --no-content."
-        return SettingCheck(after.name, change.text, predicted, "cannot_tell", why)
-    if later and later >= _MANY * expected:
-        verdict = "no_effect"
-    elif expected < _FEWEST_EXPECTED:
-        verdict = "cannot_tell"
+        return "cannot_tell", "The folder holds no paths of files, as with --no-content."
     else:
-        verdict = "took_effect" if later <= _FEW * expected else "partly"
-    evidence = (
-        f"Before, in {calls:,} calls, {earlier:,} {COUNTED[change.lever.effect]}. "
-        f"After, in {after.own_calls:,} calls, it was {later:,}."
-    )
-    return SettingCheck(after.name, change.text, predicted, verdict, evidence)
+        (tally,) = tallies([change], recorded)
+    is_before = pl.col("started_at") < at
+    return verdict_of(change, tally.filter(is_before), tally.filter(~is_before))

@@ -2,14 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
+from datetime import UTC, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
 
+from ctxrot_pipeline.core.errors import UsageError
+from ctxrot_pipeline.policies.levers import WhatIf, agent_named, what_if
 from ctxrot_pipeline.runtime.workspace import HISTORY_FOLDER
-from ctxrot_pipeline.stages.fleet.summary import Advice, Day, Saving, Totals, WeeklyBudget, Windows
+from ctxrot_pipeline.stages.fleet.summary import (
+    Adoption,
+    Advice,
+    Day,
+    Saving,
+    Totals,
+    WeeklyBudget,
+    Windows,
+)
 
 _LATEST = 90
 
@@ -28,6 +40,26 @@ class EarlierRun(msgspec.Struct):
     advice_together: Saving | None = None
     windows: Windows | None = None
     lessons: list[EarlierLesson] = []
+    adoptions: list[Adoption] = []
+    timezone: str = "UTC"
+
+    def span(self) -> tuple[datetime, datetime] | None:
+        """The time that it knew of: from its first day to the end of its last, or until it ran."""
+        if not self.days:
+            return None
+        days = self.days[0].day, self.days[-1].day + timedelta(days=1)
+        start, end = (
+            datetime.combine(day, time(), ZoneInfo(self.timezone)).astimezone(UTC) for day in days
+        )
+        return start, min(end, self.created_at)
+
+
+def change_of(item: Advice) -> WhatIf | None:
+    """None if it is no setting, or one that this release doesn't know."""
+    with suppress(UsageError):
+        if change := what_if(f"{item.setting}={item.value}", agent_named(item.agent)):
+            return replace(change, predictors=tuple(item.predictors))
+    return None
 
 
 def earlier_runs(output: Path) -> list[EarlierRun]:

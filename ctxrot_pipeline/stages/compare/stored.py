@@ -32,6 +32,14 @@ def tables_of(folder: Path) -> Callable[[str], pl.LazyFrame]:
     return partial(scan_table, folder / "tables")
 
 
+def whole_sessions_of(folder: Path) -> pl.DataFrame | None:
+    """None unless the run had a window, and was made by a release that writes that table."""
+    if not (folder / "tables" / "whole_sessions.parquet").is_file():
+        return None
+    sessions = collected(scan_table(folder / "tables", "whole_sessions"))
+    return sessions if sessions.height else None
+
+
 def tokenizer_of(folder: Path) -> str | None:
     """None where only the tables were kept."""
     try:

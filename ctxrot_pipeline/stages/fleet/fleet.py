@@ -1,7 +1,7 @@
 """The sessions that were loaded, with all that only the whole fleet decides."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import polars as pl
@@ -52,6 +52,8 @@ class Fleet:
     window: Window | None = None
     active: pl.Series | None = None
     earlier: "Fleet | None" = None
+    # For a report with --since: the same input without the window.
+    whole: "Fleet | None" = None
 
     @cached_property
     def sessions(self) -> pl.DataFrame:
@@ -115,8 +117,22 @@ class Fleet:
         _ = self.sessions
         return self.stand_ins.redacted(table, rows)
 
+    @property
+    def unredacted_sessions(self) -> pl.DataFrame:
+        """Those that pass the filters, without the columns that look ahead."""
+        return self._filtered().sessions
+
     @cached_property
     def _choice(self) -> _Choice:
+        choice, config, steps = self._filtered(), self.config, self.ledger.scan("steps")
+        sessions = with_outlook(choice.sessions, steps, config.thresholds)
+        calls = steps.select(BUDGET_STEP_COLUMNS)
+        sessions = with_budget(
+            sessions, collected(calls if config.budget.weekly else calls.clear()), config.budget
+        )
+        return replace(choice, sessions=sessions)
+
+    def _filtered(self) -> _Choice:
         config = self.config
         models = pl.concat(
             collected(each.scan("steps").select("session_key", "model", "priced_as").unique())
@@ -132,14 +148,8 @@ class Fleet:
         everyone = with_folder_tags(with_repositories(with_one_name_a_project(everyone)), config)
         sessions = everyone if self.active is None else everyone.filter(_is_among(self.active))
         sessions = filtered(sessions, models, config.filters)
-        left_out, steps = everyone.height - sessions.height, self.ledger.scan("steps")
-        sessions = with_outlook(sessions, steps, config.thresholds)
-        calls = steps.select(BUDGET_STEP_COLUMNS)
-        sessions = with_budget(
-            sessions, collected(calls if config.budget.weekly else calls.clear()), config.budget
-        )
         unused = _unused_settings(models["priced_as"], config)
-        return _Choice(sessions, left_out, [*unmatched, *unused])
+        return _Choice(sessions, everyone.height - sessions.height, [*unmatched, *unused])
 
 
 def _is_among(keys: Sequence[str] | pl.Series) -> pl.Expr:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from ctxrot_pipeline.core.errors import UsageError
-from ctxrot_pipeline.core.tables import DECLARED, DIAGNOSES, collected, frame, scan_table
+from ctxrot_pipeline.core.tables import DECLARED, collected, declared, frame, scan_table
 from ctxrot_pipeline.stages.fleet.fleet import Fleet
 from ctxrot_pipeline.stages.fleet.stage import REPLAY_TABLES, replay_rows
 
@@ -40,11 +40,11 @@ def _table(name: str, fleet: Fleet) -> pl.LazyFrame:
         return replay_rows(fleet)[name]
     if name in ("problems", "projects"):
         return (fleet.problems if name == "problems" else fleet.projects).lazy()
-    if name == "diagnoses":
-        # Only a run pays for them, so they are the last run's.
+    if name in ("diagnoses", "whole_sessions"):
+        # Only a run makes them, so they are the last run's.
         folder = fleet.config.output / "tables"
         is_there = (folder / f"{name}.parquet").is_file()
-        saved = scan_table(folder, name) if is_there else frame([], DIAGNOSES).lazy()
+        saved = scan_table(folder, name) if is_there else frame([], declared(name)).lazy()
         return saved.join(fleet.sessions.lazy(), on="session_key", how="semi")
     return fleet.scan(name)
 

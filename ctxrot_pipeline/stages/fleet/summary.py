@@ -211,6 +211,31 @@ class Saving:
     high_share: float | None = None
 
 
+@dataclass(frozen=True)
+class Affected:
+    """The sessions that a change makes cheaper, or dearer. Amounts are in its saving's unit."""
+
+    sessions: int
+    amount: float
+    # The fewest sessions that make up four fifths of the amount, and what they make up.
+    leading_sessions: int
+    leading_amount: float
+    # The largest few amounts, by `session_key`.
+    largest: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Unused:
+    """Pieces of the standing context, all of one type, that no session used."""
+
+    type: str
+    count: int
+    usd: float | None
+    tokens: int
+    # The dearest few.
+    names: list[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Advice(Saving):
     """One change to make. Its texts may hold names from a trace."""
@@ -230,6 +255,30 @@ class Advice(Saving):
     curve: list[Trial] = field(default_factory=list)
     # The DSPy predictors to change. If there are none, the change is for the whole agent.
     predictors: list[str] = field(default_factory=list)
+    # The saving, as a share of what its own agent spent.
+    agent_share: float | None = None
+    gains: Affected | None = None
+    losses: Affected | None = None
+    # The one repository, of several, that has nine tenths of the gains.
+    repository: str | None = None
+    unused: list[Unused] = field(default_factory=list)
+    # The option that makes `replay` work its saving out again.
+    replay_option: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdoptedSetting:
+    """An advised setting that took effect."""
+
+    # As `--what-if` takes it.
+    setting: str
+    # The first session that ran with it.
+    since: datetime
+    # The time that the advice was drawn from, and the share of the agent's spend it was to save.
+    advised_from: datetime
+    advised_at: datetime
+    predicted_share: float | None
+    evidence: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,6 +335,19 @@ class Change:
     low: float | None = None
     high: float | None = None
     confidence: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adoption:
+    """One agent's adopted settings, and its sessions since the first, against the earlier."""
+
+    agent: str | None
+    settings: list[AdoptedSetting]
+    sessions_before: int
+    sessions_since: int
+    cost_per_call: Change
+    # What the later calls would have cost more at the earlier cost per call.
+    saved_usd: float | None
 
 
 @dataclass(frozen=True)
@@ -395,6 +457,6 @@ class Summary:
     advice: list[Advice] = field(default_factory=list)
     # What the replayed items of `advice` save together.
     advice_together: Saving | None = None
+    adoptions: list[Adoption] = field(default_factory=list)
     windows: Windows | None = None
-
     lessons: list[Lesson] = field(default_factory=list)

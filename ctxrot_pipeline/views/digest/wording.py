@@ -17,7 +17,7 @@ from ctxrot_pipeline.core.tables import read_table
 from ctxrot_pipeline.stages.compare.history import earlier_runs
 from ctxrot_pipeline.stages.compare.stored import sessions_of
 from ctxrot_pipeline.stages.fleet.ranking import worst_first
-from ctxrot_pipeline.stages.fleet.summary import Period, Totals
+from ctxrot_pipeline.stages.fleet.summary import Adoption, Period, Totals
 from ctxrot_pipeline.views.fleet.model import RunResult
 from ctxrot_pipeline.views.fleet.sections.diagnoses import verdict_of
 from ctxrot_pipeline.views.fleet.sections.window import earlier_in_words
@@ -78,6 +78,7 @@ def digest_of(result: RunResult, known: Collection[str], config: RunConfig) -> D
             f"Top advice: {quoted(item.title)} ({quoted(item.saves)})."
             for item in report.advice[:1]
         ),
+        *map(quoted, _news_of_adoptions(result)),
         *map(quoted, _news_of_lessons(result)),
         *(f"Gate failed. {quoted(failure)}" for failure in summary.gate_failures),
     ]
@@ -101,6 +102,19 @@ def _models_verdict(result: RunResult) -> Iterator[str]:
     diagnoses = read_table(result.output / "tables", "diagnoses")
     if verdict := verdict_of(diagnoses.to_dicts()):
         yield verdict
+
+
+def _news_of_adoptions(result: RunResult) -> Iterator[str]:
+    """Once when a setting takes effect, and once more when its effect on the cost is clear."""
+
+    def news(adoption: Adoption) -> tuple[object, ...]:
+        settings = [each.setting for each in adoption.settings]
+        return adoption.agent, settings, adoption.cost_per_call.verdict in ("better", "worse")
+
+    told = [news(each) for run in earlier_runs(result.output)[1:] for each in run.adoptions]
+    for adoption, shown in zip(result.summary.adoptions, result.report.adoptions, strict=True):
+        if news(adoption) not in told:
+            yield shown.sentence
 
 
 def _news_of_lessons(result: RunResult) -> Iterator[str]:

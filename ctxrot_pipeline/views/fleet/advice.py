@@ -1,16 +1,18 @@
 """The advice of the summary, in words."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
+import polars as pl
+
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.stages.fleet.summary import Advice, Example, Saving, Summary
+from ctxrot_pipeline.stages.fleet.summary import Advice, Example, Saving, Summary, Unused
 from ctxrot_pipeline.stages.replay.calls import NO_WINDOW
 from ctxrot_pipeline.views.fleet import charts
-from ctxrot_pipeline.views.fleet.model import Chart, Run, ShownAdvice
+from ctxrot_pipeline.views.fleet.commands import replay_command
+from ctxrot_pipeline.views.fleet.model import Chart, Link, Run, ShownAdvice, session_anchor
 from ctxrot_pipeline.views.fleet.sections.policies import CAUTION
-from ctxrot_pipeline.views.numbers import dollars, percent
+from ctxrot_pipeline.views.numbers import dollars, percent, rounded
 
 
 def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdvice]:
@@ -19,39 +21,38 @@ def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdv
     for number, item in enumerate(run.summary.advice, start=1):
         if has_several_agents and item.agent:
             item = replace(item, title=f"{item.title} ({item.agent})")
-        setting = shlex.quote(f"{item.setting}={item.value}")
         items.append(
             ShownAdvice(
                 **vars(item),
-                saves=f"up to {_amount(item)}" if item.at_most else _amount(item),
+                saves=f"saves {'up to ' * item.at_most}{_amount(item)}",
                 extent=_extent(item),
+                reach=_reach(item),
+                most_changed=_most_changed(item, run.sessions),
+                to_remove=list(map(_unused_line, item.unused)),
                 excerpt=cited.get(item.example) if item.example else None,
-                flag=f"--what-if {setting}"
-                if item.basis == "what_if" and not item.predictors
-                else None,
+                command=replay_command(run, item),
                 chart=_curve(item, number),
             )
         )
     return items
 
 
-def outlook(summary: Summary, least_share: float, has_drifted: bool = False) -> str:
+def outlook(run: Run, items: list[ShownAdvice]) -> str:
     """What the items of advice save together, or why there are none."""
-    if not summary.advice:
-        return _why_no_advice(summary, least_share, has_drifted)
-    sentences = []
-    if together := summary.advice_together:
-        count = sum(not item.at_most for item in summary.advice)
-        if count == 1:
-            subject = "The replayed one saves"
-        elif count == len(summary.advice):
-            subject = "Replayed together, these save"
-        else:
-            subject = f"Replayed together, {count} of these save"
-        sentences += [
-            f"{subject} {_amount(together)}, or {percent(together.share)}{_monthly(together)}.",
-            CAUTION,
-        ]
+    summary = run.summary
+    if not items:
+        return _why_no_advice(summary, run.config.thresholds.policy_saving_share, run.has_drifted)
+    if not (together := summary.advice_together):
+        return ""
+    *others, last = (f'"{item.title}"' for item in items if not item.at_most)
+    subject = (
+        f"Replayed together, {', '.join(others)} and {last} save" if others else f"{last} saves"
+    )
+    return f"{subject} {_amount(together)}, or {_share(together)}."
+
+
+def cautions(summary: Summary) -> str:
+    sentences = [CAUTION] if summary.advice_together else []
     if any(item.at_most for item in summary.advice):
         sentences.append('A figure with "up to" is a bound, and may overlap the others.')
     return " ".join(sentences)
@@ -81,21 +82,67 @@ def _why_no_advice(summary: Summary, least_share: float, has_drifted: bool) -> s
 
 
 def _amount(saving: Saving) -> str:
-    return dollars(saving.saved_usd) or counted(saving.saved_tokens, "token")
+    return _in_unit(saving, saving.saved_tokens if saving.saved_usd is None else saving.saved_usd)
 
 
-def _monthly(saving: Saving) -> str:
-    return f": {dollars(saving.monthly_usd)} a month at this pace" if saving.monthly_usd else ""
+def _in_unit(saving: Saving, amount: float) -> str:
+    return f"{rounded(amount)} tokens" if saving.saved_usd is None else dollars(amount) or ""
 
 
-def _extent(saving: Saving) -> str:
-    low, high = (f"{share or 0:z.0%}" for share in (saving.low_share, saving.high_share))
-    spread = low if low == high else f"from {low} to {high}"
+def _share(saving: Saving) -> str:
     whole = "tokens" if saving.saved_usd is None else "spend"
-    return (
-        f"The saving is {percent(saving.share)} of the {whole}{_monthly(saving)}. "
-        f"Most of the sessions that it changes save {spread}."
-    )
+    monthly = f": {dollars(saving.monthly_usd)} a month at this pace" if saving.monthly_usd else ""
+    return f"{percent(saving.share)} of the {whole}{monthly}"
+
+
+def _extent(item: Advice) -> str:
+    return f"The saving is {'up to ' * item.at_most}{_share(item)}."
+
+
+def _reach(item: Advice) -> str:
+    gains, losses = item.gains, item.losses
+    if gains is None:
+        return ""
+    sessions = counted(gains.sessions, "session")
+    if item.basis == "findings":
+        sentences = []
+    elif losses:
+        sentences = [
+            f"It makes {sessions} cheaper by {_in_unit(item, gains.amount)}, and "
+            f"{losses.sessions:,} dearer by {_in_unit(item, losses.amount)}."
+        ]
+    else:
+        sentences = [f"It makes {sessions} cheaper, and none dearer."]
+    if 2 * gains.leading_sessions <= gains.sessions:
+        verb = "gives" if gains.leading_sessions == 1 else "give"
+        sentences.append(
+            f"{counted(gains.leading_sessions, 'session')} {verb} "
+            f"{_in_unit(item, gains.leading_amount)} of the gain."
+        )
+    if item.repository:
+        sentences.append(f"Nearly all of it is in {item.repository}, so begin there.")
+    return " ".join(sentences)
+
+
+def _most_changed(item: Advice, sessions: pl.DataFrame) -> list[Link]:
+    """Those that gain most, and the one that loses most."""
+    verb = "saves up to" if item.at_most else "saves"
+    said = {
+        key: f"{verb} {_in_unit(item, amount)}"
+        for key, amount in (item.gains.largest if item.gains else {}).items()
+    }
+    for key, amount in list(item.losses.largest.items())[:1] if item.losses else ():
+        said[key] = f"loses {_in_unit(item, amount)}"
+    own = sessions.filter(pl.col("session_key").is_in(list(said)))
+    names = dict(own.select("session_key", pl.coalesce("title", "session_id")).rows())
+    return [Link(names[key], session_anchor(key), detail) for key, detail in said.items()]
+
+
+def _unused_line(unused: Unused) -> str:
+    noun = unused.type if unused.type.startswith("MCP") else unused.type.lower()
+    amount = dollars(unused.usd) or f"{rounded(unused.tokens)} tokens"
+    among = ", above all" if unused.count > len(unused.names) else ":"
+    return f"{counted(unused.count, noun)} ({amount}){among} {', '.join(unused.names)}"
 
 
 def _curve(item: Advice, number: int) -> Chart | None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 from ctxrot_pipeline.stages.fleet.summary import Example
 from ctxrot_pipeline.views.fleet import changes, headline
-from ctxrot_pipeline.views.fleet.advice import advice_items, outlook
+from ctxrot_pipeline.views.fleet.adoptions import shown_adoptions
+from ctxrot_pipeline.views.fleet.advice import advice_items, cautions, outlook
 from ctxrot_pipeline.views.fleet.lessons import shown_lessons
 from ctxrot_pipeline.views.fleet.model import Chapter, Report, Run, Section
 from ctxrot_pipeline.views.fleet.sections import (
@@ -63,7 +64,7 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]]
 
 
 def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
-    comparison = run.summary.comparison
+    comparison, advice = run.summary.comparison, advice_items(run, cited)
     chapters = (
         Chapter(title, [section for build in builders for section in _listed(build(run))])
         for title, builders in CHAPTERS.items()
@@ -81,8 +82,10 @@ def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
         headline.state(run),
         changes.sentence(comparison) if comparison else None,
         changes.table_of_runs(comparison) if comparison else None,
-        advice_items(run, cited),
-        outlook(run.summary, run.config.thresholds.policy_saving_share, run.has_drifted),
+        advice,
+        outlook(run, advice),
+        cautions(run.summary),
+        shown_adoptions(run.summary),
         what_went_wrong(run),
         spend.picture(run.bill),
         window.sentence(run.summary.windows) if run.summary.windows else None,

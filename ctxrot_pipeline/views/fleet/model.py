@@ -98,16 +98,40 @@ class Chapter:
     sections: list[Section]
 
 
+@dataclass(frozen=True)
+class Link:
+    """Its text may come from a trace."""
+
+    text: str
+    anchor: str
+    detail: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ShownAdvice(Advice):
     """An item of the summary's advice, with its saving in words and what is shown beside it."""
 
     saves: str
     extent: str
+    # Whom it helps and harms, and the sessions that it changes most.
+    reach: str
+    most_changed: list[Link]
+    # What to remove from the standing context, a line for each type.
+    to_remove: list[str]
     excerpt: str | None
-    # The flag that replays it.
-    flag: str | None
+    # The command that replays it.
+    command: str | None
     chart: Chart | None
+
+
+@dataclass(frozen=True)
+class ShownAdoption:
+    """Advice that was taken: what took effect, and what that has saved."""
+
+    sentence: str
+    evidence: str
+    # It is still worth a place on the first screen.
+    is_recent: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,15 +142,6 @@ class ShownLesson(Lesson):
     costs: str
     extent: str
     action: str
-
-
-@dataclass(frozen=True)
-class Link:
-    """Its text may come from a trace."""
-
-    text: str
-    anchor: str
-    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -169,6 +184,9 @@ class Report:
     comparison: Table | None
     advice: list[ShownAdvice]
     outlook: str
+    # How far the advice's figures can be trusted.
+    cautions: str
+    adoptions: list[ShownAdoption]
     trouble: Trouble
     bill: list[Bar]
     # The window beside the one before it, in a sentence.

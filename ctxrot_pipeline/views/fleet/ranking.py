@@ -38,6 +38,8 @@ def by_interest(run: Run) -> pl.Series:
     dearest = cost.rank("ordinal", descending=True).cast(pl.Int64) - 1
     turn = pl.min_horizontal(2 * worst, 2 * dearest + 1)
     cited = [item.example.session_key for item in run.summary.advice if item.example]
+    sides = (side for item in run.summary.advice for side in (item.gains, item.losses) if side)
+    cited += (key for side in sides for key in side.largest)
     is_cited = key.is_in(pl.Series(cited, dtype=pl.String).implode())
     order = (key != (run.config.focus or ""), ~(is_cited | (turn < _WORST_BEFORE_EXAMPLES)), turn)
     return run.sessions.select(pl.arg_sort_by(order)).to_series()

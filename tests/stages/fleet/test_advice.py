@@ -67,7 +67,7 @@ def test_items_that_overlap_save_less_together_than_their_sum(run):
     pauses = dict.fromkeys(range(10, 200, 10), 20)
     out = run(agents_run("claude-code", 200, 2_000, pauses=pauses))
     advice = {each["setting"]: each["saved_usd"] for each in out.summary["advice"]}
-    assert advice.keys() == {"CLAUDE_CODE_AUTO_COMPACT_WINDOW", "promptCacheTtl"}
+    assert advice.keys() == {"autoCompactWindow", "promptCacheTtl"}
     assert list(advice.values()) == sorted(advice.values(), reverse=True)
     assert max(advice.values()) < out.summary["advice_together"]["saved_usd"] < sum(advice.values())
 
@@ -152,4 +152,4 @@ def test_only_a_setting_that_was_rerun_is_said_to_work(run):
     said = {
         each["setting"]: "Known to work" in each["where"] for each in run(heavy).summary["advice"]
     }
-    assert said == {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": True, "standing_tokens": False}
+    assert said == {"autoCompactWindow": True, "standing_tokens": False}

@@ -167,7 +167,8 @@ def test_every_advised_value_is_allowed_and_its_snippet_is_well_formed(agent):
                 json.loads(snippet)
             elif ".toml" in lever.where:
                 assert tomllib.loads(snippet) == {lever.setting: change.value}
-        assert bool(lever.source and lever.since) != (lever.effect in ("pause", "tasks"))
+        is_sourced = bool(lever.source and (lever.since or lever.checked))
+        assert is_sourced != (lever.effect in ("pause", "tasks"))
 
 
 @pytest.mark.parametrize(

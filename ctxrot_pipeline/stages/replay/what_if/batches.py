@@ -35,7 +35,7 @@ _OF_CALLS = (
     *("cached_price", "cache_write_tokens", "cache_write_1h_tokens", "on_request", "counts_cache"),
     *("opens_thread", "is_main", "is_turn", "is_automatic", "is_warm", "was_edited", "begins_task"),
     *("before", "base", "fit", "window", "idle", "reread", "summary_size", "first_context"),
-    *("uses_cache", "summarises_aside", "is_sub_agent", "predictor"),
+    *("uses_cache", "summarises_aside", "is_sub_agent", "predictor", "full_window"),
 )
 # A first call that is larger than this, or than twice the usual one, resumed an earlier session.
 _LARGEST_STANDING = 60_000
@@ -146,10 +146,18 @@ class BatchBuilder:
                 is_automatic=(pl.col("after_compaction") & is_automatic).fill_null(False),
                 is_warm=pl.col("idle").fill_null(0) < pl.col("lifetime"),
             )
+            .with_columns(full_window=_full_window())
             .pipe(_with_summaries_aside)
             .select(_OF_CALLS)
             .rechunk()
         )
+
+
+def _full_window() -> pl.Expr:
+    """The main thread's window, unless some lower threshold made it compact."""
+    is_main, window = pl.col("is_main"), pl.col("window")
+    is_early = is_main & pl.col("is_automatic") & (pl.col("before") < _AUTOMATIC_SHARE * window)
+    return pl.when(~is_early.any()).then(window.filter(is_main).max()).over("session_key")
 
 
 def _with_summaries_aside(calls: pl.DataFrame) -> pl.DataFrame:

@@ -14,18 +14,18 @@ from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 
 # What each effect counts, to follow a number.
 COUNTED = {
-    "threshold": "calls read more than it allows",
-    "cap": "results were over the cap",
+    "threshold": "calls read at least 10% more than it allows",
+    "cap": "results were at least 10% over the cap",
     "lifetime": "calls wrote to a cache of the other lifetime",
-    "standing": "threads began with more",
+    "standing": "threads began with at least 10% more",
     "pause": "pauses that long left a large context",
     "tasks": "new tasks began in an old context",
     "caching": "calls were long enough to cache, and weren't",
     "demos": "prompts had more demos",
 }
-# Agents estimate their sizes, so they overshoot a little.
-_TOLERANCE = 1.1
 _LARGE_CONTEXT = 60_000
+# The call before a compaction lacks the results that set it off, so it read somewhat less.
+_NEAR = 0.75
 
 
 @dataclass(frozen=True)
@@ -36,26 +36,31 @@ class Breach:
     call: int | None
 
 
-def breach_counts(changes: Sequence[WhatIf], recorded: AgentCalls) -> list[int]:
+def breach_counts(changes: Sequence[WhatIf], recorded: AgentCalls) -> list[pl.DataFrame]:
+    """For each change, by session: its `breaches`, and the `signs` of the setting at work."""
+
+    def marked(change: WhatIf, batch: Batch, calls: pl.DataFrame) -> pl.DataFrame:
+        if change.lever.effect == "cap":
+            return _over_the_cap(change, batch).select("session_key", breaches=True, signs=False)
+        return calls.select(
+            "session_key",
+            breaches=_breaks(change, batch, recorded.agent.compaction),
+            signs=_shows(change),
+        ).filter(pl.col("breaches") | pl.col("signs"))
+
     def counts(batch: Batch) -> pl.DataFrame:
-        calls, compaction = batch.calls.filter(~pl.col("copied")), recorded.agent.compaction
+        calls = batch.calls.filter(~pl.col("copied"))
         return pl.concat(
-            (
-                _over_the_cap(change, batch)
-                if change.lever.effect == "cap"
-                else calls.select("session_key", breaks=_breaks(change, batch, compaction)).filter(
-                    "breaks"
-                )
-            )
+            marked(change, batch, calls)
             .group_by("session_key")
-            .agg(change=pl.lit(number), count=pl.len())
+            .agg(pl.col("breaches", "signs").sum(), change=pl.lit(number))
             for number, change in enumerate(changes)
         )
 
     if not changes:
         return []
     rows = recorded.by_session(("breaches", [change.text for change in changes]), counts)
-    return [int(rows.filter(change=number)["count"].sum()) for number in range(len(changes))]
+    return [rows.filter(change=number).drop("change") for number in range(len(changes))]
 
 
 def plainest_breach(change: WhatIf, recorded: AgentCalls) -> tuple[Breach, int]:
@@ -84,7 +89,9 @@ def _breaches(change: WhatIf, batch: Batch, compaction: Compaction) -> tuple[pl.
         return results, pl.format(
             "It got a result of {} characters.", grouped(pl.col("characters"))
         )
-    context = pl.col("base" if effect == "standing" else "context_tokens")
+    context, base = pl.col("context_tokens"), pl.col("base")
+    # A first call that read more than its standing context resumed a session: a poor example.
+    weights = {"lifetime": pl.col("cache_write_tokens"), "standing": base * (base == context)}
     pause = pl.when(~pl.col("is_warm")).then(
         pl.format(", after a pause of {} minutes", grouped(pl.col("idle") // 60))
     )
@@ -93,26 +100,25 @@ def _breaches(change: WhatIf, batch: Batch, compaction: Compaction) -> tuple[pl.
         .filter(_breaks(change, batch, compaction))
         .with_columns(
             call=pl.lit(None, pl.Int64),
-            weight="cache_write_tokens" if effect == "lifetime" else context,
+            weight=weights.get(effect, context),
         )
     )
     return calls, pl.format("It read {} tokens{}.", grouped(context), pause.fill_null(""))
 
 
 def _over_the_cap(change: WhatIf, batch: Batch) -> pl.DataFrame:
-    is_over = pl.col("length") > _TOLERANCE * pl.col("cap")
+    is_over = pl.col("length") > effects.OVERSHOOT * pl.col("cap")
     return effects.capped_results(change, batch).filter(is_over, "is_own")
 
 
 def _breaks(change: WhatIf, batch: Batch, compaction: Compaction) -> pl.Expr:
     """Whether a call is one that the setting would not have allowed."""
-    context, writes, size = pl.col("context_tokens"), pl.col("cache_write_tokens"), change.size
+    context, size = pl.col("context_tokens"), change.size
     match change.lever.effect:
         case "lifetime":
-            is_long = 2 * pl.col("cache_write_1h_tokens").fill_null(0) > writes
-            breaks = (writes > 0) & (is_long != (size >= LONG_LIFETIME))
+            breaks = ~_writes_for(size)
         case "standing":
-            breaks = pl.col("opens_thread") & (pl.col("base") > _TOLERANCE * size)
+            breaks = pl.col("opens_thread") & (pl.col("base") > effects.OVERSHOOT * size)
         case "pause":
             breaks = effects.is_a_break(change) & (context > _LARGE_CONTEXT)
         case "tasks":
@@ -127,5 +133,22 @@ def _breaks(change: WhatIf, batch: Batch, compaction: Compaction) -> pl.Expr:
             surplus = per_step(batch.steps, effects.surplus_demos(change, batch)["entered"])
             breaks = pl.lit(surplus).gather("row") > 0
         case _:
-            breaks = context > _TOLERANCE * effects.threshold(change, compaction)
+            breaks = context > effects.OVERSHOOT * effects.threshold(change, compaction)
     return breaks & effects.THREADS[change.lever.threads]
+
+
+def _shows(change: WhatIf) -> pl.Expr:
+    """Whether a call did just what the setting makes it do. Most settings leave no such mark."""
+    if change.lever.effect == "threshold":
+        share = pl.col("before") / effects.asked_size(change, pl.col("window"))
+        return pl.col("after_compaction") & share.is_between(_NEAR, effects.OVERSHOOT)
+    if change.lever.effect == "lifetime":
+        return _writes_for(change.size) & effects.THREADS[change.lever.threads]
+    return pl.lit(False)
+
+
+def _writes_for(seconds: float) -> pl.Expr:
+    """Whether a call wrote to the cache of that lifetime. Null if it wrote to none."""
+    writes = pl.col("cache_write_tokens")
+    is_long = 2 * pl.col("cache_write_1h_tokens").fill_null(0) > writes
+    return pl.when(writes > 0).then(is_long == (seconds >= LONG_LIFETIME))

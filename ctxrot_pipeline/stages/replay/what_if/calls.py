@@ -80,15 +80,16 @@ class AgentCalls:
         return measured(self.by_session("signs", lambda each: signs(each.calls, stated)), stated)
 
     @cached_property
-    def own_calls(self) -> int:
-        return self._count("own calls", lambda each: each.calls.filter(~pl.col("copied")))
+    def own_calls(self) -> pl.DataFrame:
+        """How many `calls` each session made that a setting could have changed."""
+        steps = self.scan("steps").filter(~pl.col("copied")).drop_nulls("context_tokens")
+        return steps.group_by("session_key").len("calls").collect()
 
     @cached_property
     def own_results(self) -> int:
-        return self._count("own results", lambda each: each.results.filter("is_own"))
-
-    def _count(self, question: str, rows: Callable[[Batch], pl.DataFrame]) -> int:
-        counts = self.by_session(question, lambda each: rows(each).group_by("session_key").len())
+        counts = self.by_session(
+            "own results", lambda each: each.results.filter("is_own").group_by("session_key").len()
+        )
         return int(counts["len"].sum())
 
     @cached_property

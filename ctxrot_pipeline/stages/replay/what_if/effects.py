@@ -21,7 +21,8 @@ THREADS = {
     "others": ~pl.col("is_main"),
     "sub_agents": pl.col("is_sub_agent"),
 }
-
+# Agents estimate their sizes, so they go a little past a threshold or a cap.
+OVERSHOOT = 1.1
 
 _CALLS_OF_A_STACK = 40_000
 
@@ -97,11 +98,17 @@ def _billed(calls: pl.DataFrame, recorded: AgentCalls) -> pl.DataFrame:
 
 
 def threshold(change: WhatIf, compaction: Compaction) -> pl.Expr:
-    window, size = pl.col("window").cast(pl.Float64), float(change.size)
-    asked = {"times": window * size, "below": window - size, None: pl.lit(size)}
-    highest = window * compaction.highest_share
-    wanted = asked[change.lever.window]
-    return pl.when(highest < wanted).then(highest).otherwise(wanted)
+    """Null in a session that compacts about there anyway, which then stays as it was recorded."""
+    window, full = (pl.col(name).cast(pl.Float64) for name in ("window", "full_window"))
+    wanted, highest = asked_size(change, window), window * compaction.highest_share
+    is_lower = OVERSHOOT * asked_size(change, full) < full * compaction.highest_share
+    size = pl.when(highest < wanted).then(highest).otherwise(wanted)
+    return pl.when(is_lower.fill_null(True)).then(size)
+
+
+def asked_size(change: WhatIf, window: pl.Expr) -> pl.Expr:
+    size = float(change.size)
+    return {"times": window * size, "below": window - size, None: pl.lit(size)}[change.lever.window]
 
 
 def capped_results(change: WhatIf, batch: Batch) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from ctxrot_pipeline.config import RunConfig
+from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.core.tables import collected
 from ctxrot_pipeline.policies.files import agents_not_replayed
 from ctxrot_pipeline.policies.levers import WhatIf, require_known, what_if
@@ -21,6 +22,7 @@ def what_if_tables(
     """By session and by thread, for the agents that have each setting."""
     agents = by_agent(sessions, parts, config)
     require_known(config.replay.what_if, [each.name for each in agents])
+    _require_predictors(agents)
     threads = (
         collected(rows)
         for recorded in agents
@@ -29,6 +31,16 @@ def what_if_tables(
         for rows in replayed_threads(batch, recorded, trials)
     )
     return replays_of(pl.concat(threads))
+
+
+def _require_predictors(agents: list[AgentCalls]) -> None:
+    """A name that is misspelled would look like a change that saves nothing."""
+    changes = (change for each in agents for own in _trials(each).values() for change in own)
+    if named := {name for change in changes for name in change.predictors}:
+        steps = pl.concat(each.scan("steps").select("predictor") for each in agents)
+        known = set(steps.drop_nulls().unique().collect().to_series())
+        if unknown := sorted(named - known):
+            raise UsageError(f"--what-if names {unknown[0]!r}, which is no predictor of the input.")
 
 
 def _trials(recorded: AgentCalls) -> dict[str, list[WhatIf]]:

@@ -1,11 +1,15 @@
 """What each context policy would have saved."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.policies.files import agents_not_replayed
+from ctxrot_pipeline.policies.files import agents_not_replayed, policy_choices
 from ctxrot_pipeline.policies.levers import WhatIf, agents
-from ctxrot_pipeline.policies.registry import RECORDED
+from ctxrot_pipeline.policies.registry import RECORDED, build
+from ctxrot_pipeline.stages.advice.policy_words import in_words
 from ctxrot_pipeline.stages.fleet.summary import PolicyResult
-from ctxrot_pipeline.views.fleet.model import Column, Run, Section, Table
+from ctxrot_pipeline.views.fleet.model import Column, Note, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
 
 CAUTION = (
@@ -88,8 +92,18 @@ def policies(run: Run) -> Section | None:
         "Context policies",
         f"A policy shortens what an agent of your own sends to its model. {CAUTION}",
         Table(COLUMNS, list(map(row, shown)), " ".join(notes) or None),
+        notes=list(_meanings(run, [each.policy for each in shown])),
         folded=not (is_advised or run.config.replay.what_if),
     )
+
+
+def _meanings(run: Run, labels: list[str]) -> Iterator[Note]:
+    """A sweep's variations have their settings in their names, and are not explained again."""
+    for choice in policy_choices(
+        replace(run.config, replay=replace(run.config.replay, sweep=False))
+    ):
+        if choice.label in labels and (words := in_words(build(choice.settings))):
+            yield Note(choice.label, f"It {words[1]}.")
 
 
 def _says_something(result: PolicyResult) -> bool:
