@@ -78,7 +78,7 @@ def test_actions_are_ranked_by_dollars_and_one_fault_in_many_sessions_is_one_les
     ]
     out = run(*fleet, *stuck)
     items = re.findall(
-        r"^\d\. \*\*(Stop.*)\*\* \((?:up to )?\$([\d.]+)\)", out.markdown, re.MULTILINE
+        r"^\d\. \*\*(Stop.*)\*\* \(saves up to \$([\d.]+)\)", out.markdown, re.MULTILINE
     )
     assert [title for title, _ in items] == ["Stop loops: lookup", "Stop loops: search"]
     assert float(items[0][1]) > float(items[1][1]) > 0
@@ -171,7 +171,7 @@ def test_an_example_quotes_the_call_that_its_finding_is_about(run):
     session = record(first, fetching(2400, ("the-failing-one", fine)), step("Done.", (4000, 5)))
     out = run(session, thresholds=Thresholds(policy_saving_share=0.0001))
     assert out.finding("failed_retry")["call"] == 2
-    advice = out.html.partition('class="title">Avoid failed retries')[2].partition("</li>")[0]
+    advice = out.html.partition('class="title">Avoid failed retries')[2].partition("</details>")[0]
     assert ("the-failing-one" in advice, "the-large-one" in advice) == (True, False)
 
 

@@ -41,7 +41,7 @@ def test_advice_is_the_agents_own_setting_near_the_knee_and_replays_as_printed(r
     example = item["example"]
     assert f'href="#session-{example["session_key"]}-step-{example["step"]}"' in out.html
     assert (out.folder / "charts" / "advice-1.svg").exists()
-    assert ("Adopt the policy" in out.html, "would still succeed" in out.html) == (False, True)
+    assert ("policy.toml" in out.html, "would still succeed" in out.html) == (False, True)
     again = run(replay=ReplaySettings(what_if=(f"{LIMIT}={item['value']}",)))
     assert again.summary["replay"]["policies"][-1]["saved_usd"] == pytest.approx(item["saved_usd"])
 

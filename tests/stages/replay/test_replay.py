@@ -166,7 +166,8 @@ def test_the_command_sweeps_and_prints_a_config_that_the_manager_reads(traces, t
     assert "keep=3" in advice["setting"]
     assert ContextManager(config).policy.keep == 3
     printed = cli(*common, "--policy", config, "--session", "s1").stdout
-    assert "Adopt the policy policy.toml ($" in printed
+    assert "Stop sending old tool results (saves $" in printed
+    assert "The policy policy.toml keeps the latest 3" in " ".join(printed.split())
     assert "main    policy.toml" in printed
     assert "configured" in cli(*common, "--config", config).stdout
     assert cli(*common, "--policy", "musk").exit_code == 2
