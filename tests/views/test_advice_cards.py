@@ -20,7 +20,7 @@ CLIPBOARD = {"permissions": ["clipboard-read", "clipboard-write"]}
 def team(tmp_path_factory):
     """Long sessions gain, and one that ends just past the threshold loses."""
     traces = tmp_path_factory.mktemp("team")
-    lengths = {1: 400, 2: 300, 3: 160, 4: 150, 5: 145, 9: 105}
+    lengths = {1: 400, 2: 300, 3: 160, 4: 150, 5: 145, 8: 130, 9: 105}
     large = [agents_run("claude-code", steps, 2_000, **on(day)) for day, steps in lengths.items()]
     small = [on_the_small_window(6), *(heavy(day, 60_000) for day in range(10, 30))]
     write_jsonl(traces / "team.jsonl", [*large, *small])
