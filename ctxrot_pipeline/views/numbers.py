@@ -68,6 +68,15 @@ def cost_of(group: Mapping[str, Any]) -> str | None:
     return dollars(group["cost_usd"], left_out, group["cost_estimated"])
 
 
+def cost_in_words(group: Mapping[str, Any]) -> str | None:
+    """For a sentence, in which the marks of `cost_of` would not be read."""
+    if group["cost_usd"] is None:
+        return cost_of(group)
+    is_floor = group["unpriced_calls"] + group["floor_calls"]
+    word = "at least " if is_floor else "about " if group["cost_estimated"] else ""
+    return f"{word}{dollars(group['cost_usd'])}"
+
+
 def digits(amount: float) -> int:
     return 2 if amount >= 0.1 or amount == 0 else 4 if amount >= 0.001 else 6
 

@@ -150,7 +150,7 @@ def test_the_example_names_what_to_ship_and_trim_and_the_saving_is_met_live(
     model = recording.lm.model
     before = spent()
     out = report_of(recording, tmp_path)
-    assert "`version=careful`" in out.markdown.partition("Which to ship")[2]
+    assert "`Ship version=careful`" in out.markdown.partition("Which to ship")[2]
     policy, demos = out.summary["advice"][:2]
     assert (policy["basis"], policy["predictors"][0]) == ("policy", "researcher.react")
     assert (demos["setting"], demos["predictors"]) == ("max_demos", ["planner"])

@@ -1,12 +1,13 @@
 """The advice in a browser. Every figure in its sentences is worked out again from tables."""
 
+import json
 import shlex
 
 import polars as pl
 import pytest
 from playwright.sync_api import expect
 
-from tests.builders import agents_run
+from tests.builders import agents_run, shell, worked
 from tests.stages.fleet.test_adoption import LIMIT, Job
 from tests.stages.fleet.test_advice_fits import heavy, on, on_the_small_window
 from tests.support import Output, cli, run_fleet, write_jsonl
@@ -41,7 +42,7 @@ def test_the_first_screens_advice_says_where_it_goes_and_that_it_saves(visit, te
 def test_a_policy_is_explained_where_it_is_first_named(visit, run):
     page = visit(run(agents_run("own", 120, 2_000)))
     first = page.locator(".changes li").first
-    expect(first.locator("a")).to_have_text("Stop sending old tool results")
+    expect(first.locator("a").first).to_have_text("Stop sending old tool results")
     expect(first.locator(".how")).to_contain_text("mask-batched keeps the latest 10 tool results")
     expect(first.locator(".how")).to_contain_text("Save this as policy.toml")
     expect(first.locator("pre")).to_contain_text('name = "mask-batched"')
@@ -78,13 +79,18 @@ def shares_of(out, agent, saved):
     return [share(saved["saved_usd"].sum(), out.totals["cost_usd"]), *monthly]
 
 
-def assert_reach(card, saved, is_replayed):
+def assert_reach(card, out, saved, is_replayed):
     amounts = saved["saved_usd"].sort(descending=True)
     gains, losses = amounts.filter(amounts > 1e-9), -amounts.filter(amounts < -1e-9)
     wanted = [len(gains)] if is_replayed else []
     wanted += [gains.sum(), len(losses), losses.sum()] if len(losses) else []
     leading = next(n for n in range(1, len(gains) + 1) if gains[:n].sum() >= 0.8 * gains.sum())
-    wanted += [leading, gains[:leading].sum()] if 2 * leading <= len(gains) else []
+    wanted += [gains[:leading].sum(), leading] if 2 * leading <= len(gains) else []
+    steps = saved.select("session_key", "saved_usd").join(out.sessions, on="session_key")
+    longer, shorter = (
+        steps.filter(sign * pl.col("saved_usd") > 1e-9)["steps"].median() for sign in (1, -1)
+    )
+    wanted += [round(longer), round(shorter)] if shorter and longer >= 1.25 * shorter else []
     if wanted:
         assert_figures(card.locator(".reach"), *wanted)
     named = card.locator(".most-changed .saves").all()
@@ -153,7 +159,7 @@ def test_every_figure_of_the_advice_follows_from_the_tables(report, visit, reque
                 page.locator(".changes .saves").nth(number - 1), saved["saved_usd"].sum()
             )
         assert_figures(card.locator(".why-advised"), *reason, *shares_of(out, item["agent"], saved))
-        assert_reach(card, saved, item["basis"] != "findings")
+        assert_reach(card, out, saved, item["basis"] != "findings")
         if not item["at_most"]:
             replayed_titles.append((card.locator(".title").inner_text(), saved["saved_usd"].sum()))
 
@@ -188,3 +194,20 @@ def test_advice_that_was_taken_is_on_the_first_screen_with_its_figures(visit, tm
     )
     line.locator("a").click()
     expect(line.page.locator("#advice-taken")).to_contain_text(f"in {calls:,} calls, it was 0.")
+
+
+def test_an_evaluation_opens_on_what_failed_and_which_version_to_ship(visit, run):
+    def scored(number, version):
+        own = {"tags_json": json.dumps({"version": version, "team": "a"}), "example": f"{number}"}
+        steps = (shell(f"page {n}", f"{n}" * 30_000) for n in range(3))
+        score = float(version == "new")
+        return worked(*steps, "Done.", id=f"{version}{number}", score=score, **own)
+
+    out = run(*(scored(number, version) for number in range(6) for version in ("old", "new")))
+    page, waste = visit(out), out.findings.filter(kind="large_output")["wasted_usd"].sum()
+    wrong = page.locator("#what-went-wrong p").first
+    expect(wrong).to_contain_text("All 6 runs that failed have version=old.")
+    expect(wrong).to_contain_text('The largest waste is "Large outputs"')
+    assert_figures(wrong, 6, waste)
+    page.locator(".to-ship").get_by_role("link", name="Ship version=new").click()
+    expect(page.get_by_role("heading", name="Which to ship")).to_be_in_viewport()

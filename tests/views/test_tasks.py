@@ -289,7 +289,7 @@ def test_the_cost_beside_an_episode_is_its_own_and_the_sessions_is_named(report,
             found = out.findings.filter(session_key=key, first_step=first, last_step=last)
             own = found["wasted_usd"].max()
         total = steps["cost_usd"].sum()
-        assert ("of the session's" in line.inner_text()) == (total > 0)
+        assert ("in a session of" in line.inner_text()) == (total > 0)
         assert_figures(line, first, last, *([own, total] if total else []))
     assert items
 

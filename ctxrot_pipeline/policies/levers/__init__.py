@@ -18,13 +18,14 @@ _FOLDER = Path(__file__).parent
 # By agent and setting, the oldest version of the real CLI in which its snippet took effect.
 # benchmarks/reruns writes this file.
 WORKED_FILE = _FOLDER / "worked.json"
+_IN_WORDS = {"5m": "five minutes", "1h": "an hour"}
 
 
 @dataclass(frozen=True)
 class Lever:
     setting: str
     effect: LeverEffect
-    # In `title`, `where` and `snippet`, VALUE stands for the value.
+    # In `title` and `snippet`, VALUE stands for the value. Levers with one title do the same.
     title: str
     where: str
     snippet: str
@@ -130,6 +131,11 @@ class WhatIf:
         """The value in the unit of the lever's effect: tokens, characters, seconds or demos."""
         number = self.lever.words[self.value] if isinstance(self.value, str) else self.value
         return number * self.lever.scale + self.lever.offset
+
+    @property
+    def title(self) -> str:
+        shown = f"{self.value:,}" if isinstance(self.value, int) else str(self.value)
+        return self.lever.title.replace("VALUE", _IN_WORDS.get(shown, shown))
 
     def filled(self, template: str) -> str:
         return template.replace("VALUE", str(self.value))

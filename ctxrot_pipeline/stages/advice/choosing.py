@@ -67,7 +67,9 @@ def _adopted_meanwhile(recorded: AgentCalls, adoptions: list[Adoption]) -> set[s
 def _with_unused(advice: Advice, tables: Overview) -> Advice:
     levers = agent_named(advice.agent).levers
     if any(each.setting == advice.setting and each.effect == "standing" for each in levers):
-        return replace(advice, unused=unused_pieces(tables, advice.agent))
+        unused = unused_pieces(tables, advice.agent)
+        unnamed = "" if unused else " They name nothing in it that went unused."
+        return replace(advice, unused=unused, risk=advice.risk + unnamed)
     return advice
 
 

@@ -133,7 +133,7 @@ def _advice(
 ) -> Advice:
     change, lever, value = knee.change, knee.change.lever, knee.change.value
     example, sessions = plainest_breach(change, recorded)
-    title = lever.title.replace("VALUE", f"{value:,}" if isinstance(value, int) else str(value))
+    title = change.title
     if knee.aim == "large_window":
         title += " on the million-token window"
     risk, summaries = lever.risk, knee.saved["summary_calls"]

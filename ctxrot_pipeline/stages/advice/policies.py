@@ -79,7 +79,8 @@ class PolicyAdviser:
             replay_option=["--policy", best.policy if is_as_named else "policy.toml"]
             if snippet
             else [],
-            risk=f"{best.risk or 0:.1%} of calls used a name from something that it removes.",
+            risk=f"The model may need what it removes. In the replay, {best.risk or 0:.1%} of "
+            "calls used a name or an id from that.",
             example=spending.example(key, step, f"It read {size:,} tokens."),
         )
 

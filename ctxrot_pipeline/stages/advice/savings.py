@@ -64,7 +64,8 @@ class Spending:
     def _measured(self, saved: pl.DataFrame) -> tuple[pl.DataFrame, str, str]:
         """With the sessions' totals. Then the saving's column and the total's, in one unit."""
         totals = self.sessions.select(
-            "session_key", "agent", "repository", "started_at", "cost_usd", "context_tokens"
+            *("session_key", "agent", "repository", "started_at"),
+            *("steps", "cost_usd", "context_tokens"),
         )
         own = saved.select(SAVED).join(totals, on="session_key", maintain_order="left")
         priced = own.drop_nulls("saved_usd").filter(pl.col("cost_usd") > 0)
@@ -95,7 +96,8 @@ def _affected(sessions: pl.DataFrame) -> Affected | None:
     sums = ranked["amount"].cum_sum()
     leading = int((sums < _LEADING_SHARE * sums[-1]).sum()) + 1
     largest = dict(ranked.head(_SESSIONS_NAMED).select("session_key", "amount").rows())
-    return Affected(ranked.height, sums[-1], leading, sums[leading - 1], largest)
+    steps = ranked.select(pl.col("steps").median()).item()
+    return Affected(ranked.height, sums[-1], steps, leading, sums[leading - 1], largest)
 
 
 def _chief_repository(gaining: pl.DataFrame) -> str | None:

@@ -217,6 +217,7 @@ class Affected:
 
     sessions: int
     amount: float
+    median_steps: float
     # The fewest sessions that make up four fifths of the amount, and what they make up.
     leading_sessions: int
     leading_amount: float

@@ -14,6 +14,8 @@ from ctxrot_pipeline.views.fleet.model import Chart, Link, Run, ShownAdvice, ses
 from ctxrot_pipeline.views.fleet.sections.policies import CAUTION
 from ctxrot_pipeline.views.numbers import dollars, percent, rounded
 
+_CLEARLY_LONGER = 1.25
+
 
 def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdvice]:
     has_several_agents = run.tables.sessions["agent"].n_unique() > 1
@@ -114,10 +116,14 @@ def _reach(item: Advice) -> str:
     else:
         sentences = [f"It makes {sessions} cheaper, and none dearer."]
     if 2 * gains.leading_sessions <= gains.sessions:
-        verb = "gives" if gains.leading_sessions == 1 else "give"
         sentences.append(
-            f"{counted(gains.leading_sessions, 'session')} {verb} "
-            f"{_in_unit(item, gains.leading_amount)} of the gain."
+            f"Of the gain, {_in_unit(item, gains.leading_amount)} comes from "
+            f"{counted(gains.leading_sessions, 'session')}."
+        )
+    if losses and gains.median_steps >= _CLEARLY_LONGER * losses.median_steps:
+        sentences.append(
+            f"The longer ones gain: they made a median of {gains.median_steps:,.0f} calls, against "
+            f"{losses.median_steps:,.0f} in those that lose."
         )
     if item.repository:
         sentences.append(f"Nearly all of it is in {item.repository}, so begin there.")

@@ -65,10 +65,10 @@ CHAPTERS: dict[str, tuple[Callable[[Run], Section | list[Section] | None], ...]]
 
 def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
     comparison, advice = run.summary.comparison, advice_items(run, cited)
-    chapters = (
+    chapters = [
         Chapter(title, [section for build in builders for section in _listed(build(run))])
         for title, builders in CHAPTERS.items()
-    )
+    ]
     return Report(
         run.summary,
         headline.scope(run),
@@ -91,6 +91,7 @@ def build_report(run: Run, cited: Mapping[Example, str | None]) -> Report:
         window.sentence(run.summary.windows) if run.summary.windows else None,
         shown_lessons(run.summary.lessons, run.config.timezone),
         spend.dearest_session(run),
+        versions.first_screen_links([each for chapter in chapters for each in chapter.sections]),
     )
 
 

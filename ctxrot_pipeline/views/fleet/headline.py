@@ -239,6 +239,9 @@ def _waste_detail(summary: Summary) -> str:
     found = counted(sum(kind.findings for kind in summary.findings.values()), "finding")
     if summary.totals.wasted_tokens is None:
         return "the traces hold too little to tell"
+    if not summary.totals.certain_tokens and summary.totals.wasted_tokens:
+        unit = "tokens, " if summary.totals.wasted_usd is None else ""
+        return f"{unit}at most, in {found}"
     if summary.totals.wasted_usd is None:
         return f"tokens, in {found}; {rounded(summary.totals.certain_tokens or 0)} is certain"
     return f"in {found}; {_certain_and_not(summary.totals)[0]} is certain"

@@ -193,6 +193,7 @@ class Report:
     window: str | None
     lessons: list[ShownLesson]
     dearest: Link | None
+    to_ship: list[Link]
 
     @property
     def charts(self) -> list[Chart]:

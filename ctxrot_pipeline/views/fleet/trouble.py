@@ -1,5 +1,6 @@
 """What went wrong, for the first screen."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,12 @@ import polars as pl
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
-from ctxrot_pipeline.views.numbers import cost_of, dollars, steps_named
+from ctxrot_pipeline.views.numbers import cost_in_words, dollars, steps_named
 from ctxrot_pipeline.views.session.diagnosis import episodes_of, with_rejections
 from ctxrot_pipeline.views.session.findings import ranked_findings
 
 _SESSIONS, _KINDS = 3, 4
+_WORTH_NAMING = 0.05
 # A session that no model read is taken to lie between these.
 _RANKS = {"severe": 0, "moderate": 1}
 _UNREAD_RANK, _MILD_RANK = 2, 3
@@ -30,7 +32,31 @@ def what_went_wrong(run: Run) -> Trouble:
 def _why_none(run: Run) -> str:
     if run.summary.totals.flagged:
         return "A model rejected every finding that flagged a session."
-    return "No session is flagged." if run.summary.totals.scored_sessions else "Can't tell."
+    if not run.summary.totals.scored_sessions:
+        return "Can't tell."
+    return " ".join(["No session is flagged.", *_failures(run), *_dearest_waste(run)])
+
+
+def _failures(run: Run) -> Iterator[str]:
+    """Where the failed runs share a tag that sets them apart, such as a version."""
+    judged = run.sessions.filter("in_rot_figures").drop_nulls("success")
+    failed = judged.filter(success=False)
+
+    def shared_tags(sessions: pl.DataFrame) -> set[tuple[str, str]]:
+        tags = (set(json.loads(each or "{}").items()) for each in sessions["tags"].unique())
+        return set.intersection(*tags)
+
+    if failed.height > 1 and (own := shared_tags(failed) - shared_tags(judged)):
+        yield f"All {failed.height:,} runs that failed have {'='.join(min(own))}."
+
+
+def _dearest_waste(run: Run) -> Iterator[str]:
+    found, total = run.summary.findings, run.summary.totals.cost_usd
+    name = max(found, key=lambda name: found[name].wasted_usd or 0, default=None)
+    if name and total and (usd := found[name].wasted_usd or 0) >= _WORTH_NAMING * total:
+        about = kinds(run.config)[name]
+        amount = f"{'' if about.certain else 'up to '}{dollars(usd)}"
+        yield f'The largest waste is "{about.title}", {amount}: {about.meaning}.'
 
 
 def _worst(sessions: pl.DataFrame, findings: pl.DataFrame, told: dict[str, Any]) -> pl.DataFrame:
@@ -58,7 +84,8 @@ def _sessions(
         key = session["session_key"]
         worst_finding = ranked.filter(session_key=key).head(1).to_dicts()
         detail = "".join(
-            _episode(each, about[each["kind"]].title, cost_of(session)) for each in worst_finding
+            _episode(each, about[each["kind"]].title, cost_in_words(session))
+            for each in worst_finding
         )
         if key in told:
             detail = f"A model found: {episodes_of(told[key])[0].in_short()}"
@@ -68,10 +95,10 @@ def _sessions(
 def _episode(finding: dict[str, Any], title: str, session_cost: str | None) -> str:
     named = f"{title}, {steps_named(finding['first_step'], finding['last_step'])}"
     if finding["episode_usd"]:
-        return f"{named}: {dollars(finding['episode_usd'])} of the session's {session_cost}"
+        return f"{named}: {dollars(finding['episode_usd'])}, in a session of {session_cost}"
     if finding["wasted_usd"]:
         waste = ("" if finding["certain"] else "up to ") + f"{dollars(finding['wasted_usd'])}"
-        return f"{named}: {waste} wasted, of the session's {session_cost}"
+        return f"{named}: {waste} wasted, in a session of {session_cost}"
     return named
 
 

@@ -55,7 +55,8 @@ def remedy_of(finding: Row, agent_name: str | None) -> str | None:
 def _cap(agent: Agent, tool: str) -> str:
     for cap in (lever for lever in agent.levers if lever.effect == "cap"):
         if re.search(cap.tools, tool) and not re.search(cap.spares, tool):
-            return f"{cap.title}, with the setting {cap.setting}."
+            since = f" It needs version {cap.since} or later." if cap.since else ""
+            return f"{cap.title}, with the setting {cap.setting}.{since}"
     return f"Say in {agent.instructions} to ask {tool or 'tools'} for no more than is needed."
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
-from ctxrot_pipeline.views.numbers import cost_of, percent, rounded
+from ctxrot_pipeline.views.numbers import cost_in_words, percent, rounded
 from ctxrot_pipeline.views.session.diagnosis import REJECTION
 from ctxrot_pipeline.views.session.findings import FindingView
 from ctxrot_pipeline.views.session.spend import Sum
@@ -49,13 +49,14 @@ def why_it_cost(
     if not (calls and calls["calls"] and parts):
         if session["cost_usd"]:
             steps = counted(session["steps"], "call")
-            yield f"It cost {cost_of(session)} in {steps}. The trace doesn't say what they read."
+            cost = cost_in_words(session)
+            yield f"It cost {cost} in {steps}. The trace doesn't say what they read."
         return
     size, cached = rounded(calls["context"]), session["cache_hit_rate"]
     reading = f"{counted(calls['calls'], 'call')} read {size} tokens"
     reading += " each on average" if calls["calls"] > 1 else ""
     reading += f", {percent(cached)} from the cache" if cached else ""
-    yield f"It cost {cost_of(session)}: {reading}." if session["cost_usd"] else f"{reading}."
+    yield f"It cost {cost_in_words(session)}: {reading}." if session["cost_usd"] else f"{reading}."
     largest = [f"{each.label.lower()} ({each.amount})" for each in parts[:_PARTS_NAMED]]
     verb = "parts are" if len(largest) > 1 else "part is"
     yield f"The largest {verb} {' and '.join(largest)}."

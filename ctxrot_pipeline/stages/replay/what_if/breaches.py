@@ -103,7 +103,11 @@ def _breaches(change: WhatIf, batch: Batch, compaction: Compaction) -> tuple[pl.
             weight=weights.get(effect, context),
         )
     )
-    return calls, pl.format("It read {} tokens{}.", grouped(context), pause.fill_null(""))
+    if effect == "lifetime":
+        did = pl.format("It wrote {} tokens to the cache", grouped(pl.col("cache_write_tokens")))
+    else:
+        did = pl.format("It read {} tokens", grouped(context))
+    return calls, pl.format("{}{}.", did, pause.fill_null(""))
 
 
 def _over_the_cap(change: WhatIf, batch: Batch) -> pl.DataFrame:

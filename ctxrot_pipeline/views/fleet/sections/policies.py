@@ -52,7 +52,7 @@ def agents_settings(run: Run) -> Section | None:
             usual = lever.values[len(lever.values) // 2]
             trial = WhatIf(lever, advised.get((name, lever.setting), usual))
             verdict = "advised above" if (name, lever.setting) in advised else "-"
-            rows.append([name, trial.filled(lever.title), f"--what-if {trial.text}", verdict])
+            rows.append([name, trial.title, f"--what-if {trial.text}", verdict])
     columns = [
         Column("Agent", "name"),
         Column("Change", "prose"),

@@ -6,9 +6,10 @@ from itertools import compress
 from ctxrot_pipeline.stages.compare.by_tag import MOST_GROUPS, Group, TagComparison, by_tag
 from ctxrot_pipeline.stages.fleet.summary import Change
 from ctxrot_pipeline.views.fleet import charts
-from ctxrot_pipeline.views.fleet.model import Chart, Column, Note, Run, Section, Table
+from ctxrot_pipeline.views.fleet.model import Chart, Column, Link, Note, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, score, whole
 
+_TITLE = "Which to ship"
 _TAGS_SHOWN = 3
 _BASELINE = "baseline"
 # A cost that is less than this many times another is not worth a sentence.
@@ -32,12 +33,20 @@ def _section(comparison: TagComparison, number: int) -> Section:
     svg = charts.score_against_cost({n: point for n, (point, _) in points.items()}, chosen)
     description = "Each group's score against its cost, by its number. The one to ship is marked."
     return Section(
-        "Which to ship",
+        _TITLE,
         "The cheapest group that does not score clearly lower than the best.",
         table(comparison),
         [Chart(f"ship-{number}.svg", description, svg)],
-        [Note(f"{comparison.key}={comparison.to_ship}", reason(comparison))],
+        [Note(f"Ship {comparison.key}={comparison.to_ship}", reason(comparison))],
     )
+
+
+def first_screen_links(sections: list[Section]) -> list[Link]:
+    return [
+        Link(each.notes[0].subject, "versions", each.introduction)
+        for each in sections
+        if each.title == _TITLE
+    ]
 
 
 def placed(comparison: TagComparison) -> dict[int, tuple[tuple[float, float], Group]]:
