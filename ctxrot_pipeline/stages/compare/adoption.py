@@ -88,7 +88,7 @@ def _advised_by(run: EarlierRun) -> Iterator[_Advised]:
     """What it had found adopted counts too, so that this outlasts the advice in the history."""
     if span := run.span():
         for item in run.advice:
-            if item.basis == "what_if" and not item.at_most and (change := change_of(item)):
+            if item.basis == "what_if" and (change := change_of(item)):
                 yield _Advised(item.agent, change, *span, item.agent_share)
     for adoption in run.adoptions:
         for each in adoption.settings:
@@ -118,6 +118,7 @@ def _adopted(advised: list[list[_Advised]], counts: list[pl.DataFrame]) -> list[
                 advised_from=start,
                 advised_at=last.end,
                 predicted_share=last.share,
+                at_most=change.lever.at_most,
                 evidence=evidence,
             )
     return sorted(found.values(), key=lambda each: each.since)

@@ -279,6 +279,8 @@ class AdoptedSetting:
     advised_from: datetime
     advised_at: datetime
     predicted_share: float | None
+    # The prediction was only a bound.
+    at_most: bool
     evidence: str
 
 

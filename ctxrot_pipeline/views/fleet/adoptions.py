@@ -42,11 +42,13 @@ def _saving(adoption: Adoption) -> str:
 
 
 def _prediction(adoption: Adoption) -> str:
-    shares = [percent(each.predicted_share) for each in adoption.settings]
-    if None in shares:
+    if any(each.predicted_share is None for each in adoption.settings):
         return ""
+    shares = [
+        f"{'up to ' * each.at_most}{percent(each.predicted_share)}" for each in adoption.settings
+    ]
     alone = ", each by itself" if len(shares) > 1 else ""
-    return f" The prediction was {' and '.join(map(str, shares))} less{alone}."
+    return f" The prediction was {' and '.join(shares)} less{alone}."
 
 
 def _evidence(adoption: Adoption) -> str:

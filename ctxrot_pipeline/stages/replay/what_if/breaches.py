@@ -122,7 +122,8 @@ def _breaks(change: WhatIf, batch: Batch, compaction: Compaction) -> pl.Expr:
         case "lifetime":
             breaks = ~_writes_for(size)
         case "standing":
-            breaks = pl.col("opens_thread") & (pl.col("base") > effects.OVERSHOOT * size)
+            is_work = pl.col("is_main") | pl.col("is_sub_agent")
+            breaks = is_work & pl.col("opens_thread") & (pl.col("base") > effects.OVERSHOOT * size)
         case "pause":
             breaks = effects.is_a_break(change) & (context > _LARGE_CONTEXT)
         case "tasks":
