@@ -59,7 +59,7 @@ def dollars(amount: float | None, unpriced_calls: int = 0, estimated: bool = Fal
 
 
 def cost_marks(calls_left_out: int, estimated: bool) -> str:
-    return ("≥ " if calls_left_out else "") + ("~" if estimated else "")
+    return "≥ " if calls_left_out else "~" if estimated else ""
 
 
 def cost_of(group: Mapping[str, Any]) -> str | None:

@@ -1,12 +1,14 @@
 """The advice in a browser. Every figure in its sentences is worked out again from tables."""
 
 import json
+import re
 import shlex
 
 import polars as pl
 import pytest
 from playwright.sync_api import expect
 
+from ctxrot_pipeline.views.fleet.charts import cost_curve
 from tests.builders import agents_run, shell, worked
 from tests.stages.fleet.test_adoption import LIMIT, Job
 from tests.stages.fleet.test_advice_fits import heavy, on, on_the_small_window
@@ -19,12 +21,17 @@ CLIPBOARD = {"permissions": ["clipboard-read", "clipboard-write"]}
 
 @pytest.fixture(scope="module")
 def team(tmp_path_factory):
-    """Long sessions gain, and one that ends just past the threshold loses."""
+    """Long sessions gain, and those that end just past the threshold lose."""
     traces = tmp_path_factory.mktemp("team")
     lengths = {1: 400, 2: 300, 3: 160, 4: 150, 5: 145, 8: 130, 9: 105}
     large = [agents_run("claude-code", steps, 2_000, **on(day)) for day, steps in lengths.items()]
+    ending = [
+        agents_run("claude-code", steps, 2_000, **on(7) | {"id": f"{steps}-{n}"})
+        for steps in (105, 130)
+        for n in "ab"
+    ]
     small = [on_the_small_window(6), *(heavy(day, 60_000) for day in range(10, 30))]
-    write_jsonl(traces / "team.jsonl", [*large, *small])
+    write_jsonl(traces / "team.jsonl", [*large, *small, *ending])
     write_jsonl(traces / "refuted.jsonl", refuted())
     return run_fleet(traces, tmp_path_factory.mktemp("report") / "out")
 
@@ -54,11 +61,11 @@ def test_the_top_advice_says_whom_it_helps_and_leads_to_them(visit, team):
     page.locator(".changes a").first.click()
     card = page.locator("#advice-1")
     expect(card.locator(".title")).to_have_text("Compact earlier on the million-token window")
-    expect(card.locator(".reach")).to_contain_text("dearer")
+    expect(card.locator(".reach")).to_contain_text("The longer ones gain")
     rows = card.locator(".most-changed li")
     assert [each.split()[0] for each in rows.all_inner_texts()[:2]] == ["day-1", "day-2"]
     rows.filter(has_text="loses").locator("a").click()
-    expect(page.locator("article.session h1")).to_contain_text("day-9")
+    expect(page.locator("article.session h1")).to_contain_text(re.compile("day-[89]|-[ab]"))
 
 
 def replayed(card, folder):
@@ -90,7 +97,8 @@ def assert_reach(card, out, saved, is_replayed):
     longer, shorter = (
         steps.filter(sign * pl.col("saved_usd") > 1e-9)["steps"].median() for sign in (1, -1)
     )
-    wanted += [round(longer), round(shorter)] if shorter and longer >= 1.25 * shorter else []
+    if min(len(gains), len(losses)) >= 3 and longer >= 1.25 * shorter:
+        wanted += [round(longer), round(shorter)]
     if wanted:
         assert_figures(card.locator(".reach"), *wanted)
     named = card.locator(".most-changed .saves").all()
@@ -211,3 +219,10 @@ def test_an_evaluation_opens_on_what_failed_and_which_version_to_ship(visit, run
     assert_figures(wrong, 6, waste)
     page.locator(".to-ship").get_by_role("link", name="Ship version=new").click()
     expect(page.get_by_role("heading", name="Which to ship")).to_be_in_viewport()
+
+
+def test_a_value_that_costs_far_more_does_not_flatten_the_curve():
+    points = [(100, 2.5), (200, 0.8), (300, 0.9), (400, 1.0)]
+    svg = cost_curve(points, [points[1]])
+    heights = [float(each) for each in re.findall(r'cy="([\d.]+)" r="3"', svg)]
+    assert (len(heights), max(heights) - min(heights) > 50, "↑ 250%" in svg) == (3, True, True)

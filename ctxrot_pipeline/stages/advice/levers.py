@@ -139,7 +139,7 @@ def _advice(
     risk, summaries = lever.risk, knee.saved["summary_calls"]
     if count := int(summaries.sum()) // recorded.agent.compaction.summary_calls:
         among = counted(int((summaries > 0).sum()), "session")
-        risk += f" It makes {counted(count, 'compaction')} in {among}."
+        risk += f" The replay makes {counted(count, 'compaction')} in {among}."
     own = spending.sessions.select("agent", "agent_version", "started_at").filter(
         pl.col("agent").eq_missing(recorded.name)
     )

@@ -14,7 +14,7 @@ from ctxrot_pipeline.views.fleet.model import Chart, Link, Run, ShownAdvice, ses
 from ctxrot_pipeline.views.fleet.sections.policies import CAUTION
 from ctxrot_pipeline.views.numbers import dollars, percent, rounded
 
-_CLEARLY_LONGER = 1.25
+_CLEARLY_LONGER, _FEWEST_FOR_A_PATTERN = 1.25, 3
 
 
 def advice_items(run: Run, cited: Mapping[Example, str | None]) -> list[ShownAdvice]:
@@ -120,13 +120,14 @@ def _reach(item: Advice) -> str:
             f"Of the gain, {_in_unit(item, gains.leading_amount)} comes from "
             f"{counted(gains.leading_sessions, 'session')}."
         )
-    if losses and gains.median_steps >= _CLEARLY_LONGER * losses.median_steps:
+    has_pattern = losses and min(gains.sessions, losses.sessions) >= _FEWEST_FOR_A_PATTERN
+    if losses and has_pattern and gains.median_steps >= _CLEARLY_LONGER * losses.median_steps:
         sentences.append(
             f"The longer ones gain: they made a median of {gains.median_steps:,.0f} calls, against "
             f"{losses.median_steps:,.0f} in those that lose."
         )
     if item.repository:
-        sentences.append(f"Nearly all of it is in {item.repository}, so begin there.")
+        sentences.append(f"Nearly all of the gain is in {item.repository}, so begin there.")
     return " ".join(sentences)
 
 

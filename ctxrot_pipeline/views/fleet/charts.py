@@ -11,6 +11,7 @@ from ctxrot_pipeline.views.numbers import rounded
 # Okabe and Ito's blue and vermilion, which are legible on light and dark pages.
 _LINE, _ALERT = "#2b8cc4", "#d55e00"
 _HEADROOM = 1.05
+_MOST_SPEND_DRAWN = 1.2
 # An outlier is this many times the next value, and is drawn only a little above that.
 _OUTLIER, _ROOM_FOR_AN_OUTLIER, _FEWEST_BESIDE_AN_OUTLIER = 3, 1.4, 3
 
@@ -57,9 +58,13 @@ def cost_curve(points: Sequence[Point], advised: Sequence[Point]) -> str:
     margin = (points[-1][0] - points[0][0]) * 0.04
     values = Axis("Value", points[0][0] - margin, points[-1][0] + margin, _short)
     least = min(cost for _, cost in points)
-    plot = Plot(values, Axis("Spend", least - 0.03, _top(points), _percent), height=170)
-    plot.line(points, _LINE)
-    plot.dots(points, _LINE)
+    # A value that is far too bold can cost several times as much.
+    shown = [point for point in points if point[1] <= _MOST_SPEND_DRAWN]
+    plot = Plot(values, Axis("Spend", least - 0.03, _top(shown), _percent), height=170)
+    for value, cost in [point for point in points if point not in shown][-1:]:
+        plot.note_above(value, f"↑ {cost:.0%}")
+    plot.line(shown, _LINE)
+    plot.dots(shown, _LINE)
     plot.dots(advised, _ALERT, radius=6)
     return plot.svg()
 

@@ -43,7 +43,7 @@ function valuesOf(facet) {
 }
 
 function costOf(row) {
-  const marks = (sessions.isFloor[row] ? "≥ " : "") + (sessions.isEstimate[row] ? "~" : "");
+  const marks = sessions.isFloor[row] ? "≥ " : sessions.isEstimate[row] ? "~" : "";
   return sessions.cost[row] === null ? null : marks + dollars(sessions.cost[row]);
 }
 
