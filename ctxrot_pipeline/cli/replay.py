@@ -42,10 +42,10 @@ def replay(
     """Show what policies and an agent's own settings would have saved. No model is called."""
 
     config = with_input(config)
-    config, output = (
-        replace(config, replay=replace(config.replay, enabled=True, every_agent=True)),
-        config.output,
-    )
+    # A question about an agent's own setting needs none of the policies that it can't load.
+    every_agent = config.replay.every_agent or not config.replay.what_if
+    config = replace(config, replay=replace(config.replay, enabled=True, every_agent=every_agent))
+    output = config.output
     key = None if session is None else key_of(session, config)
     result = execute(config)
     replayed = result.summary.replay

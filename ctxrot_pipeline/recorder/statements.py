@@ -31,7 +31,7 @@ _CALL_CONTENT = (
     "completion",
     "completion_char_count",
 )
-_TOOL_CONTENT = ("input_json", "output_text", "output_char_count")
+_TOOL_CONTENT = ("input_json", "output_text")
 # A model is sent an image, not its base64.
 _MEDIA = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]+")
 
@@ -101,6 +101,8 @@ class SessionRows:
         # The completion already holds every call that the model itself asked for.
         row = {**self._timed(row), "in_text": True}
         row["output_tokens_est"] = None if output is None else count_tokens(_MEDIA.sub("", output))
+        # Policies cut by characters, so a replay needs the length even without the text.
+        row["output_char_count"] = None if output is None else len(_MEDIA.sub("", output))
         if self.store_content and output is not None:
             row.update(output_text=output, output_char_count=len(output))
         return _insert("tool_calls", row, _adding_content(row, _TOOL_CONTENT))

@@ -78,8 +78,9 @@ class ToolCall:
     call_id: str | None = None
     arguments: Any = None
     output: str | None = None
-    # The recorder's own count, which stands in where it kept no output.
+    # The recorder's own counts, which stand in where it kept no output.
     recorded_output_tokens: int | None = None
+    recorded_output_characters: int | None = field(default=None, kw_only=True)
     error: bool | None = None
     duration_ms: int | None = None
     # Set where the call was written inside the reply's text, or made by code in that text.

@@ -228,3 +228,16 @@ def test_caching_is_advised_for_the_agent_and_not_for_a_lone_call(record, tmp_pa
     advice = report_of(recording, tmp_path).summary["advice"]
     (caching,) = (each for each in advice if each["setting"] == "prompt_caching")
     assert (caching["predictors"][0], "planner" in caching["snippet"]) == ("agent.react", False)
+
+
+def test_a_cap_saves_as_much_of_a_recording_without_content(record, tmp_path):
+    saved = []
+    for store_content in (True, False):
+        recording = record(stuck_script, store_content=store_content)
+        react(search)(question="topic-a")
+        out = report_of(recording, tmp_path / str(store_content), tokenizer="gpt2")
+        latest = out.sessions["session_key"][-1]
+        saved.append(
+            out.replays.filter(session_key=latest, policy="cap-outputs")["saved_tokens"].item()
+        )
+    assert saved[1] == pytest.approx(saved[0], rel=0.05)

@@ -207,6 +207,7 @@ class RowBuffer:
         signed = zip(session.messages, all_signs, strict=True)
         for position, (message, signs) in enumerate(signed, start=1):
             text, call, recorded_tokens = message.text, message.result_of, None
+            recorded_characters = call.recorded_output_characters if call else None
             origin = origins.get(id(message.reply or call), _NO_ORIGIN)
             if message.reply:
                 text, recorded_tokens = origin.text, message.reply.usage.output_tokens
@@ -230,7 +231,7 @@ class RowBuffer:
                 "stumbles": as_cell(stumbles),
                 "source_line": message.line,
                 "tokens": recorded_tokens,
-                "characters": None if text is None else len(text),
+                "characters": recorded_characters if text is None else len(text),
                 "images": len(message.images),
                 "hash": origin.hash if text is origin.text else self._kept(text),
                 "call_id": call.call_id if call else None,

@@ -265,6 +265,7 @@ def _tool_call(row: Fields, completion: str | None, session: Session) -> ToolCal
         duration_ms=row.count("duration_ms"),
         started_thread=row.text("started_thread"),
         source=row.value,
+        recorded_output_characters=row.count("output_char_count"),
     )
     adapt_tool_call(call, completion, session.agent)
     if row.raw("in_text") is not None:

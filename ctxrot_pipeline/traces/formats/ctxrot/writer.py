@@ -154,7 +154,9 @@ def _tool_row(call: ToolCall, after_seq: int) -> Row:
         "error": _error(call.source) if call.error else None,
         "input_json": None if call.arguments is None else arguments,
         "output_text": call.output,
-        "output_char_count": None if call.output is None else len(call.output),
+        "output_char_count": call.recorded_output_characters
+        if call.output is None
+        else len(call.output),
         "in_text": call.in_text,
         **known(error_unknown=call.error is None or None, started_thread=call.started_thread),
     }
