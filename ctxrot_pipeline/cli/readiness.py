@@ -72,7 +72,10 @@ def _sandbox(config: RunConfig) -> tuple[bool, str]:
 def _keys(config: RunConfig) -> tuple[bool, str]:
     models = endpoints(config, api_key=None)
     if lacking := [each.model for each in models if not (each.api_key or each.api_base)]:
-        return False, f"None was found for {lacking[0]}; set API_KEY or its provider's variable."
+        return (
+            False,
+            f"None was found for {lacking[0]}; set a variable such as OPENAI_API_KEY.",
+        )
     require_access(models, replace(config.deep, budget_usd=DEFAULT_BUDGET_USD))
     return True, f"Found for {' and '.join(each.model for each in models)}, but not tried."
 

@@ -13,6 +13,8 @@ from ctxrot_pipeline.core.worktrees import main_folder as main_folder_of
 NOT_IN_DASHED_NAMES = r"[^A-Za-z0-9]"
 # A remote or a working directory may be a relative path that ends in one of these.
 _NO_NAMES = ["", ".", ".."]
+# SWE-bench puts every repository into this folder, and names a task OWNER__REPOSITORY-NUMBER.
+_SWE_BENCH_FOLDER, _SWE_BENCH_TASK = "/testbed", r"^[\w.-]+?__([\w.-]+)-\d+$"
 
 
 def main_folder() -> pl.Expr:
@@ -48,9 +50,12 @@ def with_repositories(sessions: pl.DataFrame) -> pl.DataFrame:
     known = dict(sessions.drop_nulls(["folder", "named"]).group_by("folder").agg(commonest).rows())
     folders = sessions.select("folder").drop_nulls().unique()
     names = pl.Series([_name(each, known) for each in folders["folder"]], dtype=pl.String)
+    of_task = pl.when(folder=_SWE_BENCH_FOLDER).then(
+        pl.col("session_id").str.extract(_SWE_BENCH_TASK)
+    )
     return (
         joined(sessions, folders.with_columns(repository=names), "folder")
-        .with_columns(repository=pl.coalesce("named", "repository"))
+        .with_columns(repository=pl.coalesce("named", of_task, "repository"))
         .drop("folder", "named", "remote")
     )
 

@@ -143,3 +143,14 @@ def test_a_folders_name_stays_text(run, traces):
 def test_levels_without_names_of_their_own_are_refused(layout, traces):
     result = cli("run", "-i", traces, "--folder-tags", layout)
     assert (result.exit_code, "--folder-tags takes a name" in result.stderr) == (2, True)
+
+
+def test_a_swe_bench_task_belongs_to_the_repository_that_its_id_names(run):
+    places = {
+        "scikit-learn__scikit-learn-10297": "/testbed",
+        "sphinx-doc__sphinx-8595": "/testbed",
+        "own": "/testbed",
+        "web__ticket-12": "/srv/shop",
+    }
+    out = run(*(reply(name, session=name, cwd=folder) for name, folder in places.items()))
+    assert out.sessions["repository"].to_list() == ["scikit-learn", "sphinx", "testbed", "shop"]
