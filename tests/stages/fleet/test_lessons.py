@@ -353,3 +353,11 @@ def test_the_digest_names_a_lesson_when_it_is_new_and_when_it_has_stopped(traces
         [],
         [f"Lesson {subject} Stopped: 5 of 5 sessions up to 2026-03-05, 0 of 7 since."],
     ]
+
+
+def test_a_module_that_runs_by_itself_is_not_called_missing(traces):
+    missing = fails("python3 -m pytest", "/usr/bin/python3: No module named pytest")
+    write(traces, "lacking", *[[missing]] * 3)
+    write(traces, "having", *[[passes("pytest -q"), missing]] * 3)
+    found = json.loads(cli("lessons", "-i", traces, "--tokenizer", "chars", "--json").stdout)
+    assert [each["repository"] for each in found] == ["lacking"]

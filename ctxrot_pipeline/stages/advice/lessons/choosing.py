@@ -54,6 +54,9 @@ def _lesson(group: pl.DataFrame, recurring: Recurring, redactor: Redactor) -> Le
     if cause is Cause.OTHER_ERROR and not fix and group["passed_later"].any():
         return None
     subject = redactor.text(min(group["subject"].fill_null("").mode(), key=lambda s: (len(s), s)))
+    # The module is installed, then, and the wrong interpreter was asked for it.
+    if cause is Cause.MISSING_MODULE and not fix and recurring.has_run(subject, group):
+        return None
     agents = group["agent"].unique().sort().to_list()
     if not (line := line_for(cause, subject, fix, agents)):
         return None

@@ -66,6 +66,15 @@ class Recurring:
             sessions = sessions.join(used, on="session_key", how="semi")
         return sessions.group_by("family").agg(pl.col("started_at").min())["started_at"]
 
+    def has_run(self, program: str, group: pl.DataFrame) -> bool:
+        """Whether the program ran without failing in one of the group's sessions."""
+        calls = self.fleet.ledger.scan("tool_calls").filter(
+            pl.col("session_key").is_in(group["session_key"].implode()),
+            ~pl.col("failed"),
+            program=program,
+        )
+        return not collected(calls.select("session_key")).is_empty()
+
     def having(self, scope: str, stances: list[str], start: str | None) -> list[str]:
         """The sessions whose instruction file takes one of the stances, or one with this start."""
         if (rows := self._in_the_files.get((scope,))) is None:
