@@ -12,6 +12,7 @@ from ctxrot_pipeline.live import texts
 from ctxrot_pipeline.live.texts import Message
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Policy
+from ctxrot_pipeline.policies.cycles import ANSWERING_TOOLS
 from ctxrot_pipeline.policies.loop_guard import Action, LoopGuard, Verdict
 from ctxrot_pipeline.stages.read.signs.wording import Wording
 from ctxrot_pipeline.stages.read.tool_calls.calls import Interpreter
@@ -45,7 +46,7 @@ class LoopWatch:
         self.has_stopped = False
         # The latest reply and its results, until the guard has them.
         self._exchange: list[Message] = []
-        self._has_handed_back = self._has_judged = False
+        self._has_handed_back = self._has_answered = self._has_judged = False
 
     def add(self, message: Message, role: str, is_request: bool) -> None:
         if role == "assistant":
@@ -54,7 +55,10 @@ class LoopWatch:
         elif role == "tool" and self._exchange:
             self._exchange.append(message)
             self._has_handed_back = False
-        elif is_request and (self._has_handed_back or self._was_stopped()):
+        elif role == "user" and len(self._exchange) > 1 and texts.image_count(message):
+            # Where a tool's message can hold no picture, the picture follows as the user's.
+            self._exchange.append(message)
+        elif is_request and self._may_start_afresh():
             self.guard.start_afresh()
 
     def verdict(self) -> Verdict:
@@ -63,21 +67,25 @@ class LoopWatch:
         self.has_stopped, self._has_judged = verdict is Verdict.STOP, True
         return verdict
 
-    def _was_stopped(self) -> bool:
-        """In a history that is resumed, it was an earlier manager that stopped the agent."""
-        if self._has_judged:
-            return self.has_stopped
+    def _may_start_afresh(self) -> bool:
+        """Whether the agent has answered or was stopped. Otherwise a user's message only nudges."""
+        if self._has_handed_back:
+            return True
         self._end_exchange()
-        return self.guard.would_stop()
+        # In a history that is resumed, it was an earlier manager that stopped the agent.
+        was_stopped = self.has_stopped if self._has_judged else self.guard.would_stop()
+        return was_stopped or self._has_answered
 
     def _end_exchange(self) -> None:
         if len(self._exchange) > 1:
-            self.guard.add(_action(self._exchange[0], self._exchange[1:]))
+            reply, *results = self._exchange
+            calls = texts.calls_of(reply) or _written_calls(texts.text_of(reply))
+            self.guard.add(_action(calls, results))
+            self._has_answered = any(call.name in ANSWERING_TOOLS for call in calls)
             self._exchange = []
 
 
-def _action(reply: Message, results: list[Message]) -> Action:
-    calls = texts.calls_of(reply) or _written_calls(texts.text_of(reply))
+def _action(calls: list[ToolCall], results: list[Message]) -> Action:
     outputs = list(map(texts.text_of, results))
     # Several calls may be answered in one message.
     answered = zip(calls, outputs + outputs[-1:] * len(calls), strict=False)

@@ -4,6 +4,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+# Tools with which an agent gives its answer, and so hands back to the user.
+ANSWERING_TOOLS = ("submit", "finish", "final_answer", "attempt_completion")
+
 
 class Cycle(NamedTuple):
     # The places of its first and last item.

@@ -125,6 +125,9 @@ def test_what_the_user_asks_for_again_is_no_loop_and_a_reminder_excuses_none():
     assert guarded(asked) == ([], None)
     reminded = ([*exchange(n, shell("pytest")), user(f"Turn {n}.")] for n in range(8))
     assert guarded(reminded) == ([3], 4)
+    answer = call("final_answer", {"answer": "Yes."}, "Yes.")
+    assert guarded([*exchange(n, answer), user(f"And {n}?")] for n in range(8)) == ([], None)
+    assert guarded(exchange(n, answer) for n in range(8)) == ([3], 4)
 
 
 def test_new_pictures_and_repeatable_tools_are_let_through():
@@ -134,6 +137,12 @@ def test_new_pictures_and_repeatable_tools_are_let_through():
 
     assert guarded(exchange(n, shots(n)) for n in range(8)) == ([], None)
     assert guarded(exchange(n, shots(0)) for n in range(8)) == ([3], 4)
+
+    def scrolled(number, data):
+        return [*exchange(number, call("scroll", {}, "Done")), user(shots(data)["result"])]
+
+    assert guarded(scrolled(n, n) for n in range(8)) == ([], None)
+    assert guarded(scrolled(n, 0) for n in range(8)) == ([3], 4)
     manager = ContextManager("loop-guard", repeatable_tools=["search"])
     assert guarded((exchange(n, search("a")) for n in range(8)), manager) == ([], None)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from itertools import cycle
 
 import dspy
 import pytest
@@ -70,3 +71,17 @@ def test_the_advised_guard_saves_what_the_replay_said(record, tmp_path, monkeypa
     assert (guarded["steps"], guarded["compactions"]) == (replay["calls"], 0)
     assert out.steps.filter(session_key=guarded["session_key"])["thread"].n_unique() == 3
     assert out.turns.is_empty()
+
+
+@pytest.mark.skipif(IS_OLD_DSPY, reason="Its ReAct takes no history.")
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_one_answer_to_many_questions_is_no_loop(adapter):
+    tools = cycle(["shelf", None])
+    agent, earlier = dspy.ReAct("question -> answer", tools=[shelf]), {}
+    with serve(lambda request: written(request, next(tools), {"number": 1})) as server:
+        lm = managed_lm(server, "loop-guard")
+        with dspy.context(lm=lm, adapter=ADAPTERS[adapter]()):
+            for sort in range(6):
+                earlier = {"history": agent(question=f"Any of sort {sort}?", **earlier).history}
+    savings = lm.manager.savings
+    assert (savings.calls, savings.loop_warnings, savings.loop_stops) == (12, 0, 0)
