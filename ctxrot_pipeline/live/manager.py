@@ -283,12 +283,22 @@ def _policy(
         (agent,) = choice.agents
     if agent is not None and choice.agents and agent not in choice.agents:
         logger.warning("%s has no settings of its own for the agent %r.", source, agent)
-    is_redirected = settings.keys() & {"summary_model", "summary_api_base"}
-    key = written_summary_key(Path(str(source)), agent) if is_yaml and not is_redirected else None
+    own, key = settings_for(choice, agent), None
+    if is_yaml and _summary_host(own) == _summary_host(own | settings):
+        key = written_summary_key(Path(str(source)), agent)
+    elif is_yaml:
+        # A key goes only where its file sends it.
+        own.pop("summary_key_variable", None)
     try:
-        return build({**settings_for(choice, agent), **settings}), key
+        return build(own | settings), key
     except ValueError as error:
         raise UsageError(f"The settings are invalid: {error}.") from None
+
+
+def _summary_host(settings: dict[str, Any]) -> object:
+    """The address that summaries go to, or else their model's provider."""
+    provider = str(settings.get("summary_model")).partition("/")[0]
+    return settings.get("summary_api_base") or provider
 
 
 def _listed_window(model: str | None) -> int | None:

@@ -57,7 +57,7 @@ def addressed(request: SummaryRequest, policy: Policy, written_key: str | None) 
             logger.warning("The policy names the variable %s, which is not set.", name)
         return os.environ.get(name)
 
-    address = getattr(policy, "summary_api_base", None)
+    address = getattr(policy, "summary_api_base", None) or None
     variable = getattr(policy, "summary_key_variable", None)
     return replace(
         request,

@@ -1,5 +1,6 @@
 """Loading the policies that a user names: by name, as an object, or from TOML or YAML."""
 
+import io
 import re
 import tomllib
 from collections.abc import Sequence
@@ -98,7 +99,8 @@ def load_policy(source: object) -> PolicyChoice:
             raise ValueError("it is larger than 1 MB")
         text = decoded(data)
         if path.suffix.lower() in YAML_SUFFIXES:
-            table = _digitorn_table(yaml.safe_load(text))
+            # From a stream, an error doesn't quote its line, which may hold a key.
+            table = _digitorn_table(yaml.safe_load(io.StringIO(text)))
             # A policy's settings reach reports and saved states.
             for settings in (table, *table["agents"].values()):
                 settings.pop(_WRITTEN_KEY, None)
@@ -109,7 +111,7 @@ def load_policy(source: object) -> PolicyChoice:
             raise ValueError("it has no [policy] table")
         return policy_of_table(label, document["policy"])
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        cause = " ".join(str(error).replace('in "<file>", ', "at ").split())
         raise UsageError(f"The policy file {source} is invalid: {cause}.") from None
 
 

@@ -91,3 +91,37 @@ agents:
     addressed = [(each.model, each.api_base, each.api_key) for each in asked]
     assert addressed == [("a", None, "for-a"), ("b", "http://b", None), ("c", None, None)]
     assert "the variable NO_C, which is not set" in caplog.text
+
+
+def brain_file(folder, config):
+    brain = f"{{provider: deepseek, model: small, config: {{{config}}}}}"
+    path = folder / "app.yaml"
+    path.write_text(f"context: {{max_tokens: 400, keep_recent: 1, summary_brain: {brain}}}")
+    return path
+
+
+@pytest.mark.parametrize("key", ["its-key", "'{{env.BRAIN_KEY}}'"])
+@pytest.mark.parametrize(
+    ("address", "settings", "sent"),
+    [
+        ("null", {"summary_model": "openai/gpt-4o"}, (None, None)),
+        ("null", {"summary_api_base": "http://b"}, ("http://b", None)),
+        ("null", {"summary_model": "deepseek/large"}, (None, "its-key")),
+        ("'http://a'", {"summary_model": "large"}, ("http://a", "its-key")),
+        ("'http://a'", {"summary_api_base": None}, (None, None)),
+        # An empty address would be taken for OpenAI's.
+        ("''", {}, (None, "its-key")),
+    ],
+)
+def test_a_key_goes_only_where_its_file_says(key, address, settings, sent, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAIN_KEY", "its-key")
+    path, asked = brain_file(tmp_path, f"base_url: {address}, api_key: {key}"), []
+    manager = ContextManager(path, summarize=asked.append, keep_task=False, **settings)
+    manager.manage([{"role": role, "content": "x" * 600} for role in ("user", "assistant")])
+    assert [(each.api_base, each.api_key) for each in asked] == [sent]
+
+
+def test_an_error_in_the_yaml_gives_its_place_and_not_the_key_there(tmp_path):
+    with pytest.raises(UsageError, match=r"at line 1, column \d+") as raised:
+        ContextManager(brain_file(tmp_path, "api_key: 'its-key"))
+    assert "its-key" not in str(raised.value)
