@@ -50,7 +50,7 @@ def chosen_advice(
         if changes := list(filter(None, own)):
             saved += replayed(recorded, [changes])
     together = spending.saving(pl.concat(each.select(SAVED) for each in saved)) if saved else None
-    return [_with_unused(each.advice, tables) for each in listed], together
+    return [_with_unused(each.advice, tables, config) for each in listed], together
 
 
 def _adopted_meanwhile(recorded: AgentCalls, adoptions: list[Adoption]) -> set[str]:
@@ -64,9 +64,13 @@ def _adopted_meanwhile(recorded: AgentCalls, adoptions: list[Adoption]) -> set[s
     return {change.lever.title for change in changes if change}
 
 
-def _with_unused(advice: Advice, tables: Overview) -> Advice:
+def _with_unused(advice: Advice, tables: Overview, config: RunConfig) -> Advice:
     levers = agent_named(advice.agent).levers
     if any(each.setting == advice.setting and each.effect == "standing" for each in levers):
+        if not config.shows_text:
+            return replace(
+                advice, risk=f"{advice.risk} A report with content names what is unused."
+            )
         unused = unused_pieces(tables, advice.agent)
         unnamed = "" if unused else " They name nothing in it that went unused."
         return replace(advice, unused=unused, risk=advice.risk + unnamed)

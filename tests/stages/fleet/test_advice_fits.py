@@ -101,6 +101,19 @@ def test_the_standing_context_names_what_to_remove_and_quotes_the_steps_own_size
     hidden = run(report=ReportSettings(content=False))
     kept = [hidden.html, *(each.read_text() for each in hidden.folder.glob("history/*.json"))]
     assert (len(kept), any("origami" in each for each in kept)) == (3, False)
+    assert "name nothing" not in item_for(hidden, "standing_tokens")["risk"]
+
+
+@pytest.mark.parametrize(("later_folder", "notices"), [("/code/shop", 1), ("/code/blog", 0)])
+def test_work_in_a_lighter_repository_is_not_taken_for_trimming(later_folder, notices, run):
+    def in_folder(folder, built):
+        built["session"]["working_directory"] = folder
+        return built
+
+    before = [in_folder("/code/shop", heavy(day, 72_240)) for day in range(1, 8)]
+    item_for(run(*before), "standing_tokens")
+    later = (in_folder(later_folder, heavy(day, 20_000)) for day in range(10, 17))
+    assert len(run(*before, *later).summary["adoptions"]) == notices
 
 
 def replayed_by_its_command(out, tmp_path):
