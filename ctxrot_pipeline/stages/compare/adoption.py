@@ -67,7 +67,9 @@ def with_adoptions(
             continue
         own = tallies([said[0].change for said in by_text.values()], recorded)
         counted[recorded.name] = dict(zip(by_text, own, strict=True))
-        if settings := _adopted(list(by_text.values()), own, fleet.whole or fleet):
+        places = (fleet.whole or fleet).unredacted_sessions.select("session_key", "repository")
+        placed = [joined(each, places, "session_key") for each in own]
+        if settings := _adopted(list(by_text.values()), placed):
             adoptions.append(_measured(recorded.name, settings, sessions))
     if memo:
         memo.save()
@@ -97,18 +99,17 @@ def _advised_by(run: EarlierRun) -> Iterator[_Advised]:
                 yield _Advised(adoption.agent, change, *times, each.predicted_share)
 
 
-def _adopted(
-    advised: list[list[_Advised]], counts: list[pl.DataFrame], fleet: Fleet
-) -> list[AdoptedSetting]:
+def _adopted(advised: list[list[_Advised]], counts: list[pl.DataFrame]) -> list[AdoptedSetting]:
     """The earliest first. A bold value also satisfies the cautious ones, so it alone is given."""
     found: dict[str, AdoptedSetting] = {}
     for said, tally in sorted(
         zip(advised, counts, strict=True), key=lambda each: -each[0][0].change.size
     ):
         change, start = said[0].change, min(each.start for each in said)
-        tally = tally.filter(pl.col("started_at") >= start)
-        if change.lever.effect == "standing":
-            tally = _where_it_was_large(tally, fleet)
+        # Work that moves to a repository which never needed the setting shows nothing.
+        tally = tally.filter(pl.col("started_at") >= start).filter(
+            (pl.col("breaches") > 0).any().over("repository")
+        )
         since = turning_point(change, tally, min(each.end for each in said))
         if since is None:
             continue
@@ -126,13 +127,6 @@ def _adopted(
                 evidence=evidence,
             )
     return sorted(found.values(), key=lambda each: each.since)
-
-
-def _where_it_was_large(tally: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
-    """Each repository has its own standing context, so work in a lighter one shows no trimming."""
-    places = fleet.unredacted_sessions.select("session_key", "repository")
-    has_any = (pl.col("breaches") > 0).any().over("repository")
-    return joined(tally, places, "session_key").filter(has_any)
 
 
 def _measured(
