@@ -85,3 +85,19 @@ def test_one_answer_to_many_questions_is_no_loop(adapter):
                 earlier = {"history": agent(question=f"Any of sort {sort}?", **earlier).history}
     savings = lm.manager.savings
     assert (savings.calls, savings.loop_warnings, savings.loop_stops) == (12, 0, 0)
+
+
+@pytest.mark.skipif(IS_OLD_DSPY, reason="Its ReAct takes no history.")
+def test_a_report_finds_no_loop_in_one_answer_to_many_questions(record, tmp_path):
+    class Chat(dspy.Module):
+        def forward(self):
+            agent, earlier = dspy.ReAct("question -> answer", tools=[shelf]), {}
+            for sort in range(6):
+                earlier = {"history": agent(question=f"Any of sort {sort}?", **earlier).history}
+
+    tools = cycle(["shelf", None])
+    recording = record(lambda request: written(request, next(tools), {"number": 1}))
+    Chat()()
+    out = report_of(recording, tmp_path)
+    assert out.sessions.select("steps", "flagged").rows() == [(12, False)]
+    assert out.replays.filter(policy="loop-guard")["calls"].to_list() == [12]

@@ -265,7 +265,8 @@ def caveats(run: Run) -> Iterator[str]:
         others = doubts.height - 1
         more = f" {counted(others, 'more doubt')} under Data quality." if others else ""
         subject = "Figures" if run.has_drifted else "Tokens and cost"
-        yield f"{subject} may be off. {doubts['message'][0]}{more}"
+        why = doubts["message"][0] if run.config.shows_text else f"See {doubts['code'][0]}."
+        yield f"{subject} may be off. {why}{more}"
     yield from price_caveats(run)
     unpriced_waste = run.tables.findings.filter(pl.col("wasted_usd").is_null())["wasted_tokens"]
     if totals.wasted_usd and (tokens := int(unpriced_waste.sum())):

@@ -4,6 +4,7 @@ import polars as pl
 
 from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core.tables import STEP_KEY, THREAD_KEY, Tables, collected, joined
+from ctxrot_pipeline.policies.cycles import ANSWERING_TOOLS
 from ctxrot_pipeline.stages.analyse.findings.neighbours import after, before
 
 
@@ -54,6 +55,7 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         (pl.col("replaces") & pl.col("hears_user")).fill_null(False)
         | (is_flat & ~pl.col("acts").any()).over(THREAD_KEY).fill_null(False)
     )
+    hands_back = ~pl.col("acts") | pl.col("tool_name").is_in(ANSWERING_TOOLS).fill_null(False)
     outcome = (
         pl.when(pl.col("calls").is_not_null())
         .then("results")
@@ -71,7 +73,7 @@ def steps_with_outcomes(tables: Tables) -> pl.DataFrame:
         .with_columns(
             pl.col("waits", "polls_process", "writes").fill_null(False),
             # The agent had handed back to the user, who said something new.
-            hears_user=(pl.col("hears_user") & ~before(pl.col("acts"))).fill_null(False),
+            hears_user=(pl.col("hears_user") & before(hands_back)).fill_null(False),
             outcome=outcome,
             next_step=after(pl.col("step")),
         )
