@@ -112,12 +112,12 @@ def units_of(total: float) -> int:
     return round(round(total, digits(total)) * 10.0 ** digits(total))
 
 
-def step_range(first: int, last: int) -> str:
+def span(first: int, last: int) -> str:
     return f"{first:,}" if first == last else f"{first:,} to {last:,}"
 
 
 def steps_named(first: int, last: int) -> str:
-    return f"step {first:,}" if first == last else f"steps {step_range(first, last)}"
+    return f"step {first:,}" if first == last else f"steps {span(first, last)}"
 
 
 def place(file: str, line: int | None, inputs: Sequence[str]) -> str:

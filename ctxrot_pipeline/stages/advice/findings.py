@@ -88,11 +88,12 @@ class FindingsAdvice:
             lambda scan: scan("steps").join(episodes.lazy(), on=STEP_KEY).select("context_tokens")
         )
         if start := starts.to_series().quantile(0.5):
-            usual = self.tables.gathered(contexts).to_series()
-            sentences.append(
-                f"They begin at a median of {start:,.0f} tokens of context, "
-                f"against {usual.quantile(0.5) or 0:,.0f} for all calls."
-            )
+            usual = self.tables.gathered(contexts).to_series().quantile(0.5) or 0
+            if start > usual:
+                sentences.append(
+                    f"They begin at a median of {start:,.0f} tokens of context, "
+                    f"against {usual:,.0f} for all calls."
+                )
         sentences += self._culprits(episodes)
         remedy = episodes.filter(kind=about.name)["remedy"][0]
         return self._item(episodes, TROUBLE, names, about.advice, " ".join(sentences), remedy)

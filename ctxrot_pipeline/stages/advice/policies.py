@@ -29,15 +29,15 @@ from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult
 
 # How the results of mini-swe-agent's templates begin.
 _MINI_SWE_RESULT = r'<returncode>|<exception>|\{\s*"returncode"'
-_SAVING = "Save this as policy.toml, and load it in your agent's code as the comment shows."
+_SAVING = "Save these lines as policy.toml. Their comment has the code that loads it."
+_IMPORT = "# Then, in your program:\n#   import ctxrot_pipeline"
 _FOR_ONE = '#   PREDICTOR.lm = ctxrot_pipeline.ManagedLM(model, policy="policy.toml")'
-_LOADING = """
-
-# With DSPy:
-#   dspy.configure(lm=ctxrot_pipeline.ManagedLM(model, policy="policy.toml"))
-# In a loop of your own, make a manager once, and use it before each call:
+_WITH_DSPY = """# With DSPy:
+#   dspy.configure(lm=ctxrot_pipeline.ManagedLM(model, policy="policy.toml"))"""
+_IN_A_LOOP = """# In a loop of your own, make a manager once, and use it before each call:
 #   manager = ctxrot_pipeline.ContextManager("policy.toml"{})
 #   messages_to_send = manager.manage(messages)"""
+_AS_USER = "# Your agent sends its tools' results as user messages, which begin like this.\n"
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class PolicyAdviser:
             if snippet
             else [],
             risk=f"The model may need what it removes. In the replay, {best.risk or 0:.1%} of "
-            "calls used a name or an id from that.",
+            "calls mentioned a name or an id that was only in the removed text.",
             example=spending.example(key, step, f"It read {size:,} tokens."),
         )
 
@@ -171,10 +171,15 @@ class PolicyAdviser:
         text = as_toml(settings)
         if text is None:
             return ""
-        if names:
-            return f"{text}\n\n# Then, in your program:\n{predictors.for_each(_FOR_ONE, names)}"
+        text = text.replace("results_as_user = ", f"{_AS_USER}results_as_user = ")
         arguments = ", summarize=ask_model" if build(settings).needs_summaries() else ""
-        return text + _LOADING.format(arguments)
+        ways = [_IN_A_LOOP.format(arguments), _WITH_DSPY]
+        formats = self.tables.sessions.filter(pl.col("agent").eq_missing(agent))["format"]
+        if names:
+            ways = [predictors.for_each(_FOR_ONE, names)]
+        elif formats.str.starts_with("ctxrot").any():
+            ways.reverse()
+        return "\n".join([text, "", _IMPORT, *ways])
 
 
 def _of_agent(agent: str | None, scan: Scan, table: str) -> pl.LazyFrame:

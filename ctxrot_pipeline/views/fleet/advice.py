@@ -160,6 +160,5 @@ def _curve(item: Advice, number: int) -> Chart | None:
     description = (
         "The spend at each value, as a share of what was recorded. The advised one is marked."
     )
-    return Chart(
-        f"advice-{number}.svg", description, charts.cost_curve(list(points.values()), advised)
-    )
+    svg = charts.cost_curve(list(points.values()), advised, item.setting)
+    return Chart(f"advice-{number}.svg", description, svg)

@@ -63,7 +63,7 @@ def table(
 ) -> Table:
     """`sides` are the titles of the two columns of figures. `totals` have no interval."""
     columns = [
-        Column("Figure", "word"),
+        Column("Measure", "word"),
         *map(Column, sides),
         Column("Interval of the change", meaning="over sessions; for shares, in percentage points"),
         Column("Verdict", "word"),

@@ -19,7 +19,9 @@ _OUTLIER, _ROOM_FOR_AN_OUTLIER, _FEWEST_BESIDE_AN_OUTLIER = 3, 1.4, 3
 def growth_band(bands: pl.DataFrame) -> str:
     """`bands` has `step`, `low`, `median` and `high`."""
     low, median, high = (bands.select("step", name).rows() for name in ("low", "median", "high"))
-    steps = Axis("Step", median[0][0], median[-1][0], "{:,.0f}".format, least_step=1)
+    steps = Axis(
+        "Call of the main conversation", median[0][0], median[-1][0], "{:,.0f}".format, least_step=1
+    )
     plot = Plot(steps, Axis("Context tokens", 0, _top(high), _short, least_step=1))
     plot.band(low, high, _LINE)
     plot.line(median, _LINE)
@@ -32,7 +34,7 @@ def rot_curve(points: pl.DataFrame) -> str:
     tokens = Axis("Context tokens", 0, rate[-1][0] * _HEADROOM, _short, least_step=1)
     plot = Plot(
         tokens,
-        Axis("Steps that fail, repeat or lie in an episode of trouble", 0, _top(high), _percent),
+        Axis("Steps that fail, repeat or belong to an episode of trouble", 0, _top(high), _percent),
     )
     plot.band(low, high, _ALERT)
     plot.line(rate, _ALERT)
@@ -52,15 +54,19 @@ def score_against_cost(points: Mapping[int, Point], chosen: Sequence[Point]) -> 
     return plot.svg()
 
 
-def cost_curve(points: Sequence[Point], advised: Sequence[Point]) -> str:
+def cost_curve(points: Sequence[Point], advised: Sequence[Point], setting: str) -> str:
     """Each point is a setting's value and the spend that it gives, as a share."""
     points = sorted(points)
     margin = (points[-1][0] - points[0][0]) * 0.04
-    values = Axis("Value", points[0][0] - margin, points[-1][0] + margin, _short)
+    values = Axis(setting, points[0][0] - margin, points[-1][0] + margin, _short)
     least = min(cost for _, cost in points)
     # A value that is far too bold can cost several times as much.
     shown = [point for point in points if point[1] <= _MOST_SPEND_DRAWN]
-    plot = Plot(values, Axis("Spend", least - 0.03, _top(shown), _percent), height=170)
+    plot = Plot(
+        values,
+        Axis("Spend, against that recorded", least - 0.03, _top(shown), _percent),
+        height=170,
+    )
     for value, cost in [point for point in points if point not in shown][-1:]:
         plot.note_above(value, f"↑ {cost:.0%}")
     plot.line(shown, _LINE)
@@ -76,10 +82,13 @@ def by_day(first: date, totals: Sequence[float], waste: Sequence[float], in_doll
     amounts = Axis("Cost", 0, top, lambda usd: f"${_short(usd)}")
     plot = Plot(days, amounts if in_dollars else Axis("Context tokens", 0, top, _short, 1))
     plot.bars(enumerate(totals), _LINE, opacity=0.45)
-    plot.bars(enumerate(waste), _ALERT)
+    # A bar that is cut keeps its share of waste.
+    drawn = (each * top / max(total, top) for each, total in zip(waste, totals, strict=True))
+    plot.bars(enumerate(drawn), _ALERT)
     for day, total in enumerate(totals):
         if total > top:
-            plot.note_above(day, f"↑ ${total:,.2f}" if in_dollars else f"↑ {rounded(total)}")
+            amount = f"${total:,.2f}" if in_dollars else rounded(total)
+            plot.note_above(day, f"↑ {amount}, {waste[day] / total:.0%} waste")
     return plot.svg()
 
 

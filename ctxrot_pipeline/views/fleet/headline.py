@@ -44,6 +44,9 @@ def verdict(run: Run) -> str:
     among = counted(totals.scored_sessions, "session")
     among += "" if totals.scored_sessions == is_searched.sum() else " with text"
     flagged = f"{totals.flagged:,} of {among} {'needs' if totals.flagged == 1 else 'need'} a look"
+    if not totals.flagged:
+        failed = run.sessions.filter("in_rot_figures", success=False).height
+        flagged = f"0 of {among} are flagged" + (f", though {failed:,} failed" if failed else "")
     share = percent(_wasted_share(totals))
     at_most = "" if totals.certain_tokens == totals.wasted_tokens else "up to "
     if totals.wasted_usd and totals.cost_usd:
@@ -96,13 +99,13 @@ def state(run: Run) -> Literal["healthy", "look", "rotting", "unknown"]:
 def rot_verdict(run: Run) -> str:
     curve, thresholds = run.summary.rot_curve, run.config.thresholds
     if curve.verdict == "too_little_data":
-        why = f"{curve.sessions:,} {'qualifies' if curve.sessions == 1 else 'qualify'}"
+        why = f"{curve.sessions:,} {'has' if curve.sessions == 1 else 'have'} that many"
         if curve.sessions >= thresholds.rot_curve_min_sessions:
             why = "here the context hardly changes"
         return (
             "Too little data to say whether steps get worse as the context grows: that takes "
-            f"{thresholds.rot_curve_min_sessions} sessions of more than "
-            f"{thresholds.rot_curve_min_steps} steps, and {why}."
+            f"{thresholds.rot_curve_min_sessions} sessions with more than "
+            f"{thresholds.rot_curve_min_steps} steps in one conversation, and {why}."
         )
     trends = {
         "errors": curve.errors,
@@ -114,8 +117,8 @@ def rot_verdict(run: Run) -> str:
     if not rising:
         return (
             f"Steps show no clear change for the worse as the context grows, {among}: "
-            f"{curve.low_context_rate:.1%} fail, repeat or lie in an episode of trouble in the "
-            f"emptier part of a session, and {curve.high_context_rate:.1%} in the fuller."
+            f"{curve.low_context_rate:.1%} fail, repeat or belong to an episode of trouble in "
+            f"the emptier part of a session, and {curve.high_context_rate:.1%} in the fuller."
         )
     moves = {
         name: f"from {trend.low_context_rate:.1%} to {trend.high_context_rate:.1%}"
@@ -165,15 +168,13 @@ def figures(run: Run) -> list[Figure]:
     output = _tokens(
         totals.output_tokens, totals.estimated_calls > 0, totals.output_floor_calls > 0
     )
+    waste = dollars(totals.wasted_usd) or _tokens(totals.wasted_tokens)
+    is_bound = (totals.wasted_tokens or 0) > (totals.certain_tokens or 0)
     return [
         Figure("Sessions", f"{totals.sessions:,}", f"{totals.flagged:,} flagged"),
         *_success(run),
         _cost(summary),
-        Figure(
-            "Waste",
-            dollars(totals.wasted_usd) or _tokens(totals.wasted_tokens),
-            _waste_detail(summary),
-        ),
+        Figure("Waste", f"Up to {waste}" if is_bound else waste, _waste_detail(summary)),
         Figure("Model calls", f"{totals.calls:,}", f"{totals.failed_calls:,} failed"),
         Figure(
             "Context tokens",
@@ -201,7 +202,8 @@ def _success(run: Run) -> Iterator[Figure]:
         # Many traces tell only of errors, and "0%" would then speak for all the others too.
         yield Figure("Failed", f"{known:,}", "the others have no known outcome")
     elif known:
-        detail = f"{succeeded:,} of {known:,} with an outcome"
+        detail = f"{succeeded:,} of {known:,}"
+        detail += "; the rest are unknown" if outcomes.null_count() else ""
         yield Figure("Succeeded", percent(succeeded / known) or _UNKNOWN, detail)
 
 
@@ -241,7 +243,7 @@ def _waste_detail(summary: Summary) -> str:
         return "the traces hold too little to tell"
     if not summary.totals.certain_tokens and summary.totals.wasted_tokens:
         unit = "tokens, " if summary.totals.wasted_usd is None else ""
-        return f"{unit}at most, in {found}"
+        return f"{unit}in {found}"
     if summary.totals.wasted_usd is None:
         return f"tokens, in {found}; {rounded(summary.totals.certain_tokens or 0)} is certain"
     return f"in {found}; {_certain_and_not(summary.totals)[0]} is certain"

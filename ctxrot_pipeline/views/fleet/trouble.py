@@ -10,11 +10,12 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
 from ctxrot_pipeline.views.numbers import cost_in_words, dollars, steps_named
+from ctxrot_pipeline.views.session.actions import remedy_of
 from ctxrot_pipeline.views.session.diagnosis import episodes_of, with_rejections
 from ctxrot_pipeline.views.session.findings import ranked_findings
 
 _SESSIONS, _KINDS = 3, 4
-_WORTH_NAMING = 0.05
+_WORTH_NAMING, _A_TRIFLE = 0.05, 0.01
 # A session that no model read is taken to lie between these.
 _RANKS = {"severe": 0, "moderate": 1}
 _UNREAD_RANK, _MILD_RANK = 2, 3
@@ -26,7 +27,8 @@ def what_went_wrong(run: Run) -> Trouble:
     findings = with_rejections(run.tables.findings, run.tables.diagnoses)
     worst = _worst(run.sessions, findings, told)
     links = list(_sessions(run, worst, findings, told))
-    return Trouble("" if links else _why_none(run), links, list(_counts(run)))
+    sentences = [*([] if links else [_why_none(run)]), *_dearest_waste(run)]
+    return Trouble(" ".join(sentences), links, list(_counts(run)))
 
 
 def _why_none(run: Run) -> str:
@@ -34,7 +36,7 @@ def _why_none(run: Run) -> str:
         return "A model rejected every finding that flagged a session."
     if not run.summary.totals.scored_sessions:
         return "Can't tell."
-    return " ".join(["No session is flagged.", *_failures(run), *_dearest_waste(run)])
+    return " ".join(["No session is flagged.", *_failures(run)])
 
 
 def _failures(run: Run) -> Iterator[str]:
@@ -57,6 +59,20 @@ def _dearest_waste(run: Run) -> Iterator[str]:
         about = kinds(run.config)[name]
         amount = f"{'' if about.certain else 'up to '}{dollars(usd)}"
         yield f'The largest waste is "{about.title}", {amount}: {about.meaning}.'
+        if (beyond := _without_remedy(run, name)) >= usd / 2:
+            part = "it" if dollars(beyond) == dollars(usd) else f"{dollars(beyond)} of it"
+            yield f"We know of nothing that you can do about {part}."
+
+
+def _without_remedy(run: Run, kind: str) -> float:
+    agents = run.tables.sessions.select("session_key", "agent")
+    groups = (
+        run.tables.findings.filter(kind=kind)
+        .join(agents, on="session_key")
+        .group_by("kind", "remedy", "cause", "tool_name", "agent")
+        .agg(pl.col("wasted_usd").sum())
+    )
+    return sum(row["wasted_usd"] for row in groups.to_dicts() if not remedy_of(row, row["agent"]))
 
 
 def _worst(sessions: pl.DataFrame, findings: pl.DataFrame, told: dict[str, Any]) -> pl.DataFrame:
@@ -84,22 +100,21 @@ def _sessions(
         key = session["session_key"]
         worst_finding = ranked.filter(session_key=key).head(1).to_dicts()
         detail = "".join(
-            _episode(each, about[each["kind"]].title, cost_in_words(session))
-            for each in worst_finding
+            _episode(each, about[each["kind"]].title, session) for each in worst_finding
         )
         if key in told:
             detail = f"A model found: {episodes_of(told[key])[0].in_short()}"
         yield Link(session["title"] or session["session_id"], session_anchor(key), detail)
 
 
-def _episode(finding: dict[str, Any], title: str, session_cost: str | None) -> str:
+def _episode(finding: dict[str, Any], title: str, session: dict[str, Any]) -> str:
     named = f"{title}, {steps_named(finding['first_step'], finding['last_step'])}"
-    if finding["episode_usd"]:
-        return f"{named}: {dollars(finding['episode_usd'])}, in a session of {session_cost}"
-    if finding["wasted_usd"]:
-        waste = ("" if finding["certain"] else "up to ") + f"{dollars(finding['wasted_usd'])}"
-        return f"{named}: {waste} wasted, in a session of {session_cost}"
-    return named
+    if not (usd := finding["wasted_usd"]):
+        return named
+    waste = f"{dollars(usd)} wasted" if finding["certain"] else f"up to {dollars(usd)} avoidable"
+    if usd < _A_TRIFLE * (session["cost_usd"] or 0):
+        waste = "little money lost"
+    return f"{named}: {waste}, in a session of {cost_in_words(session)}"
 
 
 def _counts(run: Run) -> Iterator[Link]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ctxrot_pipeline.policies.levers import Agent, agents, habits
+from ctxrot_pipeline.policies.levers import Agent, WhatIf, agents, habits
 from ctxrot_pipeline.stages.analyse.findings.cache import CACHE_EXPIRY, UNCACHED_PREFIX
 from ctxrot_pipeline.stages.analyse.findings.friction import CORRECTIONS
 from ctxrot_pipeline.stages.analyse.findings.replies import COLLAPSE
@@ -53,10 +53,11 @@ def remedy_of(finding: Row, agent_name: str | None) -> str | None:
 
 
 def _cap(agent: Agent, tool: str) -> str:
-    for cap in (lever for lever in agent.levers if lever.effect == "cap"):
+    for cap in (lever for lever in agent.levers if lever.effect == "cap" and lever.values):
         if re.search(cap.tools, tool) and not re.search(cap.spares, tool):
             since = f" It needs version {cap.since} or later." if cap.since else ""
-            return f"{cap.title}, with the setting {cap.setting}.{since}"
+            snippet = WhatIf(cap, cap.values[len(cap.values) // 2]).filled(cap.snippet)
+            return f"{cap.title}, for example with the setting {snippet}. {cap.where}{since}"
     return f"Say in {agent.instructions} to ask {tool or 'tools'} for no more than is needed."
 
 

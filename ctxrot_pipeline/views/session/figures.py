@@ -1,5 +1,6 @@
 """A session's figures in words, from its row of the sessions table."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from ctxrot_pipeline.core.display import counted
@@ -12,12 +13,15 @@ Tone = Literal["good", "unknown", "bad"]
 UNKNOWN = "n/a"
 
 
-def main_figures(session: Row) -> list[Figure]:
+def main_figures(session: Row, findings: Sequence[Row]) -> list[Figure]:
     fill, cached = percent(session["peak_window_fill"]), percent(session["cache_hit_rate"])
     events = [(session["user_turns"], "user turn"), (session["compactions"], "compaction")]
     about_steps = [counted(number, noun) for number, noun in events if number]
     if outside := session["calls_outside_window"]:
         about_steps.append(f"{outside:,} outside the window, and in no other figure")
+    waste = waste_of(session) or UNKNOWN
+    if any(each["wasted_tokens"] and not each["certain"] for each in findings):
+        waste = f"up to {waste}"
     return [
         Figure("Rot score", whole(session["rot_score"]) or UNKNOWN, _about_the_score(session)),
         Figure("Steps", f"{session['steps']:,}", ", ".join(about_steps)),
@@ -29,9 +33,7 @@ def main_figures(session: Row) -> list[Figure]:
         Figure(
             "Cost", cost_of(session) or UNKNOWN, f"{cached} read from the cache" if cached else ""
         ),
-        Figure(
-            "Waste", waste_of(session) or UNKNOWN, f"in {counted(session['findings'], 'finding')}"
-        ),
+        Figure("Waste", waste, f"in {counted(session['findings'], 'finding')}"),
     ]
 
 

@@ -69,7 +69,10 @@ def finding_view(
         costs.append(f"{dollars(row['episode_usd'])} spent in these steps")
     if row["wasted_tokens"]:
         waste = waste_of(row)
-        costs.append(f"{waste} wasted" if row["certain"] else f"up to {waste} avoidable in all")
+        costs.append(f"{waste} wasted" if row["certain"] else f"up to {waste} avoidable")
+    steps = steps_named(row["first_step"], row["last_step"])
+    if row["first_step"] == row["last_step"] and (row["call"] or 0) > 1:
+        steps += f", tool call {row['call']}"
     source = place(row["source_file"], row["source_line"], inputs)
     return FindingView(
         row["kind"],
@@ -77,7 +80,7 @@ def finding_view(
         row["thread"],
         row["first_step"],
         row["last_step"],
-        steps_named(row["first_step"], row["last_step"]),
+        steps,
         " · ".join(costs),
         evidence(row),
         remedy_of(row, agent),

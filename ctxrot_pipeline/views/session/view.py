@@ -100,7 +100,7 @@ class SessionViews:
             parts,
             waste,
             actions(session, rows, calls, [*parts, *waste]),
-            main_figures(session),
+            main_figures(session, rows),
             findings,
             session["findings"],
             self._threads.get(key, []),

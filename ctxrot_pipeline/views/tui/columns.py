@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ctxrot_pipeline.views.numbers import cost_of, dollars, percent, score, step_range, whole
+from ctxrot_pipeline.views.numbers import cost_of, dollars, percent, score, span, whole
 from ctxrot_pipeline.views.session.steps import step_cost
 from ctxrot_pipeline.views.tui.rows import Column, Row
 
@@ -74,7 +74,7 @@ SPEND = (
 )
 FINDINGS = (
     Column("Finding", "title", 26, is_number=False),
-    Column("Steps", "step", 14, lambda row: step_range(row["step"], row["last"]), False),
+    Column("Steps", "step", 14, lambda row: span(row["step"], row["last"]), False),
     Column("Cost", "cost", 0, is_number=False),
 )
 THREADS = (

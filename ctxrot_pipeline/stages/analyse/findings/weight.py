@@ -104,7 +104,7 @@ LARGE_OUTPUT = Kind(
     "large_output",
     "Large outputs",
     "Cap large outputs",
-    "the part of a tool's result above the cap",
+    f"what a tool returns beyond {Thresholds().large_output_characters:,} characters (by default)",
     "Cap the output of {tool}, keeping its start and end, and offer line ranges or a filter for "
     "the rest.",
     large_outputs,

@@ -15,9 +15,9 @@ from ctxrot_pipeline.stages.replay.what_if.calls import AgentCalls
 # What each effect counts, to follow a number.
 COUNTED = {
     "threshold": "calls read at least 10% more than it allows",
-    "cap": "results were at least 10% over the cap",
-    "lifetime": "calls wrote to a cache of the other lifetime",
-    "standing": "threads began with at least 10% more",
+    "cap": "results were at least 10% longer than it allows",
+    "lifetime": "calls paid for a cache that is kept longer or shorter than that",
+    "standing": "conversations began at least 10% above that size",
     "pause": "pauses that long left a large context",
     "tasks": "new tasks began in an old context",
     "caching": "calls were long enough to cache, and weren't",

@@ -8,7 +8,7 @@ from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.fleet.summary import Trend
 from ctxrot_pipeline.views.fleet import charts
 from ctxrot_pipeline.views.fleet.model import Chart, Column, Run, Section, Table
-from ctxrot_pipeline.views.numbers import percent, rounded, whole
+from ctxrot_pipeline.views.numbers import percent, rounded, span, whole
 
 _VERDICTS = {"rot": "rises", "none": "no clear rise", "too_little_data": "too little data"}
 
@@ -48,15 +48,17 @@ def rot_curve(run: Run) -> Section | None:
     )
     first, last = curve.points[0], curve.points[-1]
     description = (
-        f"{first.rate:.1%} of steps fail, repeat or lie in an episode of trouble at about "
-        f"{rounded(first.context_tokens)} tokens, and {last.rate:.1%} at about "
-        f"{rounded(last.context_tokens)}. The band is a 95% interval."
+        f"{first.rate:.1%} of steps fail, repeat or belong to an episode of trouble in the smallest "
+        f"contexts, of about {rounded(first.context_tokens)} tokens, and {last.rate:.1%} in the "
+        f"largest, of about {rounded(last.context_tokens)}. The band is a 95% interval."
     )
     return Section(
         "Rot curve",
         "Steps are compared within their own session, so long, hard tasks don't pass for rot. It "
-        "is still an association: agents also run their tests late."
-        + ("" if rows else f" {footnote}"),
+        "is still an association: agents also run their tests late. The chart groups steps by the "
+        "size of their context. The verdict compares only the emptier and the fuller part of each "
+        "session, so its shares differ. "
+        + ("The table does so too, for errors alone and repeats alone." if rows else f"{footnote}"),
         Table(columns, rows, footnote) if rows else None,
         [
             Chart(
@@ -84,7 +86,7 @@ def success_by_context(run: Run) -> Section | None:
     rows = [
         [
             name,
-            f"{band.least_tokens:,} to {band.most_tokens:,}",
+            span(band.least_tokens, band.most_tokens),
             whole(band.sessions),
             percent(band.succeeded / band.sessions),
             f"{band.low:.0%} to {band.high:.0%}",

@@ -11,7 +11,7 @@ def waste_by_kind(run: Run) -> Section | None:
     columns = [
         Column("Finding", "word"),
         *map(Column, ("Cost", "Sessions", "Count", "Tokens")),
-        Column("Figure", "word", meaning="plain waste, or the most that could be avoided"),
+        Column("How sure", "word", meaning="plain waste, or the most that could be avoided"),
         Column("Meaning", "prose"),
     ]
     found, totals, about = run.summary.findings, run.summary.totals, kinds(run.config)

@@ -40,14 +40,14 @@ def context_growth(run: Run) -> Section | None:
         return None
     first, last = bands.row(0, named=True), bands.row(-1, named=True)
     description = (
-        f"The median context is {rounded(first['median'])} tokens at step {first['step']} "
+        f"The median context is {rounded(first['median'])} tokens at call {first['step']} "
         f"({counted(first['sessions'], 'session')}) and {rounded(last['median'])} at "
-        f"step {last['step']:,} ({counted(last['sessions'], 'session')})."
+        f"call {last['step']:,} ({counted(last['sessions'], 'session')})."
     )
     svg = charts.growth_band(bands.gather_every(-(-bands.height // _POINTS)))
     return Section(
         "Context growth",
-        "The line is the median context at each step of the main thread, among the sessions that "
-        "got that far. The band holds the middle 80% of them.",
+        "The line is the median context at each call of the main conversation, among the sessions "
+        "that got that far. The band holds the middle 80% of them.",
         charts=[Chart("growth-fleet.svg", description, svg)],
     )

@@ -37,7 +37,7 @@ def problems(run: Run) -> Section:
         )
     )
     if groups.is_empty():
-        return Section("Problems", f"{introduction} Nothing was wrong.")
+        return Section("Problems", f"{introduction} No record was faulty.")
     columns = [
         Column("Severity", "word"),
         Column("Code", "name"),

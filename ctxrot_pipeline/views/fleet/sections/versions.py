@@ -69,7 +69,9 @@ def reason(comparison: TagComparison) -> str:
             f"It scores {score(chosen.score)}, against {score(best.score)} for {best.value}."
         ]
     if shortfall := comparison.possible_shortfall:
-        sentences.append(f"On more examples, it may prove up to {score(shortfall)} below another.")
+        sentences.append(
+            f"These runs can't rule out that another group's true score is {score(shortfall)} higher."
+        )
     sentences += (
         f"{each.value} costs {each.cost_usd / chosen.cost_usd:.1f} times as much "
         "for no clearly higher score."

@@ -30,7 +30,7 @@ def worst_sessions(run: Run) -> Section:
     shown = slice(0 if any(session["title"] for session in worst) else 1, None)
     return Section(
         "Worst sessions",
-        f"The rot score, from 0 to 100, gives up to {parts}. It never reads the outcome.",
+        f"The rot score gives up to {parts}. The sum stops at 100. It never reads the outcome.",
         Table(
             columns[shown],
             [_row(session)[shown] for session in worst],

@@ -41,7 +41,10 @@ function copyButton(label, text) {
 const linkButton = (anchor) => copyButton("Copy link", () => new URL(anchor ? `#${anchor}` : location.hash, location).href);
 
 function withCopyButton(snippet) {
-  snippet.append(copyButton("Copy", () => snippet.querySelector("pre").textContent));
+  const pre = snippet.querySelector("pre"), text = pre.textContent;
+  // A browser would break a command's line at a hyphen, within a flag.
+  if (text.startsWith("ctxrot-pipeline ")) pre.replaceChildren(...text.split(/( )/).map((word) => (word.trim() ? html("span", {}, word) : word)));
+  snippet.append(copyButton("Copy", () => text));
   return snippet;
 }
 
