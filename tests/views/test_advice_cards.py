@@ -3,12 +3,13 @@
 import json
 import re
 import shlex
+from datetime import date
 
 import polars as pl
 import pytest
 from playwright.sync_api import expect
 
-from ctxrot_pipeline.views.fleet.charts import cost_curve
+from ctxrot_pipeline.views.fleet.charts import by_day, cost_curve
 from tests.builders import agents_run, shell, worked
 from tests.stages.fleet.test_adoption import LIMIT, Job
 from tests.stages.fleet.test_advice_fits import heavy, on, on_the_small_window
@@ -216,13 +217,21 @@ def test_an_evaluation_opens_on_what_failed_and_which_version_to_ship(visit, run
     wrong = page.locator("#what-went-wrong p").first
     expect(wrong).to_contain_text("All 6 runs that failed have version=old.")
     expect(wrong).to_contain_text('The largest waste is "Large outputs"')
-    assert_figures(wrong, 6, waste)
+    assert_figures(wrong, 6, waste, 10_000)
+    expect(page.locator("h1")).to_contain_text("0 of 12 sessions are flagged, though 6 failed")
     page.locator(".to-ship").get_by_role("link", name="Ship version=new").click()
     expect(page.get_by_role("heading", name="Which to ship")).to_be_in_viewport()
 
 
 def test_a_value_that_costs_far_more_does_not_flatten_the_curve():
     points = [(100, 2.5), (200, 0.8), (300, 0.9), (400, 1.0)]
-    svg = cost_curve(points, [points[1]])
+    svg = cost_curve(points, [points[1]], "limit")
     heights = [float(each) for each in re.findall(r'cy="([\d.]+)" r="3"', svg)]
     assert (len(heights), max(heights) - min(heights) > 50, "↑ 250%" in svg) == (3, True, True)
+
+
+def test_a_day_that_runs_off_the_chart_keeps_its_share_of_waste():
+    svg = by_day(date(2026, 3, 1), [100, 10, 8, 9], [15, 1, 0, 0], in_dollars=True)
+    heights = [float(each) for each in re.findall(r'<rect [^>]*height="([\d.]+)"', svg)]
+    assert heights[4] / heights[0] == pytest.approx(0.15, abs=0.001)
+    assert "↑ $100.00, 15% waste" in svg

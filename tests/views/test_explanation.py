@@ -97,3 +97,9 @@ def test_the_users_own_words_are_quoted_before_the_note_of_an_interruption(trace
     shown = analyzed(traces)
     assert "user Still broken, valve" in " ".join(shown.split())
     assert "Request interrupted" not in shown
+
+
+def test_a_cap_is_advised_with_its_value_and_its_file():
+    finding = {"kind": "large_output", "remedy": "Cap it.", "cause": None, "tool_name": "Read"}
+    remedy = remedy_of(finding, "claude-code")
+    assert re.search(r'MAX_OUTPUT_TOKENS": "\d+".*~/.claude/settings.json', remedy)

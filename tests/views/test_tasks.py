@@ -250,9 +250,10 @@ def test_every_figure_on_the_first_screen_follows_from_the_tables(visit, sample)
         calls["output_is_floor"],
         calls["missing_sub_agents"],
     )
+    unknown = sessions.filter("in_rot_figures")["success"].null_count()
     tiles = [
         (sessions.height, flagged),
-        (share(outcomes.sum(), len(outcomes)), outcomes.sum(), len(outcomes)),
+        (share(outcomes.sum(), len(outcomes)), outcomes.sum(), len(outcomes), unknown),
         (cost, *filter(None, (each.sum() for each in gaps))),
         (waste, findings.height, certain),
         (calls.height, calls["failed"].sum()),
@@ -264,6 +265,8 @@ def test_every_figure_on_the_first_screen_follows_from_the_tables(visit, sample)
     ]
     for tile, wanted in zip(page.locator("header .figures div").all(), tiles, strict=True):
         assert_figures(tile, *wanted)
+
+    expect(page.locator("header .figures div", has_text="Waste")).to_contain_text("Up to $")
 
     for chip in page.locator("#what-went-wrong .counts a").all():
         kind = chip.get_attribute("href").partition("finding=")[2]
@@ -277,20 +280,18 @@ def test_every_figure_on_the_first_screen_follows_from_the_tables(visit, sample)
 
 
 @pytest.mark.parametrize("report", ["sample", "team"])
-def test_the_cost_beside_an_episode_is_its_own_and_the_sessions_is_named(report, visit, request):
+def test_the_amount_beside_an_episode_is_its_waste(report, visit, request):
     out = request.getfixturevalue(report)
     items = visit(out).locator(".worst li").all()
     for item in items:
         key = item.locator("a").get_attribute("href").removeprefix("#session-")
         line, steps = item.locator("span"), out.steps.filter(session_key=key)
         first, last, *_ = figures_in(line.inner_text())
-        own = steps.filter(pl.col("step").is_between(first, last))["cost_usd"].sum()
-        if "wasted" in line.inner_text():
-            found = out.findings.filter(session_key=key, first_step=first, last_step=last)
-            own = found["wasted_usd"].max()
-        total = steps["cost_usd"].sum()
-        assert ("in a session of" in line.inner_text()) == (total > 0)
-        assert_figures(line, first, last, *([own, total] if total else []))
+        found = out.findings.filter(session_key=key, first_step=first, last_step=last)
+        waste, total = found["wasted_usd"].max(), steps["cost_usd"].sum()
+        is_trifle = bool(waste) and waste < total / 100
+        assert ("little money lost" in line.inner_text()) == is_trifle
+        assert_figures(line, first, last, *([waste] if waste and not is_trifle else []))
     assert items
 
 
@@ -301,7 +302,7 @@ def test_the_rot_curves_sentence_names_all_that_its_shares_count(visit, run):
 
     out = run(*map(steady, range(20)))
     sentence = visit(out).get_by_text("no clear change for the worse")
-    expect(sentence).to_contain_text("fail, repeat or lie in an episode of trouble")
+    expect(sentence).to_contain_text("fail, repeat or belong to an episode of trouble")
     # The first step is never compared, nor a last good one, which ends any session.
     compared = out.steps.filter(pl.col("step").is_between(2, 14))
     size = pl.col("context_tokens").sqrt()

@@ -50,7 +50,8 @@ def chosen_advice(
         if changes := list(filter(None, own)):
             saved += replayed(recorded, [changes])
     together = spending.saving(pl.concat(each.select(SAVED) for each in saved)) if saved else None
-    return [_with_unused(each.advice, tables, config) for each in listed], together
+    advice = (_with_unused(each.advice, tables, config) for each in listed)
+    return sorted(advice, key=_names_nothing_to_remove), together
 
 
 def _adopted_meanwhile(recorded: AgentCalls, adoptions: list[Adoption]) -> set[str]:
@@ -65,8 +66,7 @@ def _adopted_meanwhile(recorded: AgentCalls, adoptions: list[Adoption]) -> set[s
 
 
 def _with_unused(advice: Advice, tables: Overview, config: RunConfig) -> Advice:
-    levers = agent_named(advice.agent).levers
-    if any(each.setting == advice.setting and each.effect == "standing" for each in levers):
+    if _trims_standing(advice):
         if not config.shows_text:
             return replace(
                 advice, risk=f"{advice.risk} A report with content names what is unused."
@@ -75,6 +75,16 @@ def _with_unused(advice: Advice, tables: Overview, config: RunConfig) -> Advice:
         unnamed = "" if unused else " They name nothing in it that went unused."
         return replace(advice, unused=unused, risk=advice.risk + unnamed)
     return advice
+
+
+def _names_nothing_to_remove(advice: Advice) -> bool:
+    """Such a bound gives the user less to go on than any other item, however large it is."""
+    return _trims_standing(advice) and not advice.unused
+
+
+def _trims_standing(advice: Advice) -> bool:
+    levers = agent_named(advice.agent).levers
+    return any(each.setting == advice.setting and each.effect == "standing" for each in levers)
 
 
 def _of_agent(

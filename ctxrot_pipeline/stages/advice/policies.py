@@ -80,7 +80,7 @@ class PolicyAdviser:
             if snippet
             else [],
             risk=f"The model may need what it removes. In the replay, {best.risk or 0:.1%} of "
-            "calls mentioned a name or an id that was only in the removed text.",
+            "calls mentioned a name or an id that came from the removed text.",
             example=spending.example(key, step, f"It read {size:,} tokens."),
         )
 

@@ -203,7 +203,7 @@ def _success(run: Run) -> Iterator[Figure]:
         yield Figure("Failed", f"{known:,}", "the others have no known outcome")
     elif known:
         detail = f"{succeeded:,} of {known:,}"
-        detail += "; the rest are unknown" if outcomes.null_count() else ""
+        detail += f"; {unknown:,} more unknown" if (unknown := outcomes.null_count()) else ""
         yield Figure("Succeeded", percent(succeeded / known) or _UNKNOWN, detail)
 
 

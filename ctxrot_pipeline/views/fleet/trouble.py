@@ -9,7 +9,7 @@ import polars as pl
 from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.stages.analyse.findings.kinds import kinds
 from ctxrot_pipeline.views.fleet.model import Link, Run, Trouble, list_anchor, session_anchor
-from ctxrot_pipeline.views.numbers import cost_in_words, dollars, steps_named
+from ctxrot_pipeline.views.numbers import dollars, steps_named
 from ctxrot_pipeline.views.session.actions import remedy_of
 from ctxrot_pipeline.views.session.diagnosis import episodes_of, with_rejections
 from ctxrot_pipeline.views.session.findings import ranked_findings
@@ -100,21 +100,21 @@ def _sessions(
         key = session["session_key"]
         worst_finding = ranked.filter(session_key=key).head(1).to_dicts()
         detail = "".join(
-            _episode(each, about[each["kind"]].title, session) for each in worst_finding
+            _episode(each, about[each["kind"]].title, session["cost_usd"]) for each in worst_finding
         )
         if key in told:
             detail = f"A model found: {episodes_of(told[key])[0].in_short()}"
         yield Link(session["title"] or session["session_id"], session_anchor(key), detail)
 
 
-def _episode(finding: dict[str, Any], title: str, session: dict[str, Any]) -> str:
+def _episode(finding: dict[str, Any], title: str, session_usd: float | None) -> str:
     named = f"{title}, {steps_named(finding['first_step'], finding['last_step'])}"
     if not (usd := finding["wasted_usd"]):
         return named
     waste = f"{dollars(usd)} wasted" if finding["certain"] else f"up to {dollars(usd)} avoidable"
-    if usd < _A_TRIFLE * (session["cost_usd"] or 0):
+    if usd < _A_TRIFLE * (session_usd or 0):
         waste = "little money lost"
-    return f"{named}: {waste}, in a session of {cost_in_words(session)}"
+    return f"{named}: {waste}"
 
 
 def _counts(run: Run) -> Iterator[Link]:

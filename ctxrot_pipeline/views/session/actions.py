@@ -23,6 +23,8 @@ _ONLY_THE_LOOP_CAN_MEND = (IMAGE.name, COLLAPSE.name, UNCACHED_PREFIX.name)
 # From this mean context on, the size of the context is worth a word of its own.
 _LARGE_CONTEXT = 50_000
 _LARGE_STANDING_SHARE = 1 / 3
+# A second prompt is often a mere answer.
+_SEVERAL_PROMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -92,9 +94,10 @@ def _of_size(session: Row, calls: Row | None, standing: Sum | None) -> Iterator[
             "Every call reads what is loaded before the work starts. Remove the tools, MCP "
             "servers, skills and instructions that this work doesn't need.",
         )
-    elif session["user_turns"] and session["user_turns"] > 1:
+    elif (prompts := session["user_turns"] or 0) >= _SEVERAL_PROMPTS:
         typing = _typing(agents().get(session["agent"] or ""), "clear")
         yield Action(
             "A long context",
-            f"Every call reads all that came before it. Between tasks, {typing}start afresh.",
+            f"Every call reads all that came before it. If any of the {prompts:,} prompts began a "
+            f"new task, that is the time to {typing}start afresh.",
         )

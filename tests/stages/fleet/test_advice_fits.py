@@ -149,3 +149,13 @@ def test_a_change_for_one_predictor_replays_for_that_predictor(run, traces, tmp_
     assert replayed_by_its_command(out, tmp_path) == pytest.approx(item["saved_usd"])
     wrong = cli("replay", "-i", traces, "-o", tmp_path / "o", "--what-if", "max_demos=1 for riter")
     assert (wrong.exit_code, "'riter'" in wrong.stderr) == (2, True)
+
+
+def test_a_bound_that_names_nothing_to_remove_comes_after_smaller_savings(run):
+    built = agents_run("claude-code", 40, 100, pauses={20: 45})
+    for row in built["lm_calls"]:
+        row["prompt_tokens"] += 150_000
+        row["cache_read_tokens" if row["cache_read_tokens"] else "cache_write_tokens"] += 150_000
+    *others, last = run(built).summary["advice"]
+    assert (last["setting"], last["unused"]) == ("standing_tokens", [])
+    assert last["saved_usd"] > max(each["saved_usd"] for each in others)

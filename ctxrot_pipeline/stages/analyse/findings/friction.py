@@ -121,7 +121,7 @@ FALSE_DONE = Kind(
 CORRECTIONS = Kind(
     "corrections",
     "Repeated corrections",
-    "Have the agent stop and ask after two corrections",
+    "Stop and ask after two corrections",
     "several turns close together in which the user corrected the agent",
     "After the second correction, start a new session from a prompt that holds what was learned. "
     "Put corrections that keep coming into the agent's instructions.",

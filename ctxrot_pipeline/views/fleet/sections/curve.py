@@ -48,9 +48,9 @@ def rot_curve(run: Run) -> Section | None:
     )
     first, last = curve.points[0], curve.points[-1]
     description = (
-        f"{first.rate:.1%} of steps fail, repeat or belong to an episode of trouble in the smallest "
-        f"contexts, of about {rounded(first.context_tokens)} tokens, and {last.rate:.1%} in the "
-        f"largest, of about {rounded(last.context_tokens)}. The band is a 95% interval."
+        f"{first.rate:.1%} of steps fail, repeat or belong to an episode of trouble in the "
+        f"smallest contexts, of about {rounded(first.context_tokens)} tokens, and {last.rate:.1%} "
+        f"in the largest, of about {rounded(last.context_tokens)}. The band is a 95% interval."
     )
     return Section(
         "Rot curve",

@@ -9,6 +9,7 @@ from ctxrot_pipeline.policies.levers import WhatIf, agents
 from ctxrot_pipeline.policies.registry import RECORDED, build
 from ctxrot_pipeline.stages.advice.policy_words import in_words
 from ctxrot_pipeline.stages.fleet.summary import PolicyResult
+from ctxrot_pipeline.stages.replay.calls import NO_WINDOW
 from ctxrot_pipeline.views.fleet.model import Column, Note, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
 
@@ -77,11 +78,11 @@ def policies(run: Run) -> Section | None:
     notes = []
     if idle := len(replay.policies) - len(shown):
         notes.append(f"Left out for changing nothing: {idle:,} of the policies.")
-    skipped = [
-        f"{counted(count, 'session')} because {why}" for why, count in replay.not_replayable.items()
-    ]
-    if skipped:
-        notes.append(f"Counted as recorded in some rows: {'; '.join(skipped)}.")
+    for why, count in replay.not_replayable.items():
+        rows = "A policy that needs a window" if why == NO_WINDOW else "Every policy"
+        notes.append(
+            f"{rows} leaves all or part of {counted(count, 'session')} as recorded: {why}."
+        )
     if ready_made := int(run.tables.sessions["agent"].is_in(list(agents())).sum()):
         notes.append(
             f"The policies' rows {'include' if is_asked else 'leave out'} "

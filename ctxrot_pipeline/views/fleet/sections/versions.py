@@ -70,7 +70,7 @@ def reason(comparison: TagComparison) -> str:
         ]
     if shortfall := comparison.possible_shortfall:
         sentences.append(
-            f"These runs can't rule out that another group's true score is {score(shortfall)} higher."
+            f"With more runs, another group could still score {score(shortfall)} higher."
         )
     sentences += (
         f"{each.value} costs {each.cost_usd / chosen.cost_usd:.1f} times as much "
