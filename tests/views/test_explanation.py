@@ -13,6 +13,7 @@ from ctxrot_pipeline.views.numbers import dollars, rounded
 from ctxrot_pipeline.views.session.actions import remedy_of
 from ctxrot_pipeline.views.session.view import SessionViews
 from tests.builders import agents_run
+from tests.stages.analyse import test_cache_causes
 from tests.stages.analyse.test_trouble import edits, says, turn
 from tests.support import cli, write_jsonl
 
@@ -103,3 +104,10 @@ def test_a_cap_is_advised_with_its_value_and_its_file():
     finding = {"kind": "large_output", "remedy": "Cap it.", "cause": None, "tool_name": "Read"}
     remedy = remedy_of(finding, "claude-code")
     assert re.search(r'MAX_OUTPUT_TOKENS": "\d+".*~/.claude/settings.json', remedy)
+
+
+@pytest.mark.parametrize(("tool", "has_remedy"), [("ToolSearch", True), ("Grep", False)])
+def test_the_largest_waste_is_named_and_so_is_the_lack_of_a_remedy(tool, has_remedy, run):
+    out = run(*test_cache_causes.session(tool))
+    assert 'The largest waste is "Cache breaks"' in out.markdown
+    assert ("nothing that you can do about it" in out.markdown) != has_remedy

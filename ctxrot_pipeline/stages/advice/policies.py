@@ -29,7 +29,7 @@ from ctxrot_pipeline.stages.fleet.summary import Advice, PolicyResult
 
 # How the results of mini-swe-agent's templates begin.
 _MINI_SWE_RESULT = r'<returncode>|<exception>|\{\s*"returncode"'
-_SAVING = "Save these lines as policy.toml. Their comment has the code that loads it."
+_SAVING = "Save this as policy.toml. Its comment has the code that loads it."
 _IMPORT = "# Then, in your program:\n#   import ctxrot_pipeline"
 _FOR_ONE = '#   PREDICTOR.lm = ctxrot_pipeline.ManagedLM(model, policy="policy.toml")'
 _WITH_DSPY = """# With DSPy:

@@ -46,7 +46,8 @@ def verdict(run: Run) -> str:
     flagged = f"{totals.flagged:,} of {among} {'needs' if totals.flagged == 1 else 'need'} a look"
     if not totals.flagged:
         failed = run.sessions.filter("in_rot_figures", success=False).height
-        flagged = f"0 of {among} are flagged" + (f", though {failed:,} failed" if failed else "")
+        flagged = f"0 of {among} {'is' if totals.scored_sessions == 1 else 'are'} flagged"
+        flagged += f", though {failed:,} failed" if failed else ""
     share = percent(_wasted_share(totals))
     at_most = "" if totals.certain_tokens == totals.wasted_tokens else "up to "
     if totals.wasted_usd and totals.cost_usd:

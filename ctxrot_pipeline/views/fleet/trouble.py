@@ -57,7 +57,8 @@ def _dearest_waste(run: Run) -> Iterator[str]:
     name = max(found, key=lambda name: found[name].wasted_usd or 0, default=None)
     if name and total and (usd := found[name].wasted_usd or 0) >= _WORTH_NAMING * total:
         about = kinds(run.config)[name]
-        amount = f"{'' if about.certain else 'up to '}{dollars(usd)}"
+        is_certain = run.tables.findings.filter(kind=name)["certain"].all()
+        amount = f"{'' if is_certain else 'up to '}{dollars(usd)}"
         yield f'The largest waste is "{about.title}", {amount}: {about.meaning}.'
         if (beyond := _without_remedy(run, name)) >= usd / 2:
             part = "it" if dollars(beyond) == dollars(usd) else f"{dollars(beyond)} of it"

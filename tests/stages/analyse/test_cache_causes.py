@@ -49,8 +49,6 @@ def test_a_break_has_a_cause_and_is_plain_waste_only_if_the_user_can_help_it(
     assert (found["cause"], found["certain"], bool(found["remedy"])) == (cause, certain, has_remedy)
     assert (out.totals["certain_usd"] > 0) == certain
     assert ("cache_break" in [item["setting"] for item in out.summary["advice"]]) == has_remedy
-    assert 'The largest waste is "Cache breaks"' in out.markdown
-    assert ("nothing that you can do about it" in out.markdown) != has_remedy
     assert "which held 40,000 at the call before" in found["evidence"]
 
 

@@ -283,7 +283,7 @@ def test_the_two_sums_are_shown_apart(run):
 def test_the_headline_names_no_plain_waste_where_there_is_none(run):
     out = run(worked(call("fetch", {}, "x" * 60_000), shell("make"), "Done."))
     assert out.totals["certain_usd"] == 0 < out.totals["wasted_usd"]
-    assert "need a look, and up to $" in out.markdown
+    assert "is flagged, and up to $" in out.markdown
     assert "was plain waste" not in out.markdown
 
 

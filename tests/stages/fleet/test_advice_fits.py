@@ -152,7 +152,7 @@ def test_a_change_for_one_predictor_replays_for_that_predictor(run, traces, tmp_
 
 
 def test_a_bound_that_names_nothing_to_remove_comes_after_smaller_savings(run):
-    built = agents_run("claude-code", 40, 100, pauses={20: 45})
+    built = agents_run("claude-code", 120, 100, pauses={100: 45})
     for row in built["lm_calls"]:
         row["prompt_tokens"] += 150_000
         row["cache_read_tokens" if row["cache_read_tokens"] else "cache_write_tokens"] += 150_000
