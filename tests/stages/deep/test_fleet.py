@@ -123,8 +123,8 @@ def test_a_rejected_finding_no_longer_leads_and_an_unflagged_episode_does(deep, 
     out = deep(Analyst(), "--budget-usd", 0.01, "--max-iters", 1, sessions=1)
     assert out.statuses == ["saved", "saved"]
     first_screen = out.markdown.partition("## What went wrong")[2].partition("##")[0]
-    assert [line[:30] for line in first_screen.splitlines() if line.startswith("- ")] == [
-        "- `Go.`: A model found: The sa"
+    assert [line[:38] for line in first_screen.splitlines() if line.startswith("- ")] == [
+        "- Session `Go.`: A model found: The sa"
     ]
 
 
