@@ -152,10 +152,10 @@ def test_a_change_for_one_predictor_replays_for_that_predictor(run, traces, tmp_
 
 
 def test_a_bound_that_names_nothing_to_remove_comes_after_smaller_savings(run):
-    built = agents_run("claude-code", 120, 100, pauses={100: 45})
+    built = agents_run("claude-code", 200, 100)
     for row in built["lm_calls"]:
-        row["prompt_tokens"] += 150_000
-        row["cache_read_tokens" if row["cache_read_tokens"] else "cache_write_tokens"] += 150_000
-    *others, last = run(built).summary["advice"]
+        row["prompt_tokens"] += 60_000
+        row["cache_read_tokens" if row["cache_read_tokens"] else "cache_write_tokens"] += 60_000
+    *others, last = run(built, reading(1, "2.1.200")).summary["advice"]
     assert (last["setting"], last["unused"]) == ("standing_tokens", [])
     assert last["saved_usd"] > min(each["saved_usd"] for each in others)
