@@ -162,9 +162,11 @@ def test_tail_warns_once_of_any_agents_loop(traces):
     assert given == [[], ["a loop, with the same result from Bash 3 times: interrupt it"], []]
 
 
-def test_a_placeholder_for_the_output_makes_the_cost_a_floor(status):
+def test_a_placeholder_for_the_output_makes_the_cost_a_floor_as_in_the_report(status, run):
     assert " ≥ $" in status([said("Go."), reply("m1", "word " * 400, output=2)])
+    assert run().session["floor_calls"] == 1
     assert "≥" not in status([said("Go."), reply("m1", "word " * 400, output=500)])
+    assert run().session["floor_calls"] == 0
 
 
 def test_a_broken_config_file_is_named_in_the_line(tmp_path):

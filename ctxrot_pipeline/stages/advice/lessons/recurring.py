@@ -68,12 +68,8 @@ class Recurring:
 
     def has_run(self, program: str, group: pl.DataFrame) -> bool:
         """Whether the program ran without failing in one of the group's sessions."""
-        calls = self.fleet.ledger.scan("tool_calls").filter(
-            pl.col("session_key").is_in(group["session_key"].implode()),
-            ~pl.col("failed"),
-            program=program,
-        )
-        return not collected(calls.select("session_key")).is_empty()
+        uses = self._uses[(group["scope"][0],)].filter("has_passed", program=program)
+        return bool(uses["session_key"].is_in(group["session_key"].implode()).any())
 
     def having(self, scope: str, stances: list[str], start: str | None) -> list[str]:
         """The sessions whose instruction file takes one of the stances, or one with this start."""
@@ -105,14 +101,14 @@ class Recurring:
 
     @cached_property
     def _uses(self) -> dict[tuple[object, ...], pl.DataFrame]:
-        """By scope, each session's programs and tools."""
+        """By scope, each session's programs and tools, and whether each has ever passed."""
         used = pl.concat(
             collected(
                 segment.scan("tool_calls")
-                .select(*STEP_KEY, program=pl.coalesce("program", "tool_name"))
+                .select(*STEP_KEY, "failed", program=pl.coalesce("program", "tool_name"))
                 .join(segment.scan("steps").filter(~pl.col("copied")), on=STEP_KEY, how="semi")
-                .select("session_key", "program")
-                .unique()
+                .group_by("session_key", "program")
+                .agg(has_passed=(~pl.col("failed")).any())
             )
             for segment in self.fleet.ledger.segments
         )

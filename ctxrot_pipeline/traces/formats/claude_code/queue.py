@@ -9,6 +9,8 @@ from ctxrot_pipeline.traces.parsing.history import History
 
 # A command, and the client's two ways of saying that a background task has ended.
 _NOT_TYPED_WORDS = ("/", '{"task_id"', "<task-notification>")
+# A prompt's own line comes soon after it was queued, so only the latest are looked for.
+_LATEST_SOUGHT = 20
 
 
 @dataclass
@@ -23,13 +25,16 @@ class PromptQueue:
         self._history = history
         self._waiting: deque[_Queued] = deque()
         self._sent: list[_Queued] = []
+        self._latest_typed: deque[_Queued] = deque(maxlen=_LATEST_SOUGHT)
 
     def follow(self, line: Fields) -> None:
         """`remove` gives the oldest prompt to the running turn. `dequeue` starts a turn with it."""
         operation, content = line.raw("operation"), line.raw("content")
         if operation == "enqueue":
             is_typed = isinstance(content, str) and not content.startswith(_NOT_TYPED_WORDS)
-            self._waiting.append(_Queued(line, content if is_typed else None))
+            self._waiting.append(queued := _Queued(line, content if is_typed else None))
+            if is_typed:
+                self._latest_typed.append(queued)
         elif operation == "popAll":
             self._waiting.clear()
         elif operation in ("remove", "dequeue") and self._waiting:
@@ -39,7 +44,7 @@ class PromptQueue:
 
     def note_logged(self, text: str | None) -> None:
         """The conversation has a line of its own with this text."""
-        for queued in (*self._sent, *self._waiting):
+        for queued in self._latest_typed:
             if text and queued.words and queued.words.strip() in text:
                 queued.words = None
 
