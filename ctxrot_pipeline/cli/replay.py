@@ -13,7 +13,6 @@ from ctxrot_pipeline.cli.options import JsonOption
 from ctxrot_pipeline.cli.run import execute
 from ctxrot_pipeline.config import RunConfig
 from ctxrot_pipeline.config.resolving import OF_A_REPORT
-from ctxrot_pipeline.core.display import counted
 from ctxrot_pipeline.views.terminal.printing import console, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -75,13 +74,8 @@ def _print_fleet(summary: "Replay", advised: list["ShownAdvice"]) -> None:
         titles, [list(compress(policies.row(result), shown)) for result in summary.policies]
     )
     say((f"Change: in context tokens. Risk: {policies.COLUMNS[-1].meaning}.", "dim"))
-    for why, count in summary.not_replayable.items():
-        say(
-            (
-                f"Counted as recorded in some rows: {counted(count, 'session')}, because {why}.",
-                "yellow",
-            )
-        )
+    for note in policies.not_replayed(summary):
+        say((note, "yellow"))
     for item in (each for each in advised if each.basis != "findings"):
         say()
         say((item.title, "bold"), f" ({item.saves}). {item.where}")

@@ -274,6 +274,8 @@ def test_every_figure_on_the_first_screen_follows_from_the_tables(visit, sample)
         assert_figures(
             chip, findings.filter(kind=kind)["session_key"].n_unique() if kind else others
         )
+    largest = findings.group_by("kind").agg(pl.col("wasted_usd").sum())["wasted_usd"].max()
+    assert_figures(page.locator("#what-went-wrong p", has_text="The largest waste"), largest)
     assert_figures(page.locator(".dearest b"), sessions["cost_usd"].max())
     for part, usd in sample.spend.group_by("part").agg(pl.col("usd").sum()).rows():
         assert_figures(page.locator(f".bill .depth-0:has(.{part}) .saves"), usd)

@@ -8,7 +8,7 @@ from ctxrot_pipeline.policies.files import agents_not_replayed, policy_choices
 from ctxrot_pipeline.policies.levers import WhatIf, agents
 from ctxrot_pipeline.policies.registry import RECORDED, build
 from ctxrot_pipeline.stages.advice.policy_words import in_words
-from ctxrot_pipeline.stages.fleet.summary import PolicyResult
+from ctxrot_pipeline.stages.fleet.summary import PolicyResult, Replay
 from ctxrot_pipeline.stages.replay.calls import NO_WINDOW
 from ctxrot_pipeline.views.fleet.model import Column, Note, Run, Section, Table
 from ctxrot_pipeline.views.numbers import dollars, percent, whole
@@ -78,11 +78,7 @@ def policies(run: Run) -> Section | None:
     notes = []
     if idle := len(replay.policies) - len(shown):
         notes.append(f"Left out for changing nothing: {idle:,} of the policies.")
-    for why, count in replay.not_replayable.items():
-        rows = "A policy that needs a window" if why == NO_WINDOW else "Every policy"
-        notes.append(
-            f"{rows} leaves all or part of {counted(count, 'session')} as recorded: {why}."
-        )
+    notes += not_replayed(replay)
     if ready_made := int(run.tables.sessions["agent"].is_in(list(agents())).sum()):
         notes.append(
             f"The policies' rows {'include' if is_asked else 'leave out'} "
@@ -105,6 +101,12 @@ def _meanings(run: Run, labels: list[str]) -> Iterator[Note]:
     ):
         if choice.label in labels and (words := in_words(build(choice.settings))):
             yield Note(choice.label, f"It {words[1]}.")
+
+
+def not_replayed(replay: Replay) -> Iterator[str]:
+    for why, count in replay.not_replayable.items():
+        rows = "A policy that needs a window" if why == NO_WINDOW else "Every policy"
+        yield f"{rows} leaves all or part of {counted(count, 'session')} as recorded: {why}."
 
 
 def _says_something(result: PolicyResult) -> bool:
