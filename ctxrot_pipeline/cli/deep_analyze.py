@@ -14,12 +14,15 @@ from ctxrot_pipeline.config import DEFAULT_STORE, RunConfig
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.views.terminal.printing import print_json, say
 
-_DEEP = "query max_iters max_calls api_base env_file verbose rpm tpm time_limit dry_run"
+_DEEP = (
+    *("query", "max_iters", "max_calls", "api_base", "env_file", "verbose"),
+    *("rpm", "tpm", "time_limit", "dry_run", "budget_usd", "budget_tokens"),
+)
 
 
 @with_settings(
     *("inputs", "output", "tokenizer", "redaction.enabled", "cache"),
-    *(f"deep.{name}" for name in (*_DEEP.split(), "budget_usd", "budget_tokens")),
+    *(f"deep.{name}" for name in _DEEP),
     renamed={"deep.model": "--model -m", "deep.sub_model": "--sub-model"},
 )
 def deep_analyze(

@@ -160,10 +160,12 @@ def _checksum(path: Path) -> str:
 
 def _moved(gone: Sequence[_Record], unknown: Sequence[Source]) -> Iterator[str]:
     """The names of files that were only renamed or compressed, and would otherwise count twice."""
+    if not gone:
+        return
     by_name, by_size = {plain_file(each.source): each for each in gone}, defaultdict(list)
     for record in gone:
         by_size[record.stamp[:1]].append(record)
-    for source in unknown if gone else ():
+    for source in unknown:
         if namesake := by_name.get(plain_file(source.name)):
             yield namesake.source
         elif alike := by_size.get(stamp_of(source.path)[:1]):

@@ -136,10 +136,11 @@ class Conversation(Context):
         self.overhead_tokens = characters // CHARACTERS_PER_TOKEN
 
     def managed(self) -> list[Message]:
-        for item in self.items if self.is_anthropic else ():
-            if item.source is None and item.message["role"] == "system":
-                # Many of Anthropic's models take no system message among the others.
-                item.message = {**item.message, "role": "user"}
+        if self.is_anthropic:
+            for item in self.items:
+                if item.source is None and item.message["role"] == "system":
+                    # Many of Anthropic's models take no system message among the others.
+                    item.message = {**item.message, "role": "user"}
         if self._binds_thinking:
             stale = reasoning.first_edited(self._messages(), self._unedited)
             self._repair(self.items[stale:], reasoning.without_thinking)

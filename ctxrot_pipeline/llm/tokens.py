@@ -40,7 +40,7 @@ class TokenCounter:
 
     def count(self, texts: Sequence[str]) -> list[int]:
         if self.path is None:
-            return [-(-len(text) // CHARACTERS_PER_TOKEN) for text in texts]
+            return [math.ceil(len(text) / CHARACTERS_PER_TOKEN) for text in texts]
         return _load(self.path).count_tokens_batch(list(texts))
 
     def count_one(self, text: str) -> int:

@@ -77,7 +77,9 @@ def swept(choice: PolicyChoice) -> Iterator[PolicyChoice]:
     """The choice itself, and then its variations."""
     yield choice
     grid = _SWEEPS.get(str(choice.settings.get("name")), {})
-    for values in product(*grid.values()) if grid else ():
+    if not grid:
+        return
+    for values in product(*grid.values()):
         changes = dict(zip(grid, values, strict=True))
         if build(settings := {**choice.settings, **changes}) != build(choice.settings):
             label = ", ".join(f"{key}={value}" for key, value in changes.items())

@@ -64,7 +64,9 @@ _AFTER_THE_WORD = re.compile(
 
 
 def nearby_spans(text: str) -> Iterator[TextRange]:
-    for candidate in _CANDIDATE.finditer(text) if _MENTION.found_in(text) else ():
+    if not _MENTION.found_in(text):
+        return
+    for candidate in _CANDIDATE.finditer(text):
         start, word = candidate.start(), candidate[0].rstrip(".").removesuffix("**")
         end = start + len(word)
         is_key, is_password = _looks_like_a_key(word), _looks_like_a_password(word)

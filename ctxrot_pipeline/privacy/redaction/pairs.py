@@ -79,7 +79,9 @@ _KINDS = re.compile(rf"kind{_SIGN}|---")
 
 def paired_spans(text: str, hinted: Container[Rule]) -> Iterator[TextRange]:
     for rule in (*PAIRS, LOOSE_PAIR):
-        for pair in rule.pattern.finditer(text) if rule in hinted else ():
+        if rule not in hinted:
+            continue
+        for pair in rule.pattern.finditer(text):
             name, value = last_word(pair["name"]), pair["secret"]
             if not (kind := kind_of(name)) or not is_literal(name, kind, value):
                 continue

@@ -44,11 +44,13 @@ def with_shared_causes(
 
     A cause keeps only the episodes of sessions that are still in the input, and unchanged.
     """
+    if conclusion is None:
+        return lessons
     episodes = checked_episodes(diagnoses.values())
     keys = {diagnosis.content_key: key for key, diagnosis in diagnoses.items()}
     redactor = config.redaction.redactor()
     shared: list[Lesson] = []
-    for cause in conclusion.causes if conclusion else ():
+    for cause in conclusion.causes:
         own = [
             (keys[each.content_key], episodes[each]) for each in cause.episodes if each in episodes
         ]

@@ -35,8 +35,9 @@ def with_one_name_a_project(sessions: pl.DataFrame) -> pl.DataFrame:
         dashed = re.sub(NOT_IN_DASHED_NAMES, "-", folder)
         # Gemini CLI gives only the hash.
         spellings = projects & {folder, dashed, hashlib.sha256(folder.encode()).hexdigest()}
-        for spelling in spellings if len(spellings) > 1 else ():
-            folders[spelling].add(folder)
+        if len(spellings) > 1:
+            for spelling in spellings:
+                folders[spelling].add(folder)
     # With dashes, a/b and a-b look the same. Such a name is left as it is.
     paths = {spelling: own.pop() for spelling, own in folders.items() if len(own) == 1}
     return sessions.with_columns(pl.col("project").replace(paths)) if paths else sessions

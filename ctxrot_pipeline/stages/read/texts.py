@@ -70,8 +70,9 @@ def each_session_text(
 
 
 def _without_secret_reads(text: SessionText, config: RunConfig) -> SessionText:
-    for piece in text.pieces() if config.redaction.enabled else ():
-        withhold_secret_reads(piece, config.tools)
+    if config.redaction.enabled:
+        for piece in text.pieces():
+            withhold_secret_reads(piece, config.tools)
     return text
 
 

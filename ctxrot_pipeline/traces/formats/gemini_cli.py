@@ -200,7 +200,9 @@ def gemini_message(message: Fields, key: str = "content", role: Role = "user") -
 def responses_in(message: Fields, key: str = "content") -> Iterator[tuple[str | None, str]]:
     """The call's id and the text of each result among the message's parts."""
     parts = message.raw(key)
-    for part in parts if isinstance(parts, list) else ():
+    if not isinstance(parts, list):
+        return
+    for part in parts:
         if answer := first_of(part, "functionResponse"):
             yield message.quietly(answer).name("id"), output_of(first_of(answer, "response")) or ""
 

@@ -58,10 +58,11 @@ DATABASES = (mlflow.DATABASE, opencode_2.DATABASE, opencode_1.DATABASE)
 
 def reader_for(value: Any, added: Sequence[Reader] = ()) -> Reader | None:
     """Plug-ins are asked first, and only about JSON objects."""
-    for reader in added if isinstance(value, dict) else ():
-        with blamed(f"The reader {reader.format}"):
-            if reader.recognises(value):
-                return reader
+    if isinstance(value, dict):
+        for reader in added:
+            with blamed(f"The reader {reader.format}"):
+                if reader.recognises(value):
+                    return reader
     for reader in READERS:
         if reader.recognises(value):
             return reader

@@ -34,7 +34,9 @@ def warn_of_unknown_record(record: Fields, kind: Any, *, is_sent: bool = False) 
 
 def warn_of_unknown_fields(record: Fields, known: AbstractSet[str]) -> None:
     """`known` must name the fields that are read. Naming other common ones saves time."""
-    for key in sorted(record.value.keys() - known) if type(record.value) is dict else ():
+    if type(record.value) is not dict:
+        return
+    for key in sorted(record.value.keys() - known):
         value = record.value[key]
         if type(value) in _MAY_HOLD_SOMETHING and (held := _what_is_in({key: value}, False)):
             _warn(record.holding(value, key), f"The unknown field {describe(key)}", held)

@@ -162,7 +162,9 @@ class Fields:
 
 def first_of(holder: Any, *keys: str) -> Any:
     """The first of these keys that is set, if `holder` is an object at all."""
-    for key in keys if isinstance(holder, dict) else ():
+    if not isinstance(holder, dict):
+        return None
+    for key in keys:
         if (value := holder.get(key)) is not None:
             return value
     return None

@@ -13,7 +13,8 @@ def apply_server_edits(response: Fields, step: Step, history: History) -> None:
             cleared = edit.count("cleared_tool_uses") or 0
             history.remove(history.results(step.thread)[:cleared])
     content, summaries = response.raw("content"), []
-    for each in content if isinstance(content, list) else ():
+    blocks = content if isinstance(content, list) else []
+    for each in blocks:
         if isinstance(each, dict) and each.get("type") == "compaction" and each.get("content"):
             summaries.append(str(each["content"]))
     passes = step.usage.other_passes

@@ -98,8 +98,9 @@ def _inherit(node: Node) -> None:
         for name in _INHERITED:
             if getattr(span, name) is None and (is_same_usage or "cost" not in name):
                 setattr(span, name, getattr(outer.span, name))
-        for each in fields(Usage) if is_same_usage else ():
-            if getattr(span.usage, each.name) is None:
-                setattr(span.usage, each.name, getattr(outer.span.usage, each.name))
+        if is_same_usage:
+            for each in fields(Usage):
+                if getattr(span.usage, each.name) is None:
+                    setattr(span.usage, each.name, getattr(outer.span.usage, each.name))
         span.cache_hit |= outer.span.cache_hit
         outer = outer.call

@@ -133,7 +133,8 @@ def _most_changed(item: Advice, sessions: pl.DataFrame) -> list[Link]:
         key: f"saves {bounded(_in_unit(item, amount), item.at_most)}"
         for key, amount in (item.gains.largest if item.gains else {}).items()
     }
-    for key, amount in list(item.losses.largest.items())[:1] if item.losses else ():
+    if item.losses:
+        key, amount = next(iter(item.losses.largest.items()))
         said[key] = f"loses {_in_unit(item, amount)}"
     own = sessions.filter(pl.col("session_key").is_in(list(said)))
     names = dict(own.select("session_key", pl.coalesce("title", "session_id")).rows())

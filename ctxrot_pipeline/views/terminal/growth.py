@@ -1,5 +1,7 @@
 """A session's context, step by step, as a chart of block characters."""
 
+import math
+
 import polars as pl
 from rich.console import RenderableType
 from rich.text import Text
@@ -24,7 +26,7 @@ def growth_chart(steps: pl.DataFrame, width: int) -> RenderableType | None:
 
 def _columns(steps: list[Row], width: int) -> Text:
     """A column a step, or a group of steps; those that repeat are marked beneath."""
-    size = -(-len(steps) // max(width, 10))
+    size = math.ceil(len(steps) / max(width, 10))
     groups = [steps[start : start + size] for start in range(0, len(steps), size)]
     thickness = max(1, min(4, width // len(groups)))
     heights = [max(step["context_tokens"] for step in group) for group in groups]

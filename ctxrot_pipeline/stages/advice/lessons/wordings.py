@@ -19,8 +19,9 @@ def leading_wordings(keys: pl.Series) -> dict[str, str]:
         pairs = list(combinations(key.split(), 2))
         near = (other for pair in pairs for other in by_pair[pair][:_MOST_COMPARED])
         leaders[key] = next((other for other in near if _is_like(key, other)), key)
-        for pair in pairs if leaders[key] == key else ():
-            by_pair[pair].append(key)
+        if leaders[key] == key:
+            for pair in pairs:
+                by_pair[pair].append(key)
     return leaders
 
 

@@ -96,7 +96,8 @@ class Edits:
     def after_command(self, step: int, command: str) -> int | None:
         """Returns the step of the first edit that it throws away, if any."""
         undone = []
-        for verb, rest in _GIT.findall(command) if "git " in command else ():
+        git_commands = _GIT.findall(command) if "git " in command else []
+        for verb, rest in git_commands:
             words = [word.strip("'\"") for word in rest.split()]
             if verb in ("commit", "stash"):
                 if verb == "commit":
@@ -116,7 +117,8 @@ class Edits:
         only_unstages = "--staged" in words and "--worktree" not in words
         if verb == "revert" or only_unstages or {"--ours", "--theirs", "-b"} & set(words):
             return []
-        if "--hard" in words if verb == "reset" else "." in words:
+        discards_all = "--hard" if verb == "reset" else "."
+        if discards_all in words:
             return list(self._uncommitted)
         names = tuple(f"/{word.removeprefix('./').lstrip('/')}" for word in words)
         return [
@@ -146,7 +148,9 @@ class Edits:
         has_run_something = False
         first = max(step - _STEPS_OF_A_MOVE, earlier)
         for number, near in enumerate(self._steps[first - 1 : step + _STEPS_OF_A_MOVE], first):
-            for call in near.tool_calls if self._is_one_turn(number, step) else ():
+            if not self._is_one_turn(number, step):
+                continue
+            for call in near.tool_calls:
                 others = list(_changes(call.arguments, with_new_files=True))
                 is_soon = number <= step + _STEPS_OF_A_TRIAL
                 has_run_something |= number > step and (

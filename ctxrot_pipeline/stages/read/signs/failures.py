@@ -82,8 +82,10 @@ def error_lines(text: str) -> list[str]:
 
 def _errors_in(text: str) -> Iterator[re.Match[str]]:
     """Finds the lines that report an error."""
+    if not _ERROR_HINT.found_in(text):
+        return
     start = 0
-    for line in text.split("\n") if _ERROR_HINT.found_in(text) else ():
+    for line in text.split("\n"):
         if _ERROR_HINT.found_in(line) and (found := _ERROR_LINE.match(text, start)):
             yield found
         start += len(line) + 1

@@ -153,6 +153,9 @@ class Interpreter:
         if role == "editor":
             role = "read" if arguments.get("command") == "view" else "write"
         action.effect = Effect(role)
+        if role == "wait":
+            action.may_write = True
+            return
         keys = list(filter(arguments.__contains__, self._paths))
         if role == "read" and not keys and _ONLY_ARGUMENT in arguments:
             keys = [_ONLY_ARGUMENT]
@@ -160,18 +163,20 @@ class Interpreter:
         if role == "read":
             others = {k: v for k, v in arguments.items() if k not in keys and k != "command"}
             lines = _lines_read(leaves(others))
-        for key in keys if role != "wait" else ():
+        for key in keys:
             given = arguments[key] if isinstance(arguments[key], list) else [arguments[key]]
             paths = [resolved(path, directory) if isinstance(path, str) else None for path in given]
             action.accesses += (Access(action.effect, path, *lines) for path in paths if path)
             arguments[key] = [path or raw for path, raw in zip(paths, given, strict=True)]
-        patches = (
-            v for v in arguments.values() if isinstance(v, str) and v.startswith(PATCH_START)
-        )
-        for patch in patches if role == "write" else ():
-            patched = (resolved(path.strip(), directory) for path in _PATCHED_FILE.findall(patch))
+        if role == "write":
+            patched = (resolved(path, directory) for path in _patched_files(arguments))
             action.accesses += (Access(Effect.WRITE, path) for path in patched if path)
-        action.may_write = role == "wait" or (role == "write" and not action.accesses)
+        action.may_write = role == "write" and not action.accesses
+
+
+def _patched_files(arguments: dict[str, Any]) -> list[str]:
+    patches = (v for v in arguments.values() if isinstance(v, str) and v.startswith(PATCH_START))
+    return [path.strip() for patch in patches for path in _PATCHED_FILE.findall(patch)]
 
 
 def command_text(command: Any) -> str | None:

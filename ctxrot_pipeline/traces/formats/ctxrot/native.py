@@ -193,7 +193,9 @@ def _restore_images(row: Fields, session: Session) -> None:
         {each[:2]: each[2:] for each in _converted(row, key, _IMAGE_ROWS)}
         for key in ("images", "image_widths", "image_heights", "image_digests", "image_low_details")
     )
-    for place, message in by_arrival(session) if lengths else ():
+    if not lengths:
+        return
+    for place, message in by_arrival(session):
         numbers = (each.get(place, ()) for each in (lengths, *others))
         message.images = tuple(starmap(Image, zip_longest(*numbers, fillvalue=0)))
 

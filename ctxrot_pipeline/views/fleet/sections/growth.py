@@ -1,5 +1,7 @@
 """How contexts grow across the fleet, and what fills them."""
 
+import math
+
 import polars as pl
 
 from ctxrot_pipeline.core.display import counted
@@ -44,7 +46,7 @@ def context_growth(run: Run) -> Section | None:
         f"({counted(first['sessions'], 'session')}) and {rounded(last['median'])} at "
         f"call {last['step']:,} ({counted(last['sessions'], 'session')})."
     )
-    svg = charts.growth_band(bands.gather_every(-(-bands.height // _POINTS)))
+    svg = charts.growth_band(bands.gather_every(math.ceil(bands.height / _POINTS)))
     return Section(
         "Context growth",
         "The line is the median context at each call of the main conversation, among the sessions "
