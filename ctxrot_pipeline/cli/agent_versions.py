@@ -12,7 +12,7 @@ from ctxrot_pipeline.inputs.files import find_files, kind_suffix
 from ctxrot_pipeline.inputs.usual_places import usual_places
 from ctxrot_pipeline.stages.read.parts import PartReader
 from ctxrot_pipeline.stages.read.plan import WholeFile
-from ctxrot_pipeline.traces.agents import AGENTS, Agent, version_numbers
+from ctxrot_pipeline.traces.agents import AGENTS, TriedAgent, version_numbers
 
 # The newest version has written one of the latest files.
 _FILES_READ = 5
@@ -28,7 +28,7 @@ def agent_checks(config: RunConfig) -> Iterator[Check]:
             yield _check(agent, places[agent.name], config)
 
 
-def _check(agent: Agent, places: list[Path], config: RunConfig) -> Check:
+def _check(agent: TriedAgent, places: list[Path], config: RunConfig) -> Check:
     reader = PartReader(config)
     sessions = (each for path in _latest_files(places) for each in reader.sessions(WholeFile(path)))
     versions = [session.agent_version for session in sessions]

@@ -15,7 +15,7 @@ from ctxrot_pipeline.config.declaring import Setting, shape_of
 from ctxrot_pipeline.config.resolving import OF_A_REPORT, only_given, resolve
 from ctxrot_pipeline.core.errors import UsageError
 
-Command = Callable[..., None]
+CommandFunction = Callable[..., None]
 _PARSED_AS: dict[type, type] = {BoolType: bool, IntType: int, FloatType: float}
 _CONFIG = Setting(Path, None, "A TOML file of settings. Flags override it.", "--config", None)
 _DB = Setting(Path, None, "A store to read, such as ctxrot.db.", "--db -d", None)
@@ -30,7 +30,7 @@ def with_settings(
     unused: tuple[str, ...] = OF_A_REPORT,
     renamed: Mapping[str, str] | None = None,
     defaults: Mapping[str, Any] | None = None,
-) -> Callable[[Command], Command]:
+) -> Callable[[CommandFunction], CommandFunction]:
     """Give a command `--config` and these settings' flags. Its first parameter gets the result.
 
     `unused` names the config file's settings that the command leaves alone.
@@ -44,7 +44,7 @@ def with_settings(
     if "inputs" in names:
         added.insert(1, _parameter("db", _DB, _DB.flag, None))
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         @wraps(command)
         def configured(
             config_file: str | None = None, db: str | None = None, **options: Any

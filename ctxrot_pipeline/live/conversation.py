@@ -15,7 +15,7 @@ from ctxrot_pipeline.live import forms, reasoning, summaries, texts
 from ctxrot_pipeline.live.loops import LoopError, LoopWatch
 from ctxrot_pipeline.live.marks import MARK, PINNED, REMINDER, RESULT
 from ctxrot_pipeline.live.summaries import SummaryRequest
-from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.live.texts import MessageDict
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Memory, Policy
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
@@ -38,7 +38,7 @@ _OWN_NOTICES = (
 class _Held(Item):
     message: Any = None
     # What made the message valid again after an edit elsewhere.
-    repair: Callable[[Message], Message] | None = None
+    repair: Callable[[MessageDict], MessageDict] | None = None
 
 
 class Conversation(Context):
@@ -52,10 +52,10 @@ class Conversation(Context):
         self.is_anthropic = False
         self._policy, self._actions, self._binds_thinking = policy, actions, binds_thinking
         # The caller's history, and the messages that were last returned to the caller.
-        self._given: list[Message] = []
-        self._sent: list[Message] = []
+        self._given: list[MessageDict] = []
+        self._sent: list[MessageDict] = []
         # What was last sent and what has come since, as the model has signed it.
-        self._unedited: list[Message] = []
+        self._unedited: list[MessageDict] = []
         self._called: set[str] = set()
         # The latest reply and its results.
         self._exchange: list[_Held] = []
@@ -65,7 +65,7 @@ class Conversation(Context):
         self.tally: Counter[str] = Counter()
         self._removed_characters = 0
 
-    def shared_with(self, messages: list[Message]) -> int:
+    def shared_with(self, messages: list[MessageDict]) -> int:
         """How many of the messages it has already, or 0 if they don't continue it."""
         # The longer is tried first: what was sent may be all that was given, and then a note.
         for known in sorted((self._given, self._sent), key=len, reverse=True):
@@ -84,7 +84,7 @@ class Conversation(Context):
         )
         return len(known) if is_replaced and self._begin_with(messages, known) else 0
 
-    def take(self, messages: list[Message], shared: int) -> None:
+    def take(self, messages: list[MessageDict], shared: int) -> None:
         """Adds the messages after the first `shared`."""
         is_fed_back = (
             shared and shared == len(self._sent) and self._begin_with(messages, self._sent)
@@ -101,7 +101,7 @@ class Conversation(Context):
         for message in deepcopy(messages[shared:]):
             self._add(message)
 
-    def _begin_with(self, messages: list[Message], known: list[Message]) -> bool:
+    def _begin_with(self, messages: list[MessageDict], known: list[MessageDict]) -> bool:
         # A system prompt may hold a clock, but alone it doesn't tell conversations apart.
         skipped = int(self.turn > 1 and len(known) > 2 and known[0]["role"] == "system")
         return (
@@ -115,7 +115,7 @@ class Conversation(Context):
             )
         )
 
-    def _refresh(self, known: Message, message: Message) -> None:
+    def _refresh(self, known: MessageDict, message: MessageDict) -> None:
         """Takes over a moved cache marker or a new system prompt, and keeps any cut to the text."""
         item = next((i for i in self.items if i.source is known or i.message is known), None)
         was_edited = item is not None and item.message is not known
@@ -128,14 +128,14 @@ class Conversation(Context):
         elif item:
             self._replace(item, known)
 
-    def describe_tools(self, tools: list[Message]) -> None:
+    def describe_tools(self, tools: list[MessageDict]) -> None:
         described = (tool.get("function") or tool for tool in tools)
         names = [str(tool.get("name") or tool.get("type")) for tool in described]
         self.tool_names = names or sorted(self._called)
         characters = len(json.dumps(tools, default=str)) if tools else 0
         self.overhead_tokens = characters // CHARACTERS_PER_TOKEN
 
-    def managed(self) -> list[Message]:
+    def managed(self) -> list[MessageDict]:
         if self.is_anthropic:
             for item in self.items:
                 if item.source is None and item.message["role"] == "system":
@@ -202,7 +202,7 @@ class Conversation(Context):
         except Exception as error:
             self.announce(f"The hook's action {module}.{action} failed: {error!r}", True)
 
-    def _add(self, message: Message) -> None:
+    def _add(self, message: MessageDict) -> None:
         role: str = _ROLES.get(message["role"]) or message["role"]
         mark, calls = message.get(MARK), texts.calls_of(message)
         self._called.update(call.name for call in calls)
@@ -230,7 +230,7 @@ class Conversation(Context):
         self._given.append(message)
         self._unedited.append(message)
 
-    def _is_result(self, message: Message) -> bool:
+    def _is_result(self, message: MessageDict) -> bool:
         """A user message is a result only if the caller marked it, or gave a pattern for it."""
         if mark := message.get(MARK):
             return bool(mark == RESULT)
@@ -263,21 +263,21 @@ class Conversation(Context):
         recent = takewhile(lacks_reasoning, (item for item in self.items if not item.pinned))
         return [*(item for item in self.items if item.pinned and lacks_reasoning(item)), *recent]
 
-    def _messages(self) -> list[Message]:
+    def _messages(self) -> list[MessageDict]:
         return [item.message for item in self.items]
 
-    def _repair(self, items: Iterable[_Held], repair: Callable[[Message], Message]) -> None:
+    def _repair(self, items: Iterable[_Held], repair: Callable[[MessageDict], MessageDict]) -> None:
         for item in items:
             if (message := repair(item.message)) is not item.message:
                 item.repair = repair
                 self._replace(item, message)
 
-    def _replace(self, item: _Held, message: Message) -> None:
+    def _replace(self, item: _Held, message: MessageDict) -> None:
         self._count(item, -1)
         item.message, item.characters = message, texts.size_of(message)
         self._count(item, 1)
 
-    def _withdraw(self, message: Message) -> None:
+    def _withdraw(self, message: MessageDict) -> None:
         for index in reversed(range(len(self.items))):
             if self.items[index].source is message:
                 self._count(self.items.pop(index), -1)
@@ -307,6 +307,6 @@ class Conversation(Context):
         self.announce(f"Compacted {len(items)} messages before turn {self.turn}.")
 
 
-def _is_own_notice(message: Message) -> bool:
+def _is_own_notice(message: MessageDict) -> bool:
     """A history that a manager has edited holds that manager's notices in the user's role."""
     return texts.text_of(message).startswith(_OWN_NOTICES)

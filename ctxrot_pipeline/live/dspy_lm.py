@@ -13,11 +13,11 @@ import dspy
 from ctxrot_pipeline.live import dspy_prompts, saved_state
 from ctxrot_pipeline.live.manager import ContextManager, Tools
 from ctxrot_pipeline.live.summaries import SummaryRequest
-from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.live.texts import MessageDict
 from ctxrot_pipeline.policies.credentials import without_secrets
 from ctxrot_pipeline.traces.dspy_fields import SUMMARISING
 
-Arguments = dict[str, Any]
+CallArguments = dict[str, Any]
 
 # The policy's key in a saved state's `launch_kwargs`, which `dspy.LM` sends to no provider.
 _SAVED = "ctxrot_policy"
@@ -47,14 +47,18 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         super().__init__(model, *args, **kwargs)
         self.summary_lm = summary_lm
         self._settings = dict(policy_settings or {})
-        defaults: Arguments = {"model": model, "summarize": _summary}
+        defaults: CallArguments = {"model": model, "summarize": _summary}
         self.manager = ContextManager(policy, **(defaults | self._settings))
 
     def copy(self, **kwargs: Any) -> Any:
         """A copy for another model gets that model's window."""
         copied = super().copy(**kwargs)
         if copied.model != self.model == self.manager.model:
-            settings: Arguments = {"summarize": _summary, **self._settings, "model": copied.model}
+            settings: CallArguments = {
+                "summarize": _summary,
+                **self._settings,
+                "model": copied.model,
+            }
             copied.manager = ContextManager(self.manager.policy, **settings)
             copied.manager.summary_key = self.manager.summary_key
         return copied
@@ -67,18 +71,18 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         with self._calling():
             return await _sent(self.manager.acall, super().acall, prompt, messages, options)
 
-    def dump_state(self) -> Arguments:
-        state: Arguments = without_secrets(super().dump_state())
+    def dump_state(self) -> CallArguments:
+        state: CallArguments = without_secrets(super().dump_state())
         saved = saved_state.dump_settings(self.manager.policy, self.manager.model, self._settings)
         if self.summary_lm is not None:
             saved["summary_lm"] = without_secrets(self.summary_lm.dump_state())
         return state | {"launch_kwargs": {**(state.get("launch_kwargs") or {}), _SAVED: saved}}
 
     @classmethod
-    def load_state(cls, state: Arguments, *, allow_custom_lm_class: bool = False) -> Any:
+    def load_state(cls, state: CallArguments, *, allow_custom_lm_class: bool = False) -> Any:
         launch = dict(state.get("launch_kwargs") or {})
         saved = launch.pop(_SAVED, None)
-        arguments: Arguments = state | {"launch_kwargs": launch}
+        arguments: CallArguments = state | {"launch_kwargs": launch}
         if saved is None:
             return _loaded(dspy.LM, arguments, allow_custom_lm_class)
         arguments |= saved_state.load_settings(saved)
@@ -89,7 +93,7 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
             return cls(**arguments)
         return super().load_state(arguments, allow_custom_lm_class=allow_custom_lm_class)
 
-    def __getstate__(self) -> Arguments:
+    def __getstate__(self) -> CallArguments:
         """The state that `save_program=True` writes. Unlike `dspy.LM`'s, it holds no API key."""
         state = _keyless(super().__getstate__())
         functions = {k: v for k, v in self._settings.items() if k in saved_state.FUNCTIONS}
@@ -141,13 +145,13 @@ def _named_lm(model: str, request: SummaryRequest) -> Any:
     return dspy.LM(model, "chat", api_base=request.api_base, api_key=request.api_key or "none")
 
 
-def _keyless(attributes: Arguments) -> Arguments:
+def _keyless(attributes: CallArguments) -> CallArguments:
     """Removes the secrets, and the history of calls, whose arguments hold them too."""
     arguments = {k: without_secrets(v) for k, v in attributes.items() if k.endswith("kwargs")}
     return attributes | arguments | {"history": []}
 
 
-def _loaded(kind: Any, state: Arguments, is_trusted: bool) -> Any:
+def _loaded(kind: Any, state: CallArguments, is_trusted: bool) -> Any:
     if _LOADS_SUBCLASSES:
         return kind.load_state(state, allow_custom_lm_class=is_trusted)
     return kind(**state)
@@ -158,7 +162,7 @@ def _restore_policies_on_load() -> None:
     load_state = dspy.Predict.load_state
 
     @wraps(load_state)
-    def with_policy(self: Any, state: Arguments, *args: Any, **options: Any) -> Any:
+    def with_policy(self: Any, state: CallArguments, *args: Any, **options: Any) -> Any:
         loaded = load_state(self, state, *args, **options)
         if self.lm is not None and _SAVED in self.lm.launch_kwargs:
             # From the model as loaded, so that whatever DSPy left out of the state stays out.
@@ -168,13 +172,13 @@ def _restore_policies_on_load() -> None:
     dspy.Predict.load_state = with_policy
 
 
-def _sent(manage: Any, send: Any, prompt: Any, given: Any, options: Arguments) -> Any:
+def _sent(manage: Any, send: Any, prompt: Any, given: Any, options: CallArguments) -> Any:
     """Sends a call through `manage`, which is the manager's `call` or `acall`."""
 
-    def send_request(managed: list[Message]) -> Any:
+    def send_request(managed: list[MessageDict]) -> Any:
         return send(prompt=dspy_prompts.with_messages(prompt, managed, dspy.lm15), **options)
 
-    def send_messages(managed: list[Message]) -> Any:
+    def send_messages(managed: list[MessageDict]) -> Any:
         return send(messages=dspy_prompts.folded(managed, given), **options)
 
     if hasattr(prompt, "messages"):

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from ctxrot_pipeline.live.marks import EXAMPLE, MARK, REMINDER, without_mark
-from ctxrot_pipeline.live.texts import Message, text_of
+from ctxrot_pipeline.live.texts import MessageDict, text_of
 from ctxrot_pipeline.traces import dspy_fields as fields
 
 _ORIGINAL, _FIELD, _PLACE = "dspy_original", "dspy_field", "dspy_place"
@@ -22,10 +22,10 @@ _PLACEHOLDER = re.compile("([\U000f0000-\U000ffffd])")
 _REMINDER_START = re.compile(r"\n\n(?:Respond with .*\Z|Output format \()")
 
 
-def request_messages(request: Any) -> list[Message]:
+def request_messages(request: Any) -> list[MessageDict]:
     """The messages of a `dspy.lm15.Request`, as chat messages."""
     system = request.system if isinstance(request.system, str | None) else _text(request.system)
-    messages: list[Message] = (
+    messages: list[MessageDict] = (
         [{"role": "system", "content": system, _ORIGINAL: None}] if system else []
     )
     for index, message in enumerate(request.messages, start=1):
@@ -49,7 +49,7 @@ def request_messages(request: Any) -> list[Message]:
     return messages
 
 
-def _user_messages(message: Any, is_last: bool) -> Iterator[Message]:
+def _user_messages(message: Any, is_last: bool) -> Iterator[MessageDict]:
     text, content = _text(message.parts), _content(message.parts)
     results = fields.results_in(text)
     if results and len(message.parts) == 1:
@@ -61,7 +61,7 @@ def _user_messages(message: Any, is_last: bool) -> Iterator[Message]:
         yield {"role": "user", "content": content, _ORIGINAL: message, **_mark_of(text, is_last)}
 
 
-def _mark_of(text: str, is_last: bool) -> Message:
+def _mark_of(text: str, is_last: bool) -> MessageDict:
     inputs, *reminder = _REMINDER_START.split(text, maxsplit=1)
     names = set(fields.field_names(inputs))
     if "turn_budget" in names and names <= _REACT_FIELDS:
@@ -71,15 +71,15 @@ def _mark_of(text: str, is_last: bool) -> Message:
     return {MARK: EXAMPLE} if is_demo and not is_last else {}
 
 
-def asks_for_the_answer(messages: list[Message]) -> bool:
+def asks_for_the_answer(messages: list[MessageDict]) -> bool:
     """Whether this is the call with which a ReAct ends, once it may use no more tools."""
     if any(message.get(_PLACE) == "step" for message in messages):
         return not fields.is_react(text_of(messages[0]))
     return messages[-1]["role"] == "user" and _NO_TURNS_LEFT in text_of(messages[-1])
 
 
-def with_messages(request: Any, managed: list[Message], lm15: Any) -> Any:
-    def parts(message: Message, original: tuple[Any, ...]) -> tuple[Any, ...]:
+def with_messages(request: Any, managed: list[MessageDict], lm15: Any) -> Any:
+    def parts(message: MessageDict, original: tuple[Any, ...]) -> tuple[Any, ...]:
         if message["content"] == _content(original):
             return original
         others = (
@@ -87,7 +87,7 @@ def with_messages(request: Any, managed: list[Message], lm15: Any) -> Any:
         )
         return (lm15.TextPart(text_of(message)), *others)
 
-    def is_native_result(message: Message) -> bool:
+    def is_native_result(message: MessageDict) -> bool:
         return message["role"] == "tool" and not isinstance(message[_ORIGINAL], lm15.Message)
 
     rebuilt = []
@@ -105,7 +105,7 @@ def with_messages(request: Any, managed: list[Message], lm15: Any) -> Any:
     return replace(request, messages=tuple(rebuilt))
 
 
-def _written_results_joined(managed: list[Message]) -> Iterator[Message]:
+def _written_results_joined(managed: list[MessageDict]) -> Iterator[MessageDict]:
     """Joins the results of each step into one message again. They stay or go together."""
     for index, message in enumerate(managed):
         if _PLACE not in message:
@@ -117,7 +117,7 @@ def _written_results_joined(managed: list[Message]) -> Iterator[Message]:
             yield {**message, "content": text if now == given else fields.with_results(text, now)}
 
 
-def unfolded(messages: list[Message]) -> list[Message]:
+def unfolded(messages: list[MessageDict]) -> list[MessageDict]:
     """Before DSPy 3.5, a ReAct agent's history lies in the fields of its last message."""
     whole, media = _with_placeholders(messages[-1].get("content"))
     if (trajectory := fields.trajectory_in(whole)) is None:
@@ -143,7 +143,7 @@ def unfolded(messages: list[Message]) -> list[Message]:
     return result
 
 
-def folded(managed: list[Message], given: list[Message]) -> list[Message]:
+def folded(managed: list[MessageDict], given: list[MessageDict]) -> list[MessageDict]:
     whole, media = _with_placeholders(given[-1].get("content"))
     if (trajectory := fields.trajectory_in(whole)) is None:
         return managed

@@ -11,7 +11,7 @@ from typing import Any
 from ctxrot_pipeline.core.errors import UsageError
 from ctxrot_pipeline.live import texts
 from ctxrot_pipeline.live.marks import MARK, as_dict, without_mark
-from ctxrot_pipeline.live.texts import FORM, ITEMS, Message
+from ctxrot_pipeline.live.texts import FORM, ITEMS, MessageDict
 
 # What a message was taken from: a result block, the rest of that block's message, or an item.
 _BLOCK, _REST, _OUTPUT = "block", "rest", "output"
@@ -19,8 +19,8 @@ _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell
 _ANTHROPIC_BLOCKS = ("tool_use", "thinking", "redacted_thinking", "server_tool_use")
 
 
-def unfolded(given: Iterable[Any]) -> list[Message]:
-    messages: list[Message] = []
+def unfolded(given: Iterable[Any]) -> list[MessageDict]:
+    messages: list[MessageDict] = []
     # The Responses API takes a text as one user message.
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for index, each in enumerate(items):
@@ -45,8 +45,8 @@ def unfolded(given: Iterable[Any]) -> list[Message]:
     return messages
 
 
-def folded(messages: list[Message]) -> list[Message]:
-    sent: list[Message] = []
+def folded(messages: list[MessageDict]) -> list[MessageDict]:
+    sent: list[MessageDict] = []
     previous = None
     for message in messages:
         form = message.get(FORM)
@@ -73,7 +73,7 @@ def folded(messages: list[Message]) -> list[Message]:
     return sent
 
 
-def reply(items: list[Message]) -> Message:
+def reply(items: list[MessageDict]) -> MessageDict:
     """The items of one response as one message."""
     calls = [
         {
@@ -87,25 +87,25 @@ def reply(items: list[Message]) -> Message:
     return {"role": "assistant", "content": text, "tool_calls": calls, ITEMS: items}
 
 
-def schemas(tools: Iterable[Any] | None) -> list[Message]:
+def schemas(tools: Iterable[Any] | None) -> list[MessageDict]:
     """Tools as dicts. They may be the SDKs' objects, or functions that Anthropic's SDK wraps."""
     return [as_dict(tool.to_dict() if hasattr(tool, "to_dict") else tool) for tool in tools or ()]
 
 
-def is_anthropic(messages: list[Message], tools: Iterable[Mapping[str, Any]]) -> bool:
+def is_anthropic(messages: list[MessageDict], tools: Iterable[Mapping[str, Any]]) -> bool:
     return any("input_schema" in tool for tool in tools) or any(
         texts.blocks_of(message, _ANTHROPIC_BLOCKS) for message in messages
     )
 
 
-def answers_an_earlier_reply(message: Message) -> bool:
+def answers_an_earlier_reply(message: MessageDict) -> bool:
     """A tool that Anthropic runs itself may give its result only in the next reply."""
     parts = [part for part in texts.content_parts(message) if isinstance(part, dict)]
     called = {part.get("id") for part in parts}
     return any("tool_use_id" in part and part["tool_use_id"] not in called for part in parts)
 
 
-def _results_apart(message: Message) -> list[Message]:
+def _results_apart(message: MessageDict) -> list[MessageDict]:
     blocks = texts.blocks_of(message, ("tool_result",))
     if not blocks or message["role"] != "user":
         return [message]
@@ -114,7 +114,7 @@ def _results_apart(message: Message) -> list[Message]:
     return [*results, {**message, "content": rest, FORM: _REST}] if rest else results
 
 
-def _result(item: Message) -> Message:
+def _result(item: MessageDict) -> MessageDict:
     if item["type"] in _TEXT_OUTPUTS and "output" in item:
         result = {**item, "role": "tool", FORM: _OUTPUT}
         result["content"] = result.pop("output")
@@ -125,7 +125,7 @@ def _result(item: Message) -> Message:
     return {"role": "tool", "content": content, ITEMS: [item]}
 
 
-def _checked(given: Any, index: int) -> Message:
+def _checked(given: Any, index: int) -> MessageDict:
     message = as_dict(given)
     if not isinstance(message, dict) or not isinstance(
         message.get("role", message.get("type")), str

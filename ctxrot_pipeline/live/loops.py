@@ -9,11 +9,11 @@ from functools import cache
 from ctxrot_pipeline.config.phrases import Phrases
 from ctxrot_pipeline.config.tool_map import Effect, ToolMap
 from ctxrot_pipeline.live import texts
-from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.live.texts import MessageDict
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.cycles import ANSWERING_TOOLS
-from ctxrot_pipeline.policies.loop_guard import Action, GuardVerdict, LoopGuard
+from ctxrot_pipeline.policies.loop_guard import Exchange, GuardVerdict, LoopGuard
 from ctxrot_pipeline.stages.read.signs.wording import Wording
 from ctxrot_pipeline.stages.read.tool_calls.calls import Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.results import stable_text
@@ -45,10 +45,10 @@ class LoopWatch:
         self.guard = LoopGuard(policy)
         self.has_stopped = False
         # The latest reply and its results, until the guard has them.
-        self._exchange: list[Message] = []
+        self._exchange: list[MessageDict] = []
         self._has_handed_back = self._has_answered = self._has_judged = False
 
-    def add(self, message: Message, role: str, is_request: bool) -> None:
+    def add(self, message: MessageDict, role: str, is_request: bool) -> None:
         if role == "assistant":
             self._end_exchange()
             self._exchange, self._has_handed_back = [message], True
@@ -85,7 +85,7 @@ class LoopWatch:
             self._exchange = []
 
 
-def _action(calls: list[ToolCall], results: list[Message]) -> Action:
+def _action(calls: list[ToolCall], results: list[MessageDict]) -> Exchange:
     outputs = list(map(texts.text_of, results))
     # Several calls may be answered in one message.
     answered = zip(calls, outputs + outputs[-1:] * len(calls), strict=False)
@@ -96,10 +96,10 @@ def _action(calls: list[ToolCall], results: list[Message]) -> Action:
     is_known = None not in compared and not any(each.stopped_by for each in meant)
     identity = hash((*sorted(each.spelling() or "" for each in meant), frozenset(compared)))
     waits, writes = Effect.WAIT in effects, Effect.WRITE in effects
-    return Action(identity if is_known else None, calls[0].name, waits, writes)
+    return Exchange(identity if is_known else None, calls[0].name, waits, writes)
 
 
-def _compared(result: Message, is_status: bool) -> Hashable | None:
+def _compared(result: MessageDict, is_status: bool) -> Hashable | None:
     """None for a result that a policy has removed, or that only marks the place of an image."""
     text = texts.text_of(result)
     media = [part for part in texts.content_parts(result) if not texts.is_text(part)]

@@ -20,7 +20,7 @@ from ctxrot_pipeline.live.overflow import ContextFullError, is_context_overflow,
 from ctxrot_pipeline.live.saved_state import savable
 from ctxrot_pipeline.live.savings import Savings
 from ctxrot_pipeline.live.summaries import SummaryRequest, addressed
-from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.live.texts import MessageDict
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.files import YAML_SUFFIXES, load_policy, written_summary_key
 from ctxrot_pipeline.policies.hooks import ModuleAction
@@ -97,18 +97,18 @@ class ContextManager:
         with self._lock:
             return Savings(**self._tally)
 
-    def manage(self, messages: Iterable[Any], tools: Tools = None) -> list[Message]:
+    def manage(self, messages: Iterable[Any], tools: Tools = None) -> list[MessageDict]:
         """The messages to send. Give it the whole history, or its last result plus new ones."""
         with self._conversation(messages, tools) as conversation:
             return self._prepare(conversation)
 
-    async def amanage(self, messages: Iterable[Any], tools: Tools = None) -> list[Message]:
+    async def amanage(self, messages: Iterable[Any], tools: Tools = None) -> list[MessageDict]:
         with self._conversation(messages, tools) as conversation:
             return await self._aprepare(conversation)
 
     def call(
         self,
-        send: Callable[[list[Message]], Result],
+        send: Callable[[list[MessageDict]], Result],
         messages: Iterable[Any],
         tools: Tools = None,
         *,
@@ -129,7 +129,7 @@ class ContextManager:
 
     async def acall(
         self,
-        send: Callable[[list[Message]], Awaitable[Result]],
+        send: Callable[[list[MessageDict]], Awaitable[Result]],
         messages: Iterable[Any],
         tools: Tools = None,
         *,
@@ -210,7 +210,7 @@ class ContextManager:
         cut = f", cut to {sent:,}" if sent < given else ""
         conversation.announce(f"Context at turn {conversation.turn}: {given:,} tokens{share}{cut}.")
 
-    def _prepare(self, conversation: Conversation, final: bool = False) -> list[Message]:
+    def _prepare(self, conversation: Conversation, final: bool = False) -> list[MessageDict]:
         requests, answer = self._requests(conversation, final), None
         while request := _resumed(requests, answer):
             answer = self._ask(request)
@@ -219,7 +219,7 @@ class ContextManager:
                 raise UsageError("summarize is async, so use amanage or acall.")
         return conversation.managed()
 
-    async def _aprepare(self, conversation: Conversation, final: bool = False) -> list[Message]:
+    async def _aprepare(self, conversation: Conversation, final: bool = False) -> list[MessageDict]:
         requests, answer = self._requests(conversation, final), None
         while request := _resumed(requests, answer):
             # In a thread, since a summariser that isn't async would stall the event loop.
@@ -235,7 +235,7 @@ class ContextManager:
         except Exception as error:
             return error
 
-    def _after(self, error: Exception, conversation: Conversation) -> list[Message]:
+    def _after(self, error: Exception, conversation: Conversation) -> list[MessageDict]:
         if self._is_overflow(error):
             conversation.announce("The prompt overflowed the context; compacting to retry.", True)
             self.policy.after_overflow(conversation, conversation.memory)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ctxrot_pipeline.live import forms, texts
-from ctxrot_pipeline.live.texts import ITEMS, Message
+from ctxrot_pipeline.live.texts import ITEMS, MessageDict
 from ctxrot_pipeline.policies import notices
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -19,14 +19,14 @@ def binds_thinking(model: str | None) -> bool:
     return not _UNBOUND_MODELS.search(model or "")
 
 
-def first_edited(messages: Sequence[Message], unedited: Sequence[Message]) -> int:
+def first_edited(messages: Sequence[MessageDict], unedited: Sequence[MessageDict]) -> int:
     """The place of the first edit. From there on, no signature matches the history."""
     pairs = enumerate(zip(messages, unedited, strict=False))
     edits = (index for index, (now, was) in pairs if not texts.say_the_same(now, was))
     return next(edits, len(messages))
 
 
-def without_thinking(message: Message) -> Message:
+def without_thinking(message: MessageDict) -> MessageDict:
     blocks = texts.blocks_of(message, _THINKING)
     if not blocks and not message.get(_THINKING_FIELD):
         return message
@@ -38,11 +38,11 @@ def without_thinking(message: Message) -> Message:
     return bare
 
 
-def has_reasoning(message: Message) -> bool:
+def has_reasoning(message: MessageDict) -> bool:
     return any(item.get("type") == "reasoning" for item in message.get(ITEMS, ()))
 
 
-def without_item_ids(message: Message) -> Message:
+def without_item_ids(message: MessageDict) -> MessageDict:
     """OpenAI finds a call's reasoning by the item's `id`, and its result by `call_id`."""
     if message["role"] != "assistant" or ITEMS not in message:
         return message

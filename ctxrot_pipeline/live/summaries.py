@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from ctxrot_pipeline.live import forms, texts
-from ctxrot_pipeline.live.texts import Message
+from ctxrot_pipeline.live.texts import MessageDict
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.context import SummaryWanted
@@ -20,7 +20,7 @@ logger = logging.getLogger("ctxrot_pipeline.live")
 class SummaryRequest:
     """Send `messages` to a model, and return its reply. The rest is the policy's, if any."""
 
-    messages: list[Message]
+    messages: list[MessageDict]
     max_tokens: int
     model: str | None = None
     api_base: str | None = None
@@ -34,12 +34,14 @@ class SummaryRequest:
         )
 
 
-def of_history(messages: list[Message], wanted: SummaryWanted) -> SummaryRequest:
+def of_history(messages: list[MessageDict], wanted: SummaryWanted) -> SummaryRequest:
     asked = [*forms.folded(deepcopy(messages)), _user(notices.SUMMARY_REQUEST)]
     return SummaryRequest(asked, wanted.max_tokens, wanted.model)
 
 
-def of_transcript(spoken: Iterable[tuple[str, Message]], wanted: SummaryWanted) -> SummaryRequest:
+def of_transcript(
+    spoken: Iterable[tuple[str, MessageDict]], wanted: SummaryWanted
+) -> SummaryRequest:
     limit = wanted.result_characters
     lines = (
         f"{role}: {texts.whole_text(message)[: limit if role == 'tool' else None]}"
@@ -66,5 +68,5 @@ def addressed(request: SummaryRequest, policy: Policy, written_key: str | None) 
     )
 
 
-def _user(text: str) -> Message:
+def _user(text: str) -> MessageDict:
     return {"role": "user", "content": text}

@@ -9,7 +9,7 @@ from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.context import Cut
 from ctxrot_pipeline.traces.model import ToolCall
 
-Message = dict[str, Any]
+MessageDict = dict[str, Any]
 
 # On a message that was made from another form: how it goes back, or the items that it stands for.
 FORM, ITEMS = "ctxrot_form", "ctxrot_items"
@@ -19,14 +19,14 @@ _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _IMAGE_PARTS = ("image", "image_url", "input_image")
 
 
-def content_parts(message: Message) -> list[Any]:
+def content_parts(message: MessageDict) -> list[Any]:
     content = message.get("content")
     if isinstance(content, list):
         return content
     return [] if content is None else [content]
 
 
-def blocks_of(message: Message, types: tuple[str, ...]) -> list[Message]:
+def blocks_of(message: MessageDict, types: tuple[str, ...]) -> list[MessageDict]:
     return [p for p in content_parts(message) if isinstance(p, dict) and p.get("type") in types]
 
 
@@ -34,7 +34,7 @@ def is_text(part: Any) -> bool:
     return not isinstance(part, dict) or "text" in part or "type" not in part
 
 
-def text_of(message: Message) -> str:
+def text_of(message: MessageDict) -> str:
     texts = (
         part.get("text", part) if isinstance(part, dict) else part
         for part in filter(is_text, content_parts(message))
@@ -44,11 +44,11 @@ def text_of(message: Message) -> str:
     )
 
 
-def image_count(message: Message) -> int:
+def image_count(message: MessageDict) -> int:
     return len(blocks_of(message, _IMAGE_PARTS))
 
 
-def calls_of(message: Message) -> list[ToolCall]:
+def calls_of(message: MessageDict) -> list[ToolCall]:
     functions = [call.get("function") or call for call in message.get("tool_calls") or ()]
     functions += filter(None, [message.get("function_call")])
     functions += (
@@ -61,14 +61,14 @@ def calls_of(message: Message) -> list[ToolCall]:
     ]
 
 
-def whole_text(message: Message) -> str:
+def whole_text(message: MessageDict) -> str:
     """The text and the tool calls, written out as the replay measures them."""
     return "\n".join(
         filter(None, [text_of(message), *(call.as_text() for call in calls_of(message))])
     )
 
 
-def size_of(message: Message) -> int:
+def size_of(message: MessageDict) -> int:
     """The characters that the model reads, including thinking and documents."""
     others = (part for part in content_parts(message) if not is_text(part))
     return len(whole_text(message)) + sum(map(_characters_within, others))
@@ -85,12 +85,12 @@ def _characters_within(part: Any) -> int:
     return _characters_within([data, *map(part.get, keys)])
 
 
-def say_the_same(one: Message, other: Message) -> bool:
+def say_the_same(one: MessageDict, other: MessageDict) -> bool:
     """Ignores our marks, and the cache marker, which loops move from message to message."""
     return one == other or _unmarked(one) == _unmarked(other)
 
 
-def with_text(message: Message, text: str, keep_media: bool) -> Message:
+def with_text(message: MessageDict, text: str, keep_media: bool) -> MessageDict:
     parts = content_parts(message)
     # A reply's other parts are its calls and thinking, which results and signatures refer to.
     keep_media |= message["role"] == "assistant"
@@ -104,7 +104,7 @@ def with_text(message: Message, text: str, keep_media: bool) -> Message:
     return {**message, "content": [first, *media] if media or marker else text}
 
 
-def _unmarked(message: Message) -> Message:
+def _unmarked(message: MessageDict) -> MessageDict:
     def plain(part: Any) -> Any:
         if not isinstance(part, dict):
             return part

@@ -44,7 +44,7 @@ _UNLISTED_TIERS = {("claude-opus-4-6", "fast"): 6.0, ("claude-opus-4-7", "fast")
 REGION_FACTORS = {"us": 1.1}
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 
-Price = Decimal | TieredPrices | None
+ListedPrice = Decimal | TieredPrices | None
 
 
 def context_window(model: str) -> int | None:
@@ -205,11 +205,11 @@ def _tiers(price: ModelPrice) -> tuple[Rates, ...]:
     )
 
 
-def _or_else(price: Price, fallback: Price) -> Price:
+def _or_else(price: ListedPrice, fallback: ListedPrice) -> ListedPrice:
     return fallback if price is None else price
 
 
-def _in_tier(price: Price, above: int) -> float:
+def _in_tier(price: ListedPrice, above: int) -> float:
     if isinstance(price, TieredPrices):
         reached = [tier.price for tier in price.tiers if tier.start <= above]
         return float(reached[-1] if reached else price.base)

@@ -10,12 +10,11 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN, Thresholds
+from ctxrot_pipeline.config.declaring import Count
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.context import Context, Cut, SummaryWanted
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
-Positive = Annotated[int, msgspec.Meta(gt=0, le=10**12)]
-Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+ShareAboveZero = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
 # A policy yields when it needs a summary, and is sent its text, or None if that failed.
 Steps = Generator[SummaryWanted, str | None, None]
@@ -33,17 +32,17 @@ class Policy:
     """A subclass adds its settings as fields, and edits the context in `before_call`."""
 
     # Overrides the model's own window.
-    context_window: Positive | None = None
+    context_window: Count | None = None
     # Live only: the model whose listed window applies, if the program names none.
     model: str | None = None
     # How many of the user's latest requests are kept whole. None keeps them all.
-    keep_requests: Positive | None = None
+    keep_requests: Count | None = None
     # False keeps none of them, as the originals of BaseAgent and Digitorn do.
     keep_task: bool | None = None
     # Live only: a pattern for the start of each tool result that comes as a user message.
     results_as_user: bool | Annotated[str, msgspec.Meta(min_length=1)] = False
     # Replay only: how long summaries turn out, if shorter than their limit.
-    expected_summary_tokens: Positive | None = None
+    expected_summary_tokens: Count | None = None
     # The loop guard, which works beside whatever the policy cuts.
     stop_loops: bool = False
     loop_repeats: Annotated[int, msgspec.Meta(ge=2, le=1000)] = Thresholds.loop_repeats

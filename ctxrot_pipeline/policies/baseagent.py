@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.config.declaring import Count, CountOrZero
 from ctxrot_pipeline.policies import notices
-from ctxrot_pipeline.policies.base import Count, Memory, Policy, Positive, Share, Steps, usable
+from ctxrot_pipeline.policies.base import Memory, Policy, ShareAboveZero, Steps, usable
 from ctxrot_pipeline.policies.context import Context, Cut, SummaryWanted
 from ctxrot_pipeline.policies.simple import cap_results
 
@@ -13,18 +14,18 @@ from ctxrot_pipeline.policies.simple import cap_results
 @dataclass(frozen=True, kw_only=True)
 class BaseAgent(Policy):
     # The window of a model that has none.
-    model_context_limit: Positive = 200_000
-    output_token_max: Count = 32_000
-    auto_compact_threshold: Share = 0.85
-    prune_protect: Count = 40_000
-    prune_minimum: Count = 20_000
-    protect_last_turns: Count = 2
+    model_context_limit: Count = 200_000
+    output_token_max: CountOrZero = 32_000
+    auto_compact_threshold: ShareAboveZero = 0.85
+    prune_protect: CountOrZero = 40_000
+    prune_minimum: CountOrZero = 20_000
+    protect_last_turns: CountOrZero = 2
     # With user messages as turns, a run with one task is all protected.
     turn: Literal["user", "step"] = "user"
-    max_output_tokens: Positive = 2_500
-    summary_max_tokens: Positive = 4_096
-    message_tokens: Count = 4
-    image_tokens: Count = 1_000
+    max_output_tokens: Count = 2_500
+    summary_max_tokens: Count = 4_096
+    message_tokens: CountOrZero = 4
+    image_tokens: CountOrZero = 1_000
 
     def needs_summaries(self) -> bool:
         return True

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
+from ctxrot_pipeline.config.declaring import Count, CountOrZero
 from ctxrot_pipeline.policies import hooks, notices
 from ctxrot_pipeline.policies.base import (
-    Count,
     Memory,
     Policy,
-    Positive,
     Seconds,
-    Share,
+    ShareAboveZero,
     Steps,
     emergency,
     new_results_over,
@@ -26,24 +25,24 @@ _LAST_COMPACTION = "turn of the last compaction"
 @dataclass(frozen=True, kw_only=True)
 class Digitorn(Policy):
     # 0 takes the model's window.
-    max_tokens: Count = 0
-    output_reserved: Count = 4_096
+    max_tokens: CountOrZero = 0
+    output_reserved: CountOrZero = 4_096
     strategy: Strategy = "summarize"
-    keep_recent: Count = 10
-    compression_trigger: Share = 0.75
-    summary_max_tokens: Positive = 1_024
+    keep_recent: CountOrZero = 10
+    compression_trigger: ShareAboveZero = 0.75
+    summary_max_tokens: Count = 1_024
     auto_compact: bool = True
     auto_cooldown_seconds: Seconds = 30.0
-    cooldown_turns: Count = 2
+    cooldown_turns: CountOrZero = 2
     summary_model: str | None = None
     # Live only: that model's address, and the environment variable that holds its key.
     summary_api_base: str | None = None
     summary_key_variable: str | None = None
-    summary_result_characters: Count = 500
-    tool_call_tokens: Count = 150
-    result_share: Share = 0.5
-    emergency_share: Share = 0.5
-    emergency_least_kept: Count = 4
+    summary_result_characters: CountOrZero = 500
+    tool_call_tokens: CountOrZero = 150
+    result_share: ShareAboveZero = 0.5
+    emergency_share: ShareAboveZero = 0.5
+    emergency_least_kept: CountOrZero = 4
     hooks: tuple[Hook, ...] = ()
 
     answers_overflow: ClassVar[bool] = True

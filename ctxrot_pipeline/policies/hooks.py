@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ctxrot_pipeline.policies.base import Count, Positive, Seconds
+from ctxrot_pipeline.config.declaring import Count, CountOrZero
+from ctxrot_pipeline.policies.base import Seconds
 
 Strategy = Literal["truncate", "summarize"]
 
@@ -18,15 +19,15 @@ class ContextPressure(_Typed, frozen=True, tag="context_pressure"):
 
 
 class TurnCount(_Typed, frozen=True, tag="turn_count"):
-    count: Positive
+    count: Count
 
 
 class ToolCalls(_Typed, frozen=True, tag="tool_calls"):
-    threshold: Count
+    threshold: CountOrZero
 
 
 class MessageCount(_Typed, frozen=True, tag="message_count"):
-    threshold: Count
+    threshold: CountOrZero
 
 
 class Always(_Typed, frozen=True, tag="always"):
@@ -37,8 +38,8 @@ class CompactContext(_Typed, frozen=True, tag="compact_context"):
     """A field that is None takes the policy's own setting."""
 
     strategy: Strategy | None = None
-    keep_recent: Count | None = None
-    summary_max_tokens: Positive | None = None
+    keep_recent: CountOrZero | None = None
+    summary_max_tokens: Count | None = None
 
 
 class InjectMessage(_Typed, frozen=True, tag="inject_message"):

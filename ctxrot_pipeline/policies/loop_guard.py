@@ -10,7 +10,7 @@ from ctxrot_pipeline.policies.base import Policy
 from ctxrot_pipeline.policies.cycles import Cycle, cycle_at_the_end
 
 
-class Action(NamedTuple):
+class Exchange(NamedTuple):
     """The tool calls of one reply, with their results."""
 
     # Equal where the same calls gave the same results. None if that is unknown.
@@ -31,11 +31,13 @@ class LoopGuard:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._latest: deque[Action] = deque(maxlen=policy.longest_cycle * (policy.loop_repeats + 1))
+        self._latest: deque[Exchange] = deque(
+            maxlen=policy.longest_cycle * (policy.loop_repeats + 1)
+        )
         # The steps in the loop that the last verdict found, or 0.
         self._period = 0
 
-    def add(self, action: Action) -> None:
+    def add(self, action: Exchange) -> None:
         self._latest.append(action)
 
     def start_afresh(self) -> None:
@@ -53,7 +55,7 @@ class LoopGuard:
     def would_stop(self) -> bool:
         return bool((loop := self._loop()) and loop.times > self._policy.loop_repeats)
 
-    def goes_round(self, action: Action) -> bool:
+    def goes_round(self, action: Exchange) -> bool:
         """Whether the action is the next of the loop that the last verdict found."""
         return action.identity == self._latest[-self._period].identity
 

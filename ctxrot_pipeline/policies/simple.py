@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from ctxrot_pipeline.config import CHARACTERS_PER_TOKEN
-from ctxrot_pipeline.policies.base import Count, Memory, Policy, Positive, new_results_over
+from ctxrot_pipeline.config.declaring import Count, CountOrZero
+from ctxrot_pipeline.policies.base import Memory, Policy, new_results_over
 from ctxrot_pipeline.policies.context import Context, Cut
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mask(Policy):
-    keep: Count = 10
+    keep: CountOrZero = 10
     # How many old results gather before they go. Each masking voids the cache after the first.
-    batch: Positive = 1
+    batch: Count = 1
 
     def before_call(self, context: Context, memory: Memory) -> None:
         remaining = context.whole_results
@@ -32,7 +33,7 @@ class Mask(Policy):
 
 @dataclass(frozen=True, kw_only=True)
 class CapOutputs(Policy):
-    max_output_tokens: Positive = 2_500
+    max_output_tokens: Count = 2_500
 
     def before_call(self, context: Context, memory: Memory) -> None:
         cap_results(context, self.max_output_tokens)

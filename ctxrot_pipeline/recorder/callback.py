@@ -35,13 +35,13 @@ from ctxrot_pipeline.traces.model import MAIN_THREAD
 from ctxrot_pipeline.traces.store.rows import Row
 
 Arguments = ParamSpec("Arguments")
-Hook = Callable[Concatenate["CtxRotCallback", Arguments], None]
+CallbackMethod = Callable[Concatenate["CtxRotCallback", Arguments], None]
 
 _SESSION_ID_LENGTH = 12
 _TAGS = "ctxrot_tags"
 
 
-def _never_raises(hook: Hook[Arguments]) -> Hook[Arguments]:
+def _never_raises(hook: CallbackMethod[Arguments]) -> CallbackMethod[Arguments]:
     @wraps(hook)
     def guarded(
         self: "CtxRotCallback", /, *args: Arguments.args, **kwargs: Arguments.kwargs

@@ -8,12 +8,12 @@ import msgspec
 AGENTS_FILE = Path(__file__).with_name("agents.json")
 
 
-class Agent(msgspec.Struct):
+class TriedAgent(msgspec.Struct):
     name: str
     newest_tried: str
 
 
-AGENTS = msgspec.json.decode(AGENTS_FILE.read_bytes(), type=dict[str, Agent])
+AGENTS = msgspec.json.decode(AGENTS_FILE.read_bytes(), type=dict[str, TriedAgent])
 
 
 def version_numbers(version: str) -> list[int]:

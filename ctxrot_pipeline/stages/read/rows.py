@@ -32,7 +32,11 @@ from ctxrot_pipeline.stages.read.stumbles.session import stumbles_by_call
 from ctxrot_pipeline.stages.read.tool_calls.calls import Action, Interpreter
 from ctxrot_pipeline.stages.read.tool_calls.files import Access
 from ctxrot_pipeline.stages.read.tool_calls.scopes import PathScopes
-from ctxrot_pipeline.stages.read.tool_calls.steps import Call, StepActions, session_actions
+from ctxrot_pipeline.stages.read.tool_calls.steps import (
+    StepActions,
+    UnderstoodCall,
+    session_actions,
+)
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
 from ctxrot_pipeline.traces.standing import split_label
 
@@ -287,7 +291,7 @@ def _texts_of(step: Step, own: StepActions, dspy: bool) -> tuple[str, str, int]:
     return "\n".join([text, *calls] if text else calls), "\n".join([bare, *calls]), max(prose, 0)
 
 
-def _undone_step(known: Call, step: int, edits: Edits) -> int | None:
+def _undone_step(known: UnderstoodCall, step: int, edits: Edits) -> int | None:
     action = known.action
     if not step or action.stopped_by:
         return None

@@ -23,7 +23,7 @@ from ctxrot_pipeline.stages.read.plan import Part, StoreRange, WholeFile, layout
 from ctxrot_pipeline.stages.read.store_blocks import ranges_of_sessions, store_blocks
 
 # The numbers of a `LineRange` or a `Block`, ending in its checksum.
-Cut = tuple[int, ...]
+Bounds = tuple[int, ...]
 
 _SMALL_FILES_IN_A_BATCH = 64
 _ASSUMED_COMPRESSION = 6
@@ -95,7 +95,7 @@ def slices_of(source: Source, config: RunConfig, memo: Memo | None = None) -> li
     return [made(WholeFile(path), digest(name, stamp), size)]
 
 
-def _cuts(path: Path, layout: str, stamp: Stamp, limits: Limits, memo: Memo | None) -> list[Cut]:
+def _cuts(path: Path, layout: str, stamp: Stamp, limits: Limits, memo: Memo | None) -> list[Bounds]:
     key = (os.fsencode(path), layout, limits.batch_bytes)
     earlier, cuts = (memo and memo.get(key)) or ((), [])
     if tuple(earlier) != stamp:
@@ -117,7 +117,7 @@ def _is_small_json(source: Source, stamp: Stamp, limits: Limits) -> bool:
     return is_small and source.name.endswith(_JSON_ENDINGS)
 
 
-def _line_cuts(path: Path, limits: Limits, earlier: list[Cut]) -> Iterator[Cut]:
+def _line_cuts(path: Path, limits: Limits, earlier: list[Bounds]) -> Iterator[Bounds]:
     """The earlier ones for as long as they hold, so that appended lines are read alone."""
     start, first_line = 0, 1
     for number, cut in enumerate(earlier):

@@ -15,10 +15,10 @@ from ctxrot_pipeline.core.tables import THREAD_KEY, Columns, frame
 from ctxrot_pipeline.policies import notices
 from ctxrot_pipeline.policies.base import Memory, Policy, Steps
 from ctxrot_pipeline.policies.context import Context, Cut, Item, SummaryWanted
-from ctxrot_pipeline.policies.loop_guard import Action, GuardVerdict, LoopGuard
+from ctxrot_pipeline.policies.loop_guard import Exchange, GuardVerdict, LoopGuard
 from ctxrot_pipeline.stages.replay.recordings import Recordings
 
-Segment = dict[str, Any]
+SegmentRow = dict[str, Any]
 
 _TRAIL: dict[str, Columns] = {
     "calls": {
@@ -100,7 +100,7 @@ class _Deed(NamedTuple):
 
     hears_user: bool = False
     is_last: bool = False
-    action: Action | None = None
+    action: Exchange | None = None
 
 
 class _Guarding:
@@ -131,7 +131,7 @@ class _Guarding:
 
 
 class _Replayed(Context):
-    def __init__(self, policy: Policy, segment: Segment, trail: Trail) -> None:
+    def __init__(self, policy: Policy, segment: SegmentRow, trail: Trail) -> None:
         super().__init__(policy.window(segment["window"]), policy.kept_requests())
         self.overhead_tokens, self.turn = segment["overhead"], segment["turn"]
         self.tool_names = segment["tool_names"] or []
@@ -237,7 +237,7 @@ class Engine:
         )
         self._calls = list(starmap(_Call, calls.iter_rows()))
         self._deeds = {
-            call: _Deed(hears_user, is_last, Action(*action) if acts else None)
+            call: _Deed(hears_user, is_last, Exchange(*action) if acts else None)
             for call, hears_user, acts, is_last, *action in (
                 () if actions is None else actions.iter_rows()
             )
@@ -252,7 +252,7 @@ class Engine:
                 self._walk(policy, segment, trail)
         return trail.frames()
 
-    def _walk(self, policy: Policy, segment: Segment, trail: Trail) -> None:
+    def _walk(self, policy: Policy, segment: SegmentRow, trail: Trail) -> None:
         first_item, first_call = segment["first_item"], segment["first_call"]
         items = starmap(_Sized, self._items[first_item : first_item + segment["messages"]])
         context, memory = _Replayed(policy, segment, trail), Memory()

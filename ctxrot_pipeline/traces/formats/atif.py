@@ -18,8 +18,8 @@ from ctxrot_pipeline.traces.model import (
     Usage,
 )
 from ctxrot_pipeline.traces.parsing import providers
+from ctxrot_pipeline.traces.parsing.chat import chat_session, id_from_place
 from ctxrot_pipeline.traces.parsing.chat_content import parse_content
-from ctxrot_pipeline.traces.parsing.conversation import chat_session, id_from_place
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.parsing.shared_totals import share_out

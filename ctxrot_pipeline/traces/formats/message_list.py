@@ -6,13 +6,8 @@ from typing import Any
 from ctxrot_pipeline.config import Limits
 from ctxrot_pipeline.core.problems import Code, Location, Severity
 from ctxrot_pipeline.traces.model import Session, Usage
+from ctxrot_pipeline.traces.parsing.chat import Chat, chat_session, id_from_place, is_response
 from ctxrot_pipeline.traces.parsing.chat_content import is_message, parse_content
-from ctxrot_pipeline.traces.parsing.conversation import (
-    Conversation,
-    chat_session,
-    id_from_place,
-    is_response,
-)
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.parsing.providers import provider_usage, recorded_cost
 from ctxrot_pipeline.traces.reader import RecordReader, TranscriptReader
@@ -66,7 +61,7 @@ def _read_transcript(messages: Iterable[Fields], limits: Limits) -> Iterator[Ses
         _follow(session, run)
         roles = [message.role for message in session.messages]
         if not own_id and "assistant" in roles and "system" in roles[roles.index("assistant") :]:
-            text = "A system message follows replies; if it starts another conversation, give "
+            text = "A system message follows replies; if it starts another chat, give "
             run[0].note(Code.AMBIGUOUS_SESSION, text + "each a session_id.", Severity.WARNING)
         yield session
 
@@ -96,12 +91,12 @@ def _runs(messages: Iterable[Fields]) -> dict[tuple[int, str | None], list[Field
 
 
 def _follow(session: Session, messages: Iterable[Fields], system: str | None = None) -> None:
-    conversation = Conversation(session)
+    chat = Chat(session)
     if system:
-        conversation.history.add_text("system", system)
+        chat.history.add_text("system", system)
     for message in messages:
-        conversation.add(message)
-    conversation.history.finish()
+        chat.add(message)
+    chat.history.finish()
 
 
 READER = RecordReader(FORMAT, _recognises, _read)

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from ctxrot_pipeline.traces.model import Session, ToolCall
+from ctxrot_pipeline.traces.parsing.chat import Chat, chat_session, id_from_place
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, ToolResult, parse_message
-from ctxrot_pipeline.traces.parsing.conversation import Conversation, chat_session, id_from_place
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.reader import RecordReader, UnusableRecordError
 
@@ -36,27 +36,27 @@ def _read(record: Fields) -> Session:
     session.model = info.child("config").child("model").name("model_name")
     session.working_directory = info.child("config").child("environment").text("cwd")
     session.terminal_state = info.name("exit_status")
-    conversation = Conversation(session)
+    chat = Chat(session)
     awaits_output = False
     for message in record.children("messages"):
         # The agent's closing note to itself is never sent to the model.
         if message.raw("role") == "exit" or (parsed := parse_message(message)) is None:
             continue
         if parsed.role == "assistant":
-            awaits_output = _add_reply(conversation, parsed, message)
+            awaits_output = _add_reply(chat, parsed, message)
         else:
-            _add_answer(conversation, parsed, message, awaits_output)
+            _add_answer(chat, parsed, message, awaits_output)
             awaits_output = False
-    return conversation.history.finish()
+    return chat.history.finish()
 
 
-def _add_reply(conversation: Conversation, reply: ChatMessage, message: Fields) -> bool:
+def _add_reply(chat: Chat, reply: ChatMessage, message: Fields) -> bool:
     """Returns whether the next user message is the output of a command in the reply's text."""
     extra = message.child("extra")
     in_text = [] if reply.tool_calls else _commands(reply.text or "", extra)
     reply.tool_calls += (ToolCall("bash", None, {"command": c}, in_text=True) for c in in_text)
     response = extra.child("response") if isinstance(extra.raw("response"), dict) else message
-    step = conversation.add_reply(reply, message, response)
+    step = chat.add_reply(reply, message, response)
     step.timestamp = step.timestamp or message.time("timestamp") or extra.time("timestamp")
     step.malformed = not step.tool_calls
     step.fallback_cost_usd = extra.amount("cost")
@@ -73,21 +73,19 @@ def _commands(text: str, extra: Fields) -> list[str]:
     return blocks if len(blocks) == 1 else []
 
 
-def _add_answer(
-    conversation: Conversation, answer: ChatMessage, message: Fields, awaits_output: bool
-) -> None:
+def _add_answer(chat: Chat, answer: ChatMessage, message: Fields, awaits_output: bool) -> None:
     extra = message.child("extra")
     if extra.raw("response") is not None:
         # 2.x keeps a malformed reply out of the history, but the call was made and billed.
-        _add_reply(conversation, ChatMessage("assistant"), message)
-        conversation.history.forget_reply()
+        _add_reply(chat, ChatMessage("assistant"), message)
+        chat.history.forget_reply()
     elif awaits_output and not answer.results:
         answer.results.append(ToolResult(None, answer.text))
     for result in answer.results:
         result.error = _has_failed(result.text or "", extra)
-        conversation.add_result(result, message)
+        chat.add_result(result, message)
     if not answer.results:
-        conversation.history.add_text(answer.role, answer.text)
+        chat.history.add_text(answer.role, answer.text)
 
 
 def _has_failed(output: str, extra: Fields) -> bool | None:

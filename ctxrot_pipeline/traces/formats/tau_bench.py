@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ctxrot_pipeline.traces.model import Session
-from ctxrot_pipeline.traces.parsing.conversation import Conversation, chat_session, id_from_place
+from ctxrot_pipeline.traces.parsing.chat import Chat, chat_session, id_from_place
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.reader import RecordReader
 
@@ -26,12 +26,12 @@ def _read(record: Fields) -> Session:
     session.agent = FORMAT
     reward = record.amount("reward")
     session.success = None if reward is None else math.isclose(reward, 1, abs_tol=1e-6)
-    conversation = Conversation(session)
+    chat = Chat(session)
     for message in record.children("traj"):
-        for call in conversation.add(message):
+        for call in chat.add(message):
             # The benchmark's tools report every failure with this prefix.
             call.error = None if call.output is None else call.output.startswith("Error")
-    return conversation.history.finish()
+    return chat.history.finish()
 
 
 READER = RecordReader(FORMAT, _recognises, _read)

@@ -127,14 +127,16 @@ def parse_content(role: Role, holder: Fields, key: str = "content") -> ChatMessa
             texts.append(part.text("text"))
             if texts[-1] is None and not str(kind).endswith(_UNREAD_PARTS):
                 warn_of_unknown_record(part, kind)
-    known = [text for text in texts if text is not None] if texts else ()
+    known = [text for text in texts if text is not None]
     parsed.text = "\n".join(known) if known or parsed.images else None
     return parsed
 
 
 def images_in(files: Any) -> Images:
     """The images among files that each have a `mime` type and a `url`."""
-    listed = (each for each in files if isinstance(each, dict)) if isinstance(files, list) else ()
+    if not isinstance(files, list):
+        return ()
+    listed = (each for each in files if isinstance(each, dict))
     return tuple(_image(each) for each in listed if str(each.get("mime")).startswith("image/"))
 
 

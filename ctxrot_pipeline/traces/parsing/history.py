@@ -21,7 +21,7 @@ from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.standing import Label, labelled
 
-Prompt = Sequence[tuple[Role, str, Images]]
+PromptMessages = Sequence[tuple[Role, str, Images]]
 SUMMARY_OPENING = "<compaction_summary>"
 
 
@@ -160,7 +160,7 @@ class History:
     def results_by_call_id(self) -> dict[str | None, Message]:
         return {each.result_of.call_id: each for each in self.results() if each.result_of}
 
-    def add_call(self, step: Step, prompt: Prompt | None = None) -> int:
+    def add_call(self, step: Step, prompt: PromptMessages | None = None) -> int:
         """Give `prompt` where the source shows what the call read. Returns the step's number."""
         self._session.steps.append(step)
         number = len(self._session.steps)
@@ -219,7 +219,7 @@ class History:
         return message
 
     def _adopt_prompt(
-        self, prompt: Prompt, thread: str, number: int, expected: list[Message]
+        self, prompt: PromptMessages, thread: str, number: int, expected: list[Message]
     ) -> list[Message]:
         """Keep what the prompt still holds, retire the rest, and return what is new in it."""
         earlier: dict[tuple[Role, str | None, Images], deque[Message]] = defaultdict(deque)

@@ -12,7 +12,7 @@ from datetime import timedelta
 from ctxrot_pipeline.policies.notices import COMPACTED
 from ctxrot_pipeline.traces.dspy_fields import is_react, is_step, without_closing
 from ctxrot_pipeline.traces.model import CONVERSATION, MAIN_THREAD, Session, Step, reply_text
-from ctxrot_pipeline.traces.parsing.history import Prompt
+from ctxrot_pipeline.traces.parsing.history import PromptMessages
 
 # A call is compared with this many of its branch's latest conversations, which bounds the time.
 _COMPARED = 64
@@ -27,7 +27,7 @@ class _Call:
     """What shows whether one call builds on another."""
 
     step: Step
-    prompt: Prompt | None
+    prompt: PromptMessages | None
     # The trace of one request, where a session has several.
     trace: str | None
     # The predictor or, if the trace names none, the system prompt.
@@ -60,7 +60,7 @@ class Conversations:
     def place(
         self,
         step: Step,
-        prompt: Prompt | None,
+        prompt: PromptMessages | None,
         trace: str | None = None,
         thread: str | None = None,
     ) -> None:
@@ -109,7 +109,7 @@ class Conversations:
         read = sum(step.usage.context_tokens or 1 for step in steps)
         return not is_a_tool, len(steps) > 1, read
 
-    def _call(self, step: Step, prompt: Prompt | None, trace: str | None) -> _Call:
+    def _call(self, step: Step, prompt: PromptMessages | None, trace: str | None) -> _Call:
         parts = [(role, text) for role, text, _ in prompt or ()]
         # DSPy's demos are replies too, but no work of this run.
         work = {

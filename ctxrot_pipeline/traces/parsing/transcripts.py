@@ -9,8 +9,8 @@ from ctxrot_pipeline.core.problems import Location
 from ctxrot_pipeline.inputs.pieces import Piece
 from ctxrot_pipeline.traces.formats.ctxrot.dspy_calls import ORIGINAL_RANK
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Session, Step, ToolCall, session_key
+from ctxrot_pipeline.traces.parsing.chat import id_from_place
 from ctxrot_pipeline.traces.parsing.chat_content import ToolResult
-from ctxrot_pipeline.traces.parsing.conversation import id_from_place
 from ctxrot_pipeline.traces.parsing.fields import Fields
 from ctxrot_pipeline.traces.parsing.history import History
 from ctxrot_pipeline.traces.reader import TranscriptReader

@@ -6,7 +6,7 @@ from ctxrot_pipeline.core.tables import Row
 from ctxrot_pipeline.views.numbers import cost_of, dollars, percent, score, span, whole
 from ctxrot_pipeline.views.session.figures import peak_of
 from ctxrot_pipeline.views.session.steps import step_context, step_cost, step_output
-from ctxrot_pipeline.views.tui.rows import Column
+from ctxrot_pipeline.views.tui.rows import FrameColumn
 
 _BAR = 8
 
@@ -42,50 +42,52 @@ def _of_a_model(text: Callable[[Row], str | None]) -> Callable[[Row], str | None
 
 
 SESSIONS = (
-    Column("Session", "session_id", 0, is_number=False),
-    Column("Title", "title", 0, lambda row: row["title"] or "", is_number=False, from_width=140),
-    Column("Agent", "agent", 14, is_number=False),
-    Column("Model", "model", 24, is_number=False, from_width=125),
-    Column("State", "terminal_state", 12, is_number=False, from_width=100),
-    Column("Started, UTC", "started_at", 16, _started),
-    Column("Steps", "steps", 6, lambda row: whole(row["steps"])),
-    Column("Peak", "peak_context_tokens", 9, peak_of),
-    Column("Cost", "cost_usd", 10, cost_of),
-    Column("Rot", "rot_score", 4, _rot),
+    FrameColumn("Session", "session_id", 0, is_number=False),
+    FrameColumn(
+        "Title", "title", 0, lambda row: row["title"] or "", is_number=False, from_width=140
+    ),
+    FrameColumn("Agent", "agent", 14, is_number=False),
+    FrameColumn("Model", "model", 24, is_number=False, from_width=125),
+    FrameColumn("State", "terminal_state", 12, is_number=False, from_width=100),
+    FrameColumn("Started, UTC", "started_at", 16, _started),
+    FrameColumn("Steps", "steps", 6, lambda row: whole(row["steps"])),
+    FrameColumn("Peak", "peak_context_tokens", 9, peak_of),
+    FrameColumn("Cost", "cost_usd", 10, cost_of),
+    FrameColumn("Rot", "rot_score", 4, _rot),
 )
-SCORE = Column("Score", "score", 6, lambda row: score(row["score"]))
+SCORE = FrameColumn("Score", "score", 6, lambda row: score(row["score"]))
 SPEND = (
-    Column("Part", "part", 16, is_number=False),
-    Column("Of", "name", 0, is_number=False),
-    Column("Tokens", "tokens", 13, lambda row: whole(row["tokens"])),
-    Column("Cost", "usd", 9, lambda row: dollars(row["usd"])),
-    Column("Share", "share", 5, lambda row: percent(row["share"])),
-    Column("", "share", _BAR, _bar, is_number=False),
+    FrameColumn("Part", "part", 16, is_number=False),
+    FrameColumn("Of", "name", 0, is_number=False),
+    FrameColumn("Tokens", "tokens", 13, lambda row: whole(row["tokens"])),
+    FrameColumn("Cost", "usd", 9, lambda row: dollars(row["usd"])),
+    FrameColumn("Share", "share", 5, lambda row: percent(row["share"])),
+    FrameColumn("", "share", _BAR, _bar, is_number=False),
 )
 FINDINGS = (
-    Column("Finding", "title", 26, is_number=False),
-    Column("Steps", "step", 14, lambda row: span(row["step"], row["last"]), False),
-    Column("Cost", "cost", 0, is_number=False),
+    FrameColumn("Finding", "title", 26, is_number=False),
+    FrameColumn("Steps", "step", 14, lambda row: span(row["step"], row["last"]), False),
+    FrameColumn("Cost", "cost", 0, is_number=False),
 )
 THREADS = (
-    Column("Thread", "label", 28, is_number=False),
-    Column("Calls", "about", 0, is_number=False),
+    FrameColumn("Thread", "label", 28, is_number=False),
+    FrameColumn("Calls", "about", 0, is_number=False),
 )
 FEED = (
-    Column("Step", "step", 5),
-    Column("UTC", "", 8, _of_a_model(_time)),
-    Column("Call", "name", 0, _called, is_number=False),
-    Column("Context", "", 9, _of_a_model(step_context)),
-    Column("Output", "", 7, step_output),
-    Column("Cost", "", 10, _of_a_model(step_cost)),
-    Column("Took", "", 8, _took),
+    FrameColumn("Step", "step", 5),
+    FrameColumn("UTC", "", 8, _of_a_model(_time)),
+    FrameColumn("Call", "name", 0, _called, is_number=False),
+    FrameColumn("Context", "", 9, _of_a_model(step_context)),
+    FrameColumn("Output", "", 7, step_output),
+    FrameColumn("Cost", "", 10, _of_a_model(step_cost)),
+    FrameColumn("Took", "", 8, _took),
 )
 STEPS = (
-    Column("Step", "step", 5),
-    Column("Context", "", 9, step_context),
-    Column("Window", "", 6, lambda row: percent(row["window_fill"])),
-    Column("Output", "", 7, step_output),
-    Column("Cost", "", 10, step_cost),
-    Column("Overlap", "", 7, lambda row: score(row["ngram_jaccard"])),
-    Column("Notes and tools", "notes", 0, is_number=False),
+    FrameColumn("Step", "step", 5),
+    FrameColumn("Context", "", 9, step_context),
+    FrameColumn("Window", "", 6, lambda row: percent(row["window_fill"])),
+    FrameColumn("Output", "", 7, step_output),
+    FrameColumn("Cost", "", 10, step_cost),
+    FrameColumn("Overlap", "", 7, lambda row: score(row["ngram_jaccard"])),
+    FrameColumn("Notes and tools", "notes", 0, is_number=False),
 )

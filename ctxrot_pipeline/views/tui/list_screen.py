@@ -14,7 +14,7 @@ from ctxrot_pipeline.core.tables import tag_pairs
 from ctxrot_pipeline.views.terminal.printing import literal
 from ctxrot_pipeline.views.tui.columns import SCORE, SESSIONS
 from ctxrot_pipeline.views.tui.feed import Feed
-from ctxrot_pipeline.views.tui.rows import Column, Rows
+from ctxrot_pipeline.views.tui.rows import FrameColumn, Rows
 from ctxrot_pipeline.views.tui.session_screen import SessionScreen
 from ctxrot_pipeline.views.tui.snapshot import Snapshot
 
@@ -97,7 +97,7 @@ class ListScreen(Screen[None]):
             )
         )
 
-    def _sort_by(self, column: Column) -> None:
+    def _sort_by(self, column: FrameColumn) -> None:
         self._order, self._descending = column.name, column.is_number
         self._arrange()
 

@@ -15,16 +15,16 @@ from textual.strip import Strip
 from ctxrot_pipeline.core.display import printable, printable_lines
 
 # A line's text, and whether it is a heading.
-Line = tuple[str, bool]
+ScreenLine = tuple[str, bool]
 
 _HEADING = Style(bold=True, color="cyan")
 
 
-def wrapped(passages: Iterable[tuple[str, str]], width: int) -> list[Line]:
+def wrapped(passages: Iterable[tuple[str, str]], width: int) -> list[ScreenLine]:
     """A pattern breaks the lines, since textwrap takes seconds for a whole context."""
     width = max(width, 2)
     fitting = re.compile(f".{{1,{width}}}$|.{{1,{width - 1}}} |.{{{width}}}|^$", re.MULTILINE)
-    lines: list[Line] = []
+    lines: list[ScreenLine] = []
     for heading, body in passages:
         text = printable_lines(body.replace("\r\n", "\n").strip("\n"))
         for part, is_heading in ((printable(heading), True), (text, False)):
@@ -47,9 +47,9 @@ class Pager(ScrollView, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines: list[Line] = []
+        self.lines: list[ScreenLine] = []
 
-    def show(self, lines: list[Line]) -> None:
+    def show(self, lines: list[ScreenLine]) -> None:
         self.lines, self.virtual_size = lines, Size(0, len(lines))
         self.refresh()
 

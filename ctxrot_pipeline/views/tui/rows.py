@@ -20,7 +20,7 @@ from ctxrot_pipeline.core.tables import Row
 
 
 @dataclass(frozen=True)
-class Column:
+class FrameColumn:
     title: str
     # The frame's column that it shows, and is sorted by.
     name: str
@@ -56,13 +56,13 @@ class Rows(ScrollView, can_focus=True):
 
     @dataclass
     class TitleClicked(Message):
-        column: Column
+        column: FrameColumn
 
     class Moved(Message):
         pass
 
     def __init__(
-        self, columns: Sequence[Column], id: str, empty: str = "", opens: bool = True
+        self, columns: Sequence[FrameColumn], id: str, empty: str = "", opens: bool = True
     ) -> None:
         super().__init__(id=id)
         self.columns, self.empty, self._opens = columns, empty, opens
@@ -81,7 +81,7 @@ class Rows(ScrollView, can_focus=True):
         self._scroll(self.scroll_offset.y + cursor - self.cursor)
         self._go_to(cursor, into_view=cursor != self.cursor)
 
-    def fitting(self) -> list[tuple[Column, int]]:
+    def fitting(self) -> list[tuple[FrameColumn, int]]:
         room = self.scrollable_content_region.width
         columns = [each for each in self.columns if each.from_width <= self.size.width]
         spare = room - sum(each.width + 1 for each in columns)
@@ -101,7 +101,7 @@ class Rows(ScrollView, can_focus=True):
             text = self.empty if index == 0 else ""
         return Strip([Segment(set_cell_size(text, self.size.width), style)])
 
-    def _line(self, text_of: Callable[[Column], str]) -> str:
+    def _line(self, text_of: Callable[[FrameColumn], str]) -> str:
         cells = []
         for column, width in self.fitting():
             text = text_of(column)

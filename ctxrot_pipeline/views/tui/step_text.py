@@ -13,7 +13,7 @@ from ctxrot_pipeline.stages.read.texts import session_texts
 from ctxrot_pipeline.traces.model import Session, message_text
 
 # A heading, and the text beneath it.
-Passage = tuple[str, str]
+HeadedText = tuple[str, str]
 
 _NOT_HELD = "(The trace doesn't hold this text.)"
 
@@ -31,7 +31,7 @@ class StepTexts:
         self.tables, self._redactor = stand_ins.undone(tables), stand_ins.redactor()
         self.shown_steps = tables.steps
 
-    def passages(self, number: int, whole_context: bool) -> list[Passage]:
+    def passages(self, number: int, whole_context: bool) -> list[HeadedText]:
         tables, text = self._source()
         if number not in text.places:
             return [("Not available", "The step is no longer in its place in the input.")]

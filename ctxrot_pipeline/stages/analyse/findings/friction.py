@@ -5,6 +5,7 @@ from itertools import starmap
 
 import polars as pl
 
+from ctxrot_pipeline.core.tables import Row
 from ctxrot_pipeline.stages.analyse.findings.blocked import BLOCKED
 from ctxrot_pipeline.stages.analyse.findings.model import (
     FINDING_KEY,
@@ -14,7 +15,7 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     exchanges,
 )
 from ctxrot_pipeline.stages.analyse.findings.objections import CLEAR, Objection, episodes_of
-from ctxrot_pipeline.stages.analyse.findings.sentences import Row, at_steps, times, with_evidence
+from ctxrot_pipeline.stages.analyse.findings.sentences import at_steps, times, with_evidence
 
 OBJECTS = pl.col("pushes_back") | pl.col("repeats_symptom")
 

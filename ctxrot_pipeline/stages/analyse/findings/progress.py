@@ -3,7 +3,7 @@
 import polars as pl
 
 from ctxrot_pipeline.config.tool_map import Effect
-from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, joined
+from ctxrot_pipeline.core.tables import CALL_KEY, STEP_KEY, THREAD_KEY, Row, joined
 from ctxrot_pipeline.stages.analyse.findings.model import (
     FINDING_KEY,
     Found,
@@ -15,7 +15,7 @@ from ctxrot_pipeline.stages.analyse.findings.model import (
     results_of,
     spans,
 )
-from ctxrot_pipeline.stages.analyse.findings.sentences import Row, at_steps, with_evidence
+from ctxrot_pipeline.stages.analyse.findings.sentences import at_steps, with_evidence
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 # A failure that comes back after more steps than this is a new one.

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from ctxrot_pipeline.core.tables import STEP_KEY
+from ctxrot_pipeline.core.tables import STEP_KEY, Row
 from ctxrot_pipeline.stages.analyse.findings.model import Found, Kind, Ledger, commonest
-from ctxrot_pipeline.stages.analyse.findings.sentences import Row, at_steps, times, with_evidence
+from ctxrot_pipeline.stages.analyse.findings.sentences import at_steps, times, with_evidence
 from ctxrot_pipeline.traces.model import MAIN_THREAD
 
 

@@ -1,11 +1,10 @@
 """Writing a finding's evidence as a person would."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import polars as pl
 
-Row = dict[str, Any]
+from ctxrot_pipeline.core.tables import Row
 
 _TIMES = {1: "once", 2: "twice", 3: "three times", 4: "four times", 5: "five times"}
 _STEPS_NAMED = 4

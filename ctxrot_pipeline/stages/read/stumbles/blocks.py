@@ -12,7 +12,7 @@ from ctxrot_pipeline.stages.read.stumbles.commands import (
 )
 from ctxrot_pipeline.stages.read.stumbles.failures import lines_of, masked
 from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
-from ctxrot_pipeline.stages.read.tool_calls.steps import Call
+from ctxrot_pipeline.stages.read.tool_calls.steps import UnderstoodCall
 
 _ASKED = re.compile(
     r"requested permissions to|requires? approval|Permission to use .{1,300} denied"
@@ -22,7 +22,7 @@ _DENIED_BY_RULE = re.compile(r"Permission to use .{1,300} has been denied\.")
 _NO_NETWORK = re.compile(r"(?i)resolve host|name resolution|network is unreachable|getaddrinfo")
 
 
-def asks_to_leave_sandbox(known: Call) -> bool:
+def asks_to_leave_sandbox(known: UnderstoodCall) -> bool:
     arguments = known.call.arguments
     return isinstance(arguments, dict) and (
         arguments.get("sandbox_permissions") == "require_escalated"
@@ -30,13 +30,13 @@ def asks_to_leave_sandbox(known: Call) -> bool:
     )
 
 
-def is_blocked(known: Call) -> bool:
+def is_blocked(known: UnderstoodCall) -> bool:
     return known.action.obstacle in (obstacles.HOOK, obstacles.SANDBOX) or bool(
         _ASKED.search((known.call.output or "")[:500])
     )
 
 
-def stumbles_of_a_block(known: Call) -> list[Stumble]:
+def stumbles_of_a_block(known: UnderstoodCall) -> list[Stumble]:
     """There is none if an unsafe command had to ask for permission, since asking is right."""
     commands = working_commands(known.action.command or "")
     subject = _without_arguments(commands[0]) if commands else known.call.name

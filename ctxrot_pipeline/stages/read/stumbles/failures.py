@@ -9,7 +9,7 @@ from ctxrot_pipeline.stages.read.signs.failures import error_lines, is_specific,
 from ctxrot_pipeline.stages.read.stumbles.commands import Words, head, safe_prefix, working_commands
 from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
 from ctxrot_pipeline.stages.read.tool_calls.results import bare_start
-from ctxrot_pipeline.stages.read.tool_calls.steps import Call
+from ctxrot_pipeline.stages.read.tool_calls.steps import UnderstoodCall
 
 _LONGEST_LINE = 1000
 _MOST_RULES = 10
@@ -72,14 +72,14 @@ _STATUS = re.compile(r"(?i)exit(?:ed)?(?: with)? (?:code|status)|^(?:Chunk ID|Wa
 _VARYING = re.compile(r"""(?<!\S)[^\s/\\]*+[/\\]\S*+|'[^']*+'|"[^"]*+"|\b[0-9a-f]{7,}\b|\d++""")
 
 
-def may_have_failed(known: Call) -> bool:
+def may_have_failed(known: UnderstoodCall) -> bool:
     if known.action.failed or _is_piped_check_with_errors(known):
         return True
     output = known.call.output if known.action.command else None
     return bool(output and _SHELL_COMPLAINT.found_in(output[:_LONGEST_LINE]))
 
 
-def _is_piped_check_with_errors(known: Call) -> bool:
+def _is_piped_check_with_errors(known: UnderstoodCall) -> bool:
     """A pipe hides the exit status, so only a rule's code or the like shows that it failed."""
     text, output = known.action.command or "", known.call.output or ""
     if "|" not in text or ("error" not in output and "No module named" not in output):
@@ -98,7 +98,7 @@ def masked(line: str) -> str:
     return " ".join(_VARYING.sub("_", line).split())[:200]
 
 
-def failures_of(known: Call, directory: str | None) -> list[Stumble]:
+def failures_of(known: UnderstoodCall, directory: str | None) -> list[Stumble]:
     """Failing tests and edits that miss are the normal course of work, and give none."""
     lines, text = lines_of(known.call.output or ""), known.action.command
     if text is None:
@@ -130,7 +130,7 @@ def _of_the_shell(text: str, commands: list[Words], lines: list[str]) -> Iterato
 
 
 def _of_a_program(
-    known: Call, commands: list[Words], lines: list[str], directory: str | None
+    known: UnderstoodCall, commands: list[Words], lines: list[str], directory: str | None
 ) -> Iterator[Stumble]:
     only_looks = known.action.effect in (Effect.READ, Effect.SEARCH)
     for line in lines:
@@ -171,7 +171,7 @@ def _of_a_program(
             yield Stumble(Cause.OTHER_ERROR, f"{subject} {masked(error)}", subject, error)
 
 
-def _of_a_tool(known: Call, lines: list[str], directory: str | None) -> Iterator[Stumble]:
+def _of_a_tool(known: UnderstoodCall, lines: list[str], directory: str | None) -> Iterator[Stumble]:
     action, name = known.action, known.call.name
     line = next(filter(bare_start, lines), "")
     if found := _MISSING_SKILL.search(line):

@@ -11,7 +11,7 @@ from ctxrot_pipeline.stages.read.stumbles.commands import (
     working_commands,
 )
 from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
-from ctxrot_pipeline.stages.read.tool_calls.steps import Call
+from ctxrot_pipeline.stages.read.tool_calls.steps import UnderstoodCall
 
 QUOTES, NO_WRAPPER = "quotes", "no wrapper"
 SETS_THE_PATH = re.compile(r"(?:export )?PATH=|source |\. ")
@@ -25,7 +25,7 @@ _MAY_BE_REPAIRED = (Cause.LINT_RULE, Cause.COMPILER_RULE, Cause.FORMATTING)
 
 
 def note_what_worked(
-    stumble: Stumble, failed: Call, later: Sequence[tuple[int, Call, bool]]
+    stumble: Stumble, failed: UnderstoodCall, later: Sequence[tuple[int, UnderstoodCall, bool]]
 ) -> None:
     """`later` has the thread's next calls: how many steps on, the call, and whether it passed."""
     before = working_commands(failed.action.command or "")
@@ -49,7 +49,7 @@ def note_what_worked(
             return
 
 
-def _is_same_work(failed: Call, before: list[Words], known: Call) -> bool:
+def _is_same_work(failed: UnderstoodCall, before: list[Words], known: UnderstoodCall) -> bool:
     if not before:
         return known.call.name == failed.call.name
     after = working_commands(known.action.command or "")

@@ -37,8 +37,10 @@ _MOST_SPANS, _LONGEST_SPAN = 500, 100
 
 def typed_instructions(turn: str) -> list[Stumble]:
     """Each has its words' stems as its key, so that near wordings can be brought together."""
+    if len(turn) > _LONGEST_TURN:
+        return []
     found = []
-    for clause in map(str.strip, _CLAUSE_END.split(turn) if len(turn) <= _LONGEST_TURN else ()):
+    for clause in map(str.strip, _CLAUSE_END.split(turn)):
         plain = _NEGATION.sub("never", clause.lower())
         if not _MANNER.search(plain) or _NO_INSTRUCTION.search(clause.lower()):
             continue

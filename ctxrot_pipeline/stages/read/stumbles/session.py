@@ -16,7 +16,11 @@ from ctxrot_pipeline.stages.read.stumbles.failures import failures_of, may_have_
 from ctxrot_pipeline.stages.read.stumbles.fixes import note_what_worked
 from ctxrot_pipeline.stages.read.stumbles.instructions import in_the_file
 from ctxrot_pipeline.stages.read.stumbles.model import Cause, Stumble
-from ctxrot_pipeline.stages.read.tool_calls.steps import Call, StepActions, working_directory
+from ctxrot_pipeline.stages.read.tool_calls.steps import (
+    StepActions,
+    UnderstoodCall,
+    working_directory,
+)
 from ctxrot_pipeline.traces.model import Session
 
 # How far after a failure its repair is looked for.
@@ -54,7 +58,7 @@ def stumbles_by_call(
     return found
 
 
-def _failures(known: Call, directory: str | None, tools: ToolMap) -> list[Stumble]:
+def _failures(known: UnderstoodCall, directory: str | None, tools: ToolMap) -> list[Stumble]:
     if known.action.stopped_by or not may_have_failed(known) or is_blocked(known):
         return []
     found = failures_of(known, directory)
@@ -79,7 +83,7 @@ def _is_own(stumble: Stumble, written: Callable[[], set[str]]) -> bool:
     return not written().isdisjoint([name, f"{name}.py"])
 
 
-def _others(known: Call, directory: str | None, tools: ToolMap) -> list[Stumble]:
+def _others(known: UnderstoodCall, directory: str | None, tools: ToolMap) -> list[Stumble]:
     action = known.action
     was_refused = (known.call.error or action.failed) and is_blocked(known)
     if was_refused or asks_to_leave_sandbox(known):
@@ -97,5 +101,5 @@ def _instructs(path: str, directory: str | None) -> bool:
     return name in _INSTRUCTION_FILES and (is_above or folder.endswith((".claude", ".codex")))
 
 
-def _passed(known: Call) -> bool:
+def _passed(known: UnderstoodCall) -> bool:
     return not (known.action.failed or known.action.stopped_by) and known.call.output is not None

@@ -17,7 +17,7 @@ _CODE_BLOCK = re.compile(r"```[^\S\n]*\w*\n(.*?)(?:\n```|\Z)", re.DOTALL)
 _RLM = "rlm"
 
 
-class Call(msgspec.Struct):
+class UnderstoodCall(msgspec.Struct):
     call: ToolCall
     action: Action
     spelling: str | None
@@ -27,7 +27,7 @@ class Call(msgspec.Struct):
 
 
 class StepActions(msgspec.Struct):
-    calls: list[Call]
+    calls: list[UnderstoodCall]
     # Equal for steps that do the same. None where that is unknown or not to be scored.
     spelling: str | None = None
     repeats_previous: bool | None = None
@@ -48,7 +48,7 @@ def session_actions(
     made = list(chain.from_iterable(groups))
     meant = [interpreter.action(call, directory, has_content) for call in made]
     calls = [
-        Call(call, action, action.spelling(), call.output, call.arguments_text())
+        UnderstoodCall(call, action, action.spelling(), call.output, call.arguments_text())
         for call, action in zip(made, meant, strict=True)
     ]
     in_order = iter(calls)
@@ -68,7 +68,7 @@ def session_actions(
     return actions
 
 
-def _compared(known: Call, images: Images) -> str | None:
+def _compared(known: UnderstoodCall, images: Images) -> str | None:
     if known.action.stopped_by:
         return None
     if images:
@@ -77,7 +77,7 @@ def _compared(known: Call, images: Images) -> str | None:
     return "" if known.result is None and known.call.error and known.spelling else known.result
 
 
-def _stabilise_repeated(calls: list[Call]) -> None:
+def _stabilise_repeated(calls: list[UnderstoodCall]) -> None:
     """Masks times and ids in results. That is slow, so only repeated calls get it."""
     if len(set(spellings := [call.spelling for call in calls])) == len(calls):
         return

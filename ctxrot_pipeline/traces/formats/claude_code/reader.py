@@ -30,8 +30,8 @@ from ctxrot_pipeline.traces.model import (
     Usage,
     session_key,
 )
+from ctxrot_pipeline.traces.parsing.chat import id_from_place
 from ctxrot_pipeline.traces.parsing.chat_content import ChatMessage, ToolResult, parse_content
-from ctxrot_pipeline.traces.parsing.conversation import id_from_place
 from ctxrot_pipeline.traces.parsing.drift import warn_of_unknown_fields, warn_of_unknown_record
 from ctxrot_pipeline.traces.parsing.fields import Fields, first_of
 from ctxrot_pipeline.traces.parsing.history import History

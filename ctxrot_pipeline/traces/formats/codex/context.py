@@ -19,7 +19,7 @@ _EXIT_STATUS = re.compile(
 
 
 @dataclass
-class Compaction:
+class Compacted:
     kept: list[ChatMessage]
 
 
@@ -39,7 +39,7 @@ class Prompt:
     typed: bool | None = None
 
 
-Event = Step | ChatMessage | Prompt | Compaction | Rollback
+Event = Step | ChatMessage | Prompt | Compacted | Rollback
 
 
 def play(events: list[Event], scripts: Scripts, history: History) -> None:
@@ -56,7 +56,7 @@ def play(events: list[Event], scripts: Scripts, history: History) -> None:
                 history.add_text("assistant", reply_text(event))
             else:
                 history.add_call(event)
-        elif isinstance(event, Compaction):
+        elif isinstance(event, Compacted):
             history.compact(MAIN_THREAD)
             turn_marks.clear()
             for message in event.kept:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxrot_pipeline.core.problems import Code, Severity
 from ctxrot_pipeline.inputs.json_values import parse_embedded
-from ctxrot_pipeline.traces.formats.codex.context import Compaction, Event, Prompt, Rollback, play
+from ctxrot_pipeline.traces.formats.codex.context import Compacted, Event, Prompt, Rollback, play
 from ctxrot_pipeline.traces.formats.codex.copies import CopiedHistory
 from ctxrot_pipeline.traces.formats.codex.scripts import Scripts
 from ctxrot_pipeline.traces.model import Session, Step, ToolCall, Usage, session_key
@@ -111,7 +111,7 @@ class _Rollout(Transcript):
         elif kind == "compacted":
             kept = line.quietly(payload.raw("replacement_history")).elements()
             summary = [ChatMessage("user", payload.text("message"))]
-            self._events.append(Compaction(list(filter(None, map(parse_message, kept))) or summary))
+            self._events.append(Compacted(list(filter(None, map(parse_message, kept))) or summary))
             self._open = None
         elif kind not in _REPEATING_LINES:
             warn_of_unknown_record(line, kind)

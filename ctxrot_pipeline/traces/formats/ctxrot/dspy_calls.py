@@ -7,7 +7,7 @@ from ctxrot_pipeline.traces.dspy_fields import has_written_calls, results_in, tr
 from ctxrot_pipeline.traces.model import Images, Role, ToolCall
 from ctxrot_pipeline.traces.parsing.chat_content import parse_message
 from ctxrot_pipeline.traces.parsing.fields import Fields
-from ctxrot_pipeline.traces.parsing.history import Prompt
+from ctxrot_pipeline.traces.parsing.history import PromptMessages
 
 # Which form of a session wins when the input holds several. A chat is the original of its exports.
 OPENTRACES_RANK, NATIVE_RANK, STORE_RANK, ORIGINAL_RANK = range(4)
@@ -24,7 +24,7 @@ def adapt_tool_call(call: ToolCall, completion: str | None, mode: str | None) ->
     call.in_text = mode == "rlm" or has_written_calls(completion or "")
 
 
-def prompt_parts(messages: Any, owner: Fields) -> Prompt | None:
+def prompt_parts(messages: Any, owner: Fields) -> PromptMessages | None:
     """A recorded prompt as the pieces that come and go from one call to the next."""
     if not isinstance(messages, list):
         return None

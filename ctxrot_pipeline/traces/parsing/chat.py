@@ -48,7 +48,7 @@ def is_response(value: Any) -> bool:
     return any(isinstance(v, dict) and v.get("object") == "response" for v in (value, inner))
 
 
-class Conversation:
+class Chat:
     def __init__(self, session: Session) -> None:
         self.history = History(session)
         self._model = session.model
