@@ -4,10 +4,12 @@ import gc
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ctxrot_pipeline.core.errors import UsageError
@@ -108,10 +110,12 @@ class Workers:
                 return self._idle.get()
             threads = dict.fromkeys(_THREAD_SETTINGS, self._threads_each)
             settings = {**_SETTINGS, **threads}
-            self._pools.append(
-                ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=settings)
-            )
-            return self._pools[-1]
+            pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=settings)
+            self._pools.append(pool)
+            # A pool starts its process for its first job.
+            with _ctrl_c_held_back():
+                pool.submit(os.getpid)
+            return pool
 
 
 def in_this_process(job: Callable[[], Result]) -> Result:
@@ -165,6 +169,23 @@ def _may_have_children() -> bool:
     from multiprocessing import current_process
 
     return not current_process().daemon
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A new process inherits this, so Ctrl-C can't interrupt it while it loads its modules."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    # If it were started with the worker, it would let Ctrl-C through again.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _serve(parent: int) -> None:

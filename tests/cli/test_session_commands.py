@@ -122,6 +122,18 @@ def test_reset_drops_every_cache_that_holds_the_store(store, tmp_path, monkeypat
     assert caches() == unrelated
 
 
+def test_reset_drops_the_cache_that_a_flag_or_a_config_file_placed(store, tmp_path):
+    (settings := tmp_path / "settings.toml").write_text('cache = "by-file"')
+    for option, value, place in (
+        ("--cache", "by-flag", "by-flag"),
+        ("--config", settings, "by-file"),
+    ):
+        cli("usage", "-i", store, *CHARS, option, value)
+        (cache,) = (each for each in (tmp_path / place / "inputs").iterdir() if each.is_dir())
+        assert cli("reset", "--yes", option, value).exit_code == 0
+        assert not cache.exists()
+
+
 def command(*arguments):
     return [sys.executable, "-m", "ctxrot_pipeline", *map(str, arguments)]
 

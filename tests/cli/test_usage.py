@@ -46,6 +46,15 @@ def test_the_rows_add_up_to_the_totals_of_the_report_and_fit_80_columns(by, repo
     assert "API prices" in screen
 
 
+def test_the_last_digits_do_not_depend_on_the_order_of_the_cache(tmp_path):
+    folders = sorted(each for each in SAMPLES.iterdir() if each.is_dir())
+    for count in range(1, len(folders), 3):
+        usage(*CHARS, "--cache", tmp_path / "grown", *(f"-i{each}" for each in folders[-count:]))
+    every_folder = (*CHARS, "--by", "agent", *(f"-i{each}" for each in folders))
+    grown = usage(*every_folder, "--cache", tmp_path / "grown")
+    assert grown == usage(*every_folder, "--cache", tmp_path / "fresh")
+
+
 def test_a_call_counts_on_its_own_day_and_periods_come_oldest_first(traces):
     # A Sunday night, and the Monday after it. The pause lets the cache expire.
     night = agents_run("codex", 4, pauses={3: 120}, started_at="2026-05-31T23:00:00+00:00")

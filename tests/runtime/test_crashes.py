@@ -141,6 +141,21 @@ def test_a_stopped_run_leaves_no_process_and_its_finished_batches_count(stop, tr
     assert Output(output).summary["batches"]["read"] == 12 - done
 
 
+@posix_only
+def test_ctrl_c_does_not_reach_a_worker_that_is_still_starting(tmp_path, monkeypatch, capfd):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import signal, sys\n"
+        "if 'LokyProcess' in ' '.join(sys.orig_argv):\n"
+        "    open(__file__ + '.interrupted', 'w').close()\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with closing(Workers(1)) as workers:
+        assert workers.prepared(os.getpid)(os.getpid) != os.getpid()
+    assert (tmp_path / "sitecustomize.py.interrupted").exists()
+    assert capfd.readouterr().err == ""
+
+
 def test_a_worker_that_dies_costs_only_a_retry(traces, tmp_path):
     output = tmp_path / "out"
     process = start(*batched_fleet(traces, batches=12), "-o", output, "--workers", 2)

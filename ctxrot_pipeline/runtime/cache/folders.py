@@ -204,11 +204,12 @@ def _trim(in_use: InputCache, limit: int) -> None:
             _forget(other)
 
 
-def forget_all_that_read(source: Path) -> None:
+def forget_all_that_read(source: Path, named_root: Path | None) -> None:
     """Removes the caches of this file, alone or among other inputs, and of the folders above it."""
-    for folder, inputs in _inputs_by_cache(usable_root(None) / "inputs").items():
-        if _overlap({path_text(source)}, inputs):
-            _forget(InputCache(folder))
+    for root in {usable_root(None), usable_root(named_root)}:
+        for folder, inputs in _inputs_by_cache(root / "inputs").items():
+            if _overlap({path_text(source)}, inputs):
+                _forget(InputCache(folder))
 
 
 def _forget(unwanted: InputCache) -> None:

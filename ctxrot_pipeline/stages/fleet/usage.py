@@ -35,7 +35,10 @@ def usage_by(fleet: Fleet, by: UsageBy) -> UsageRows:
     sessions = fleet.sessions.select(
         "session_key", "session_id", "agent", "repository", "project", "title"
     )
-    usage = collected(fleet.scan("usage").filter(pl.col("calls") > 0))
+    # The cache's order would otherwise decide the last digits of the sums.
+    usage = collected(
+        fleet.scan("usage").filter(pl.col("calls") > 0).sort("session_key", maintain_order=True)
+    )
     usage = joined(usage.with_columns(unified(usage["model"])), sessions, "session_key")
     figures = {
         "sessions": pl.col("session_key").n_unique(),
