@@ -46,11 +46,10 @@ def with_settings(
 
     def decorate(command: CommandFunction) -> CommandFunction:
         @wraps(command)
-        def configured(
-            config_file: str | None = None, db: str | None = None, **options: Any
-        ) -> None:
+        def configured(config_file: str | None = None, **options: Any) -> None:
             given = only_given({name: options.pop(_identifier(name), None) for name in flags})
-            if db is not None:
+            # A command that reads no input may have a --db of its own.
+            if "inputs" in names and (db := options.pop("db", None)) is not None:
                 given["inputs"] = [_existing_store(db), *given.get("inputs", ())]
             spelling = {name: flag.split()[0] for name, flag in flags.items()}
             config = resolve(

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -105,6 +106,21 @@ def test_reset_needs_yes_where_it_cannot_ask(store):
     assert CtxRotStore(store, read_only=True).get_session_ids() == []
     assert LOOP.encode() not in store.read_bytes()
     assert cli("reset", "--db", "gone.db", "--yes").exit_code == 2
+
+
+@pytest.mark.parametrize("flag", ["--db", "-d"])
+def test_reset_empties_only_the_store_that_its_flag_names(flag, store, tmp_path):
+    named, configured = (shutil.copy(store, tmp_path / name) for name in ("a.db", "b.db"))
+    (settings := tmp_path / "settings.toml").write_text('input = "b.db"')
+
+    def sessions():
+        paths = (store, named, configured)
+        return [len(CtxRotStore(each, read_only=True).get_session_ids()) for each in paths]
+
+    assert cli("reset", flag, named, "--yes", "--config", settings).exit_code == 0
+    assert sessions() == [3, 0, 3]
+    assert cli("reset", "--yes", "--config", settings).exit_code == 0
+    assert sessions() == [0, 0, 3]
 
 
 def test_reset_drops_every_cache_that_holds_the_store(store, tmp_path, monkeypatch):

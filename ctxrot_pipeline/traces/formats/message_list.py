@@ -61,7 +61,7 @@ def _read_transcript(messages: Iterable[Fields], limits: Limits) -> Iterator[Ses
         _follow(session, run)
         roles = [message.role for message in session.messages]
         if not own_id and "assistant" in roles and "system" in roles[roles.index("assistant") :]:
-            text = "A system message follows replies; if it starts another chat, give "
+            text = "A system message follows replies; if it starts another conversation, give "
             run[0].note(Code.AMBIGUOUS_SESSION, text + "each a session_id.", Severity.WARNING)
         yield session
 
