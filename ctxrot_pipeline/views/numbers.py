@@ -40,6 +40,12 @@ def rounded(number: float) -> str:
     return f"{number:,.0f}"
 
 
+def rounded_down(count: int) -> int:
+    """To three digits, so that a lower bound stays true when it is shortened."""
+    unit: int = 10 ** max(len(str(count)) - 3, 0)
+    return count // unit * unit
+
+
 def percent(share: float | None) -> str | None:
     if share is None:
         return None

@@ -12,7 +12,7 @@ from ctxrot_pipeline.core.tables import DECLARED
 from ctxrot_pipeline.views.numbers import abbreviated, dollars
 from ctxrot_pipeline.views.terminal.sql import EXAMPLES
 from tests.builders import HOSTILE, agents_run, lm_call, native, record, simple, step
-from tests.support import SAMPLES, Output, cli, write_jsonl
+from tests.support import SAMPLES, Output, cli, cli_process, write_jsonl
 from tests.traces.formats.test_claude_code import reply, result as tool_result, said, use
 
 CHARS = ("--tokenizer", "chars")
@@ -53,6 +53,18 @@ def test_the_last_digits_do_not_depend_on_the_order_of_the_cache(tmp_path):
     every_folder = (*CHARS, "--by", "agent", *(f"-i{each}" for each in folders))
     grown = usage(*every_folder, "--cache", tmp_path / "grown")
     assert grown == usage(*every_folder, "--cache", tmp_path / "fresh")
+
+
+def test_the_last_digits_do_not_depend_on_how_threads_share_the_waste(traces):
+    sizes = [6_000 + 7 * number for number in range(12)]
+    runs = [agents_run("codex", 120, size, id=f"s{size}", limit=190_000) for size in sizes]
+    write_jsonl(traces / "a.jsonl", runs)
+    command = ("query", "--json", "SELECT wasted_usd FROM steps", "-i", traces, *CHARS)
+    first, second = (
+        json.loads(cli_process(*command, "--cache", traces.parent / name).stdout) for name in "ab"
+    )
+    assert any(row["wasted_usd"] for row in first)
+    assert first == second
 
 
 def test_a_call_counts_on_its_own_day_and_periods_come_oldest_first(traces):
@@ -218,6 +230,13 @@ def test_a_days_cost_is_marked_as_a_floor_in_the_report_too(traces, run):
     )
     cells = run().markdown.partition("| 2026-02-09")[2].split(" | ")
     assert cells[3].startswith("≥ $")
+
+
+def test_output_that_is_a_floor_is_marked_and_rounded_down_as_in_the_report(traces, run):
+    replies = [reply("m1", "word " * 400, output=2), reply("m2", "Done.", output=857_918)]
+    write_jsonl(traces / "s.jsonl", [said("Go."), *replies])
+    assert "At least 857,000" in run().markdown
+    assert re.search(r"Total .* ≥ 857k +≥ \$", cli("usage", "-i", traces, *CHARS).stdout)
 
 
 def test_a_runs_spend_is_marked_as_a_floor_wherever_it_is_shown(traces, tmp_path, chat):

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from dataclasses import fields
-from typing import Any
 
 import msgspec
 import polars as pl
@@ -12,7 +11,7 @@ import xxhash
 from ctxrot_pipeline.config import AUTO, CHARACTERS_PER_TOKEN, RunConfig
 from ctxrot_pipeline.config.tool_map import Effect
 from ctxrot_pipeline.core import tables
-from ctxrot_pipeline.core.tables import Columns, Tables, frame, is_among
+from ctxrot_pipeline.core.tables import Columns, Row, Tables, frame, is_among
 from ctxrot_pipeline.llm.images import image_tokens
 from ctxrot_pipeline.llm.tokens import TokenCounter, size_by_characters
 from ctxrot_pipeline.policies.files import agents_not_replayed
@@ -39,8 +38,6 @@ from ctxrot_pipeline.stages.read.tool_calls.steps import (
 )
 from ctxrot_pipeline.traces.model import MAIN_THREAD, Message, Session, Step, ToolCall, Usage
 from ctxrot_pipeline.traces.standing import split_label
-
-Row = dict[str, Any]
 
 # Roughly what a row takes in memory, so that sessions without text also fill a buffer.
 _ROW_BYTES = 200

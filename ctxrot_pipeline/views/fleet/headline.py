@@ -12,7 +12,15 @@ from ctxrot_pipeline.core.tables import IS_DOUBT_ABOUT_USAGE
 from ctxrot_pipeline.stages.fleet.summary import Summary, Totals, WeeklyBudget
 from ctxrot_pipeline.views.fleet.model import Run
 from ctxrot_pipeline.views.fleet.price_gaps import price_caveats
-from ctxrot_pipeline.views.numbers import Figure, addends, bounded, dollars, percent, rounded
+from ctxrot_pipeline.views.numbers import (
+    Figure,
+    addends,
+    bounded,
+    dollars,
+    percent,
+    rounded,
+    rounded_down,
+)
 
 _UNKNOWN = "not available"
 _ROTTING_SHARE, _WASTEFUL_SHARE = 0.2, 0.05
@@ -190,9 +198,7 @@ def _tokens(count: int | None, is_estimated: bool = False, is_floor: bool = Fals
         return _UNKNOWN
     if is_estimated:
         return f"About {rounded(count)}"
-    # Rounded down, so that it stays true.
-    unit = 10 ** max(len(str(count)) - 3, 0)
-    return f"At least {rounded(count // unit * unit)}" if is_floor else rounded(count)
+    return f"At least {rounded(rounded_down(count))}" if is_floor else rounded(count)
 
 
 def _success(run: Run) -> Iterator[Figure]:

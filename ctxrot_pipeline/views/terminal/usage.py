@@ -10,7 +10,14 @@ from rich.table import Table
 from ctxrot_pipeline.config import RunConfig, UsageBy
 from ctxrot_pipeline.core.display import counted, printable
 from ctxrot_pipeline.stages.fleet.usage_rows import DAYS_KEPT_BY_AGENTS, UsageRows
-from ctxrot_pipeline.views.numbers import abbreviated, cost_of, dollars, percent, whole
+from ctxrot_pipeline.views.numbers import (
+    abbreviated,
+    cost_of,
+    dollars,
+    percent,
+    rounded_down,
+    whole,
+)
 from ctxrot_pipeline.views.terminal.printing import literal, plain_table
 
 _FIGURES = ("Calls", "Read", "Cached", "Written", "Cost", "Waste")
@@ -63,17 +70,24 @@ def _table(usage: UsageRows, by: UsageBy, width: int) -> Table:
 
 
 def _cells(row: Mapping[str, Any]) -> list[str]:
-    read, written = (abbreviated(row[name]) for name in ("context_tokens", "output_tokens"))
-    mark = "~" if row["estimated_calls"] else ""
+    is_estimated = row["estimated_calls"] > 0
     cells = (
         whole(row["calls"]),
-        read and mark + read,
+        _tokens(row["context_tokens"], is_estimated),
         percent(row["cache_hit_rate"]),
-        written and mark + written,
+        _tokens(row["output_tokens"], is_estimated, is_floor=row["floor_calls"] > 0),
         cost_of(row),
         dollars(row["wasted_usd"]),
     )
     return [cell or _UNKNOWN for cell in cells]
+
+
+def _tokens(count: int | None, is_estimated: bool, is_floor: bool = False) -> str | None:
+    if count is None:
+        return None
+    if is_estimated:
+        return f"~{abbreviated(count)}"
+    return f"≥ {abbreviated(rounded_down(count))}" if is_floor else abbreviated(count)
 
 
 def _session_names(rows: list[dict[str, Any]]) -> list[str]:

@@ -62,7 +62,8 @@ def charge(
 
 def _by_step(charges: pl.LazyFrame, steps: pl.LazyFrame) -> pl.LazyFrame:
     """A charge for carrying has no step. Those are shared out by the noise that each call read."""
-    sums = charges.group_by(STEP_KEY).agg(pl.col(*_WASTE).sum())
+    # Threads would share out a plain sum, and so change its last digits from run to run.
+    sums = charges.group_by(STEP_KEY).agg(pl.col(*_WASTE).fill_null(0).cum_sum().last())
     carried = sums.filter(pl.col("step").is_null()).select(
         "session_key", pl.col(*_WASTE).name.prefix("carried_")
     )
